@@ -1,0 +1,77 @@
+"""Tokenize a corpus once into memory-mapped shards, train from it, and compare tokenizers by bits per byte.
+
+The names below, and `shardstore.nanochat`, are the public ones. Each is imported when first used, so that the command
+line starts at once and a trainer never loads the writer.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ShardstoreError": "errors",
+    "ShardstoreWarning": "errors",
+    "build": "write.build",
+    "Writer": "write.writer",
+    "read_documents": "write.documents",
+    "open": "read.open",
+    "Store": "read.store",
+    "verify": "read.verify",
+    "convert": "conversion.convert",
+    "Chunks": "views.chunks",
+    "Packed": "views.packed",
+    "Padded": "views.packed",
+    "MaskedLM": "views.masked",
+    "Mixture": "views.mixture",
+    "sample": "views.sample",
+    "varlen": "views.varlen",
+    "Loader": "loader",
+    "load_tokenizer": "tokenizer.load",
+    "Tokenizer": "tokenizer.base",
+    "CompositeTokenizer": "tokenizer.composite",
+    "train_tokenizer": "measure.train",
+    "compare": "measure.compare",
+    "BitsPerByte": "measure.meter",
+    "evaluate_bpb": "measure.evaluate",
+}
+__all__ = list(_HOMES)
+
+if _TYPE_CHECKING:
+    from shardstore.conversion.convert import convert as convert
+    from shardstore.errors import ShardstoreError as ShardstoreError
+    from shardstore.errors import ShardstoreWarning as ShardstoreWarning
+    from shardstore.loader import Loader as Loader
+    from shardstore.measure.compare import compare as compare
+    from shardstore.measure.evaluate import evaluate_bpb as evaluate_bpb
+    from shardstore.measure.meter import BitsPerByte as BitsPerByte
+    from shardstore.measure.train import train_tokenizer as train_tokenizer
+    from shardstore.read.open import open as open
+    from shardstore.read.store import Store as Store
+    from shardstore.read.verify import verify as verify
+    from shardstore.tokenizer.base import Tokenizer as Tokenizer
+    from shardstore.tokenizer.composite import CompositeTokenizer as CompositeTokenizer
+    from shardstore.tokenizer.load import load_tokenizer as load_tokenizer
+    from shardstore.views.chunks import Chunks as Chunks
+    from shardstore.views.masked import MaskedLM as MaskedLM
+    from shardstore.views.mixture import Mixture as Mixture
+    from shardstore.views.packed import Packed as Packed
+    from shardstore.views.packed import Padded as Padded
+    from shardstore.views.sample import sample as sample
+    from shardstore.views.varlen import varlen as varlen
+    from shardstore.write.build import build as build
+    from shardstore.write.documents import read_documents as read_documents
+    from shardstore.write.writer import Writer as Writer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "nanochat":
+            return _import_module("shardstore.nanochat")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shardstore' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module(f"shardstore.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "nanochat", "__version__"]

@@ -1,0 +1,73 @@
+"""Keyed hashing and permutation: all the randomness that a stored position depends on.
+
+NumPy's generators may change between versions, and a shuffle table for 10^12 rows wouldn't fit in memory. So order is
+a pure function, written here and frozen by golden vectors. Changing any constant breaks every saved loader state.
+
+A call costs about as much for 32 positions as for a thousand: pass many at once.
+"""
+
+import numpy as np
+
+_ALL = (1 << 64) - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+_ROUNDS = 6
+BLOCK_ROWS = 256
+WINDOW_ROWS = 256 * BLOCK_ROWS
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's finalizer, in place: a bijection on uint64."""
+    x ^= x >> 30
+    x *= 0xBF58476D1CE4E5B9
+    x ^= x >> 27
+    x *= 0x94D049BB133111EB
+    x ^= x >> 31
+    return x
+
+
+def hash64(*parts: int | np.ndarray) -> np.ndarray:
+    """Hash whole numbers, broadcasting arrays. With the other parts fixed, no two values of the last collide."""
+    state = np.zeros(1, np.uint64)
+    for part in parts:
+        value = part.astype(np.uint64) if isinstance(part, np.ndarray) else np.uint64(int(part) & _ALL)
+        state = _mix(state + _GOLDEN + value)
+    return state
+
+
+def _feistel(x: np.ndarray, bits: int, key: np.ndarray) -> np.ndarray:
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    high, low = x >> low_bits, x & ((1 << low_bits) - 1)
+    for turn in range(1, _ROUNDS + 1):
+        noise = _mix(low + (key + (turn * _GOLDEN & _ALL)))
+        high, low = low, (high + noise) & ((1 << high_bits) - 1)
+        high_bits, low_bits = low_bits, high_bits
+    return (high << low_bits) | low
+
+
+def permute(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
+    """Send each position through the permutation of `range(size)` that `key` picks (one key, or one a position).
+
+    A Feistel network permutes the next power of two; what lands past `size` goes through again.
+    """
+    if size == 1:
+        return np.zeros(len(positions), np.int64)
+    bits = max((size - 1).bit_length(), 4)
+    out = _feistel(positions.astype(np.uint64), bits, key)
+    outside = np.flatnonzero(out >= size)
+    while len(outside):
+        out[outside] = again = _feistel(out[outside], bits, key if len(key) == 1 else key[outside])
+        outside = outside[again >= size]
+    return out.astype(np.int64)
+
+
+def permute_blocks(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
+    """A permutation with locality: shuffle blocks of neighbouring rows, then the rows within each window of blocks."""
+    out = np.empty(len(positions), np.int64)
+    windows = positions // WINDOW_ROWS
+    for window in np.unique(windows).tolist():
+        first, here = window * WINDOW_ROWS, windows == window
+        out[here] = first + permute(positions[here] - first, min(WINDOW_ROWS, size - first), hash64(key, window))
+    blocks = size // BLOCK_ROWS
+    full = out < blocks * BLOCK_ROWS
+    out[full] = permute(out[full] // BLOCK_ROWS, blocks, key) * BLOCK_ROWS + out[full] % BLOCK_ROWS
+    return out
