@@ -1,0 +1,52 @@
+"""A split's fingerprint: a hash of its content that doesn't depend on where the shards are cut.
+
+It is the sum of hash(sequence i) * BASE ** i, modulo 2 ** 64, so parts made apart can be joined without rereading.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from shardstore.format.documents import Documents, edges
+from shardstore.format.index import ORDERS, Split
+
+BASE = 0x9E3779B97F4A7C15
+MODULUS = 1 << 64
+
+
+def fingerprint_of(documents: Documents) -> int:
+    data = documents.ids.data
+    bounds = edges(documents.lengths).tolist()
+    seeds = np.zeros(len(documents.lengths), np.uint64)
+    seeds[documents.firsts[:-1]] = 1
+    hashes = [xxh3_64_intdigest(data[a:b], seed) for a, b, seed in zip(bounds, bounds[1:], seeds.tolist())]
+    if documents.mask is not None:
+        mask = documents.mask.tobytes()
+        for i, (a, b) in enumerate(zip(bounds, bounds[1:])):
+            if mask.find(0, a, b) >= 0:
+                hashes[i] = xxh3_64_intdigest(mask[a:b], hashes[i])
+    powers = np.full(len(hashes), BASE, np.uint64)
+    powers[:1] = 1
+    return int((np.array(hashes, np.uint64) * np.cumprod(powers)).sum())
+
+
+def extend(fingerprint: int, sequences: int, following: int) -> int:
+    """The fingerprint of `sequences` sequences and those that follow them."""
+    return (fingerprint + pow(BASE, sequences, MODULUS) * following) % MODULUS
+
+
+def join_splits(parts: Iterable[Split]) -> Split:
+    joined, fingerprint, sequences = Split(), 0, 0
+    for part in parts:
+        joined.tokens += part.tokens
+        joined.documents += part.documents
+        for name in ("bytes", "table_bytes"):
+            sizes = getattr(joined, name), getattr(part, name)
+            setattr(joined, name, None if None in sizes else sum(sizes))
+        joined.order = max(joined.order, part.order, key=ORDERS.index)
+        joined.shards += part.shards
+        fingerprint = extend(fingerprint, sequences, int(part.fingerprint, 16))
+        sequences += sum(shard.sequences for shard in part.shards)
+    joined.fingerprint = f"{fingerprint:016x}"
+    return joined

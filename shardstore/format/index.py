@@ -1,0 +1,247 @@
+"""index.json: what a store holds. Parsing checks everything that can be checked without opening a shard."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from shardstore.errors import StoreError, listing
+from shardstore.format.files import checksum, json_bytes, read_json
+
+FORMAT_VERSION = 1
+FEATURES = {"mask"}
+INDEX = "index.json"
+BUILD = "build.json"
+TOKEN_BYTES = "token_bytes.npy"
+WORK = ".shardstore-build"
+DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
+# How a split's documents relate to their neighbours in the input, from most faithful to least.
+ORDERS = ("input", "gaps", "scattered", "shuffled")
+_INSIDE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
+
+
+def dtype_for(vocab_size: int) -> str:
+    return "uint16" if vocab_size <= 1 << 16 else "int32"
+
+
+@dataclass(slots=True)
+class Shard:
+    path: str
+    tokens: int
+    documents: int
+    sequences: int
+    checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
+
+    def file(self, extension: str) -> str:
+        return self.path[:-3] + extension
+
+    def size(self, extension: str, itemsize: int) -> int:
+        """The exact size in bytes of one of the shard's files."""
+        if extension == "idx":
+            return 34 + 12 * self.sequences + 8 * (self.documents + 1)
+        return self.tokens * itemsize if extension == "bin" else (self.tokens + 7) // 8
+
+
+@dataclass
+class Split:
+    tokens: int = 0
+    documents: int = 0
+    bytes: int | None = 0  # the UTF-8 size of the text
+    table_bytes: int | None = 0  # token_bytes summed over the text's tokens
+    order: str = "input"
+    fingerprint: str = "0" * 16
+    shards: list[Shard] = field(default_factory=list)
+
+
+@dataclass
+class TokenizerEntry:
+    kind: str
+    fingerprint: str
+    special_ids: dict[str, int]
+
+
+@dataclass
+class Framing:
+    prefix: list[int]
+    suffix: list[int]
+
+
+@dataclass
+class Index:
+    dtype: str
+    vocab_size: int
+    tokenizer: TokenizerEntry | None
+    framing: Framing
+    sentences: bool = False
+    files: dict[str, str] = field(default_factory=dict)  # the tokenizer's files and the byte table, with checksums
+    splits: dict[str, Split] = field(default_factory=dict)
+
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    def paths(self) -> set[str]:
+        """Every file that the index names."""
+        return {*self.files, *(shard.file(extension) for shard in self.shards() for extension in shard.checksums)}
+
+    def layout(self) -> dict[str, Any]:
+        """What two stores must share for their documents to stand in one."""
+        return {
+            "tokenizer": self.tokenizer and self.tokenizer.fingerprint,
+            "dtype": self.dtype,
+            "ids before a document": self.framing.prefix,
+            "ids after a document": self.framing.suffix,
+            "sentences": self.sentences,
+        }
+
+    def to_bytes(self) -> bytes:
+        requires = ["mask"] * any("mask" in shard.checksums for shard in self.shards())
+        return json_bytes({"format_version": FORMAT_VERSION, "requires": requires, **vars(self)})
+
+
+def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
+    value = parent[key]
+    if value is None and nullable:
+        return None
+    if type(value) is not kind or (kind is int and not 0 <= value < 1 << 63):
+        raise ValueError(f"{key} is {value!r:.80}")
+    return value
+
+
+def _inside(path: str) -> str:
+    if not _INSIDE.fullmatch(path):
+        raise ValueError(f"the path {path!r} is not a plain path inside the store's folder")
+    return path
+
+
+def _ids(values: Any, vocab_size: int) -> None:
+    if not all(type(value) is int and 0 <= value < vocab_size for value in values):
+        raise ValueError(f"the special ids {list(values)!r:.80} are not all in a vocabulary of {vocab_size}")
+
+
+def _parse_shard(raw: Any) -> Shard:
+    counts = _get(raw, "tokens", int), _get(raw, "documents", int), _get(raw, "sequences", int)
+    shard = Shard(_inside(_get(raw, "path", str)), *counts, _get(raw, "checksums", dict))
+    if not shard.path.endswith(".bin") or not shard.tokens or not 0 < shard.documents <= shard.sequences:
+        raise ValueError(f"the entry for {shard.path} is impossible")
+    shard.checksums = {key: _get(shard.checksums, key, str) for key in ("bin", "idx", "mask") if key in shard.checksums}
+    if "bin" not in shard.checksums or "idx" not in shard.checksums:
+        raise ValueError(f"{shard.path} lacks a checksum")
+    return shard
+
+
+def parse_split(raw: Any) -> Split:
+    split = Split(
+        _get(raw, "tokens", int),
+        _get(raw, "documents", int),
+        _get(raw, "bytes", int, nullable=True),
+        _get(raw, "table_bytes", int, nullable=True),
+        _get(raw, "order", str),
+        _get(raw, "fingerprint", str),
+        [_parse_shard(shard) for shard in _get(raw, "shards", list)],
+    )
+    totals = sum(shard.tokens for shard in split.shards), sum(shard.documents for shard in split.shards)
+    if not split.shards or totals != (split.tokens, split.documents):
+        raise ValueError(f"a split claims {split.tokens} tokens in {split.documents} documents; its shards, {totals}")
+    if split.order not in ORDERS or not re.fullmatch("[0-9a-f]{16}", split.fingerprint):
+        raise ValueError("a split's order or fingerprint is malformed")
+    return split
+
+
+def _parse(raw: Any) -> Index:
+    dtype, vocab_size = _get(raw, "dtype", str), _get(raw, "vocab_size", int)
+    if dtype not in DTYPES or not 0 < vocab_size <= np.iinfo(DTYPES[dtype]).max + 1:
+        raise ValueError(f"dtype {dtype!r:.80} can't hold a vocabulary of {vocab_size}")
+    tokenizer = None
+    if (entry := _get(raw, "tokenizer", dict, nullable=True)) is not None:
+        special_ids = _get(entry, "special_ids", dict)
+        _ids(special_ids.values(), vocab_size)
+        tokenizer = TokenizerEntry(_get(entry, "kind", str), _get(entry, "fingerprint", str), special_ids)
+    framing = Framing(_get(raw["framing"], "prefix", list), _get(raw["framing"], "suffix", list))
+    _ids(framing.prefix + framing.suffix, vocab_size)
+    files = {_inside(name): _inside(_get(raw["files"], name, str)) for name in _get(raw, "files", dict)}
+    splits = {_inside(name): parse_split(split) for name, split in _get(raw, "splits", dict).items()}
+    index = Index(dtype, vocab_size, tokenizer, framing, _get(raw, "sentences", bool), files, splits)
+    shards = index.shards()
+    if not shards or len({shard.path for shard in shards}) != len(shards):
+        raise ValueError("it lists no shard, or one shard twice")
+    if ("mask" in raw["requires"]) != any("mask" in shard.checksums for shard in shards):
+        raise ValueError("`requires` and the shards disagree about loss masks")
+    return index
+
+
+def parse_index(data: bytes, path: Path) -> Index:
+    try:
+        raw = orjson.loads(data)
+        version = _get(raw, "format_version", int)
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{path} has format version {version}, and this shardstore reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+        if version < 1:
+            raise ValueError("format_version is 0")
+        if unknown := set(_get(raw, "requires", list)) - FEATURES:
+            raise StoreError(f"{path} needs features that this shardstore lacks: {listing(unknown)}. Upgrade it.")
+        return _parse(raw)
+    except (KeyError, TypeError, ValueError) as error:
+        reason = f"it lacks the key {error}" if isinstance(error, KeyError) else error
+        raise StoreError(f"{path} is damaged or not a store's: {reason}. Restore it, or build again.") from None
+
+
+def read_index(folder: Path) -> Index:
+    try:
+        return parse_index((folder / INDEX).read_bytes(), folder / INDEX)
+    except (FileNotFoundError, NotADirectoryError):
+        if (folder / WORK).exists():
+            raise StoreError(f"{folder} holds an unfinished build. Run its command again to finish it.") from None
+        reason = f"it has no {INDEX}" if folder.exists() else "there is no such folder"
+        raise StoreError(f"{folder} is not a store: {reason}. Make one with `shardstore build`.") from None
+    except OSError as error:
+        raise StoreError(f"Can't read {folder / INDEX}: {error.strerror}.") from error
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    """build.json's records of the builds that made the present store, oldest first."""
+    try:
+        builds, present = read_json(folder / BUILD)["builds"], checksum((folder / INDEX).read_bytes())
+        return builds if builds[-1]["index"] == present else []
+    except (OSError, KeyError, IndexError, TypeError):
+        return []
+
+
+def read_listed(folder: Path, name: str, expected: str) -> bytes:
+    """Read a file of `Index.files`. While an overwrite is being committed, it stands under NAME.CHECKSUM."""
+    for candidate in (name, f"{name}.{expected}", name):
+        try:
+            data = (folder / candidate).read_bytes()
+        except OSError:
+            continue
+        if checksum(data) == expected:
+            return data
+    raise StoreError(
+        f"{folder / name} is missing or doesn't match its checksum. "
+        "If the store was overwritten, open it again; otherwise restore the file."
+    )
+
+
+def size_fault(path: str, expected: int) -> str | None:
+    """What is wrong with a file that should have this size."""
+    try:
+        size = os.stat(path).st_size
+    except OSError as error:
+        return f"{path} is missing" if isinstance(error, FileNotFoundError) else f"{path}: {error.strerror}"
+    return None if size == expected else f"{path} has {size:,} bytes, and should have {expected:,}"
+
+
+def check_sizes(folder: Path, shards: list[Shard], itemsize: int) -> None:
+    """Fail now for a missing or cut file, and not hours into a training run."""
+    root = f"{folder}/"
+    for shard in shards:
+        for extension in shard.checksums:
+            if fault := size_fault(root + shard.file(extension), shard.size(extension, itemsize)):
+                raise StoreError(
+                    f"{fault}. Restore it, or build again with --overwrite; `shardstore verify` lists all faults."
+                )
