@@ -1,0 +1,159 @@
+"""What every kind of tokenizer offers."""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import orjson
+import xxhash
+
+from shardstore.errors import OptionError, TokenizerError, listing, one_of
+
+Flat = tuple[np.ndarray, np.ndarray]  # the ids of many texts, joined, and how many each text has
+ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+
+# Part of the store format: its ids go into the fingerprint, so it can never change.
+FINGERPRINT_TEXT = (
+    "The QUICK brown fox's 1234567 den, isn't it?  I'LL see.\r\n\n\tdef f(x):\n    return x**2  # ok\n"
+    "\u00c9cole e\u0301cole Stra\u00dfe \ufb01n \u2460 \u041f\u0440\u0438\u0432\u0435\u0442 "
+    "\u65e5\u672c\u8a9e\u3067\u3059\u3002 \ud55c\uae00 \u0645\u0631\u062d\u0628\u0627 \U0001f98a camelCase end  "
+)
+
+
+class Accelerator(Protocol):
+    """Gives the reference's ids sooner, for the texts that it accepts."""
+
+    name: str
+
+    def accepts(self, text: str) -> bool: ...
+
+    def encode(self, texts: list[str]) -> Flat: ...
+
+
+def flatten(rows: Sequence[Sequence[int]]) -> Flat:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.fromiter(chain.from_iterable(rows), np.uint32, int(lengths.sum())), lengths
+
+
+def unflatten(flat: Flat) -> list[np.ndarray]:
+    ends = np.cumsum(flat[1]).tolist()
+    return [flat[0][start:end] for start, end in zip([0, *ends], ends)]
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+class Tokenizer(ABC):
+    """A tokenizer with nothing switched on: no framing, padding, truncation or dropout. See `load_tokenizer`."""
+
+    kind: ClassVar[str]
+    library: ClassVar[str]  # what defines the ids
+    name: str
+    vocab_size: int  # the largest id, plus one
+    special_tokens: dict[str, int]  # the control tokens, by spelling
+    special_ids: dict[str, int]  # by role: those of ROLES that it has
+    chat_template: str | None = None
+    cut_points: re.Pattern[str] | None = None  # a text may be cut after each match without changing its ids
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """What a store keeps in order to load this tokenizer again."""
+
+    @abstractmethod
+    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+        """The reference's ids. With `parse`, text that spells a special token becomes its id."""
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def piece(self, token: int) -> bytes:
+        """The bytes of text that an id stands for. Not meaningful for a control token."""
+
+    @abstractmethod
+    def _vocabulary(self) -> Any:
+        """What the ids mean, as JSON that doesn't depend on how the tokenizer was saved."""
+
+    def _byte_lengths(self) -> np.ndarray:
+        return np.array([len(self.piece(token)) for token in range(self.vocab_size)], np.int32)
+
+    def accelerator(self, parse: bool) -> Accelerator | None:
+        return None
+
+    def encode(self, text: str, *, special_text: str = "text") -> list[int]:
+        """The ids of `text`, unframed. `special_text="parse"` turns a spelled special token into its id."""
+        one_of("special_text", special_text, ("text", "parse"))
+        if not isinstance(text, str):
+            raise OptionError(f"encode takes one str; got {type(text).__name__}.")
+        try:
+            utf8_size(text)
+        except UnicodeEncodeError as error:
+            raise TokenizerError(f"The text has a lone surrogate at character {error.start}. Remove it.") from None
+        return self.encode_flat([text], special_text == "parse")[0].tolist()
+
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        """The text of `ids`: a list, an array or a tensor. Special tokens are spelled out unless skipped."""
+        tokens = ids.tolist() if hasattr(ids, "tolist") else [int(token) for token in ids]
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self.vocab_size:
+            raise TokenizerError(
+                f"Ids run from 0 to {self.vocab_size - 1}; got {min(tokens)} to {max(tokens)}. "
+                "Leave out ignored targets before decoding."
+            )
+        if skip_special:
+            control = set(self.special_tokens.values()) - {self.special_ids.get("unk")}
+            tokens = [token for token in tokens if token not in control]
+        return self._decode(tokens)
+
+    @cached_property
+    def token_bytes(self) -> np.ndarray:
+        """Per id, the UTF-8 bytes that it stands for: 0 for control tokens and gaps, 1 for the unknown token."""
+        table = self._byte_lengths()
+        table[list(self.special_tokens.values())] = 0
+        if "unk" in self.special_ids:
+            table[self.special_ids["unk"]] = 1
+        table.flags.writeable = False
+        return table
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two tokenizers with the same vocabulary and merges that cut a test text alike."""
+        return xxhash.xxh3_64_hexdigest(orjson.dumps([self._vocabulary(), self.encode(FINGERPRINT_TEXT)]))
+
+    def token_id(self, spelling: str) -> int:
+        """The id of a special token, or of a text that is exactly one token."""
+        if spelling in self.special_tokens:
+            return self.special_tokens[spelling]
+        ids = self.encode(spelling)
+        if len(ids) != 1 or ids[0] == self.special_ids.get("unk"):
+            raise TokenizerError(
+                f"{spelling!r} is not a single token of {self.name}. "
+                f"Its special tokens are: {listing(self.special_tokens, 20)}."
+            )
+        return ids[0]
+
+    def with_roles(self, special_ids: dict[str, int]) -> Self:
+        other = copy.copy(self)
+        other.special_ids = {role: special_ids[role] for role in ROLES if role in special_ids}
+        return other
+
+    def __repr__(self) -> str:
+        return f"<shardstore tokenizer {self.name}: {self.kind}, {self.vocab_size:,} ids>"
+
+
+def encode_around(tokenizer: Tokenizer, texts: list[str]) -> Flat:
+    """Parse special tokens for a library that can't: encode the text between them."""
+    spellings = sorted(tokenizer.special_tokens, key=len, reverse=True)
+    pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+    rows = []
+    for text in texts:
+        row: list[int] = []
+        for i, part in enumerate(pattern.split(text)):
+            row += [tokenizer.special_tokens[part]] if i % 2 else tokenizer.encode_flat([part])[0].tolist()
+        rows.append(row)
+    return flatten(rows)

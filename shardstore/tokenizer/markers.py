@@ -1,0 +1,52 @@
+"""Which special token plays which role, and which ones frame a document."""
+
+from shardstore.errors import TokenizerError, listing
+from shardstore.tokenizer.base import Tokenizer
+
+# Spellings by convention, for a tokenizer that came without a configuration.
+CONVENTIONS = {
+    "bos": ("<s>", "<bos>", "<|bos|>", "[bos]", "<|begin_of_text|>", "<|startoftext|>"),
+    "eos": ("</s>", "<eos>", "<|eos|>", "[eos]", "<|end_of_text|>", "<|endoftext|>"),
+    "pad": ("<pad>", "<|pad|>", "[pad]", "<|padding|>"),
+    "cls": ("[cls]", "<cls>"),
+    "sep": ("[sep]", "<sep>", "<|sep|>"),
+    "mask": ("[mask]", "<mask>", "<|mask|>"),
+}
+
+
+def assign_roles(special_tokens: dict[str, int], declared: dict[str, int]) -> dict[str, int]:
+    """Complete the declared roles by convention. Two candidates for a role leave it open: a guess could be wrong."""
+    roles = dict(declared)
+    found = {
+        role: [token for spelling, token in special_tokens.items() if spelling.lower() in spellings]
+        for role, spellings in CONVENTIONS.items()
+    }
+    for role, tokens in found.items():
+        if len(tokens) == 1:
+            roles.setdefault(role, tokens[0])
+    if len(found["eos"]) > 1 and "eos" not in roles:
+        roles.pop("bos", None)  # or the open question would be settled by framing with the BOS
+    if "mask" in roles:  # BERT's markers and RoBERTa's stand in for each other
+        for role, twin in (("eos", "sep"), ("bos", "cls"), ("sep", "eos"), ("cls", "bos")):
+            if twin in roles:
+                roles.setdefault(role, roles[twin])
+    if "eos" in roles and roles["eos"] == special_tokens.get("<|endoftext|>"):
+        roles.setdefault("bos", roles["eos"])
+    return roles
+
+
+def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[list[int], list[int]]:
+    """The ids before and after each document. None asks for the default."""
+    ids = tokenizer.special_ids
+    if bos is None:
+        bos = tokenizer.kind == "bytes" or ("bos" in ids and "eos" not in ids)
+    if eos is None:
+        eos = "eos" in ids or "bos" not in ids
+    for role, wanted in (("bos", bos), ("eos", eos)):
+        if wanted and role not in ids:
+            raise TokenizerError(
+                f"Can't tell which token of {tokenizer.name} is its {role.upper()}. "
+                f"Its special tokens are: {listing(tokenizer.special_tokens, 20)}. "
+                f"Name one with --{role}-token, or do without: --no-{role}."
+            )
+    return [ids["bos"]] if bos else [], [ids["eos"]] if eos else []

@@ -1,0 +1,137 @@
+"""What a tokenizer.json's structure tells us: the bytes behind each token, and where a text can be cut."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+Spec = dict[str, Any]
+
+# The split patterns on which the fast engine was checked, and for which `cut_points` holds.
+PATTERNS = {
+    "gpt4": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+",
+    "qwen2": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+",
+    "nanochat": r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]"
+    r"|\s+(?!\S)|\s+",
+    "o200k": r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+}
+# Normalizers whose work on one word never depends on the next.
+LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled"}
+SPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
+
+# Letters and digits that stay letters and digits under each of those normalizers.
+_LETTER = "[0-9A-Za-z\u03b1-\u03c9\u0410-\u044f\u05d0-\u05ea\u0627-\u063a\u3041-\u3096\u4e00-\u9fa5\uac00-\ud7a3]"
+_BEFORE_WORD = re.compile(f"{_LETTER}(?= {_LETTER})")
+_AFTER_WORD = re.compile(f"{_LETTER}(?=[ \n.,\u3001\u3002\uff0c])")
+
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
+# Byte-level vocabularies spell each byte as one visible character.
+BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + i): byte for i, byte in enumerate(_HIDDEN)}
+_FALLBACK = re.compile("<0x[0-9A-F]{2}>")
+
+
+def steps(spec: Spec, part: str) -> list[Spec]:
+    """The normalizer, pre_tokenizer or decoder, with its sequences flattened."""
+
+    def walk(node: Spec | None) -> list[Spec]:
+        if node is None:
+            return []
+        for key in ("normalizers", "pretokenizers", "decoders"):
+            if key in node:
+                return [step for child in node[key] for step in walk(child)]
+        return [{"type": None, **node}]
+
+    return walk(spec.get(part))
+
+
+def kinds(spec: Spec, part: str) -> list[str]:
+    return [step["type"] for step in steps(spec, part)]
+
+
+def is_byte_level(spec: Spec) -> bool:
+    return any("ByteLevel" in kinds(spec, part) for part in ("normalizer", "pre_tokenizer"))
+
+
+def has_known_byte_split(spec: Spec) -> bool:
+    """Whether the pre-tokenizer is ByteLevel, Digits + ByteLevel, or a known pattern + ByteLevel."""
+    *before, last = steps(spec, "pre_tokenizer") or [{"type": None}]
+    if last["type"] != "ByteLevel" or last.get("add_prefix_space", True):
+        return False
+    if last.get("use_regex", True):
+        return [step["type"] for step in before] in ([], ["Digits"])
+    return (
+        [step["type"] for step in before] == ["Split"]
+        and before[0]["pattern"].get("Regex") in PATTERNS.values()
+        and (before[0]["behavior"], before[0].get("invert", False)) == ("Isolated", False)
+    )
+
+
+def drops_spaces(spec: Spec) -> bool:
+    """Whether the pre-tokenizer first cuts at whitespace, then treats each word on its own."""
+    first, *rest = steps(spec, "pre_tokenizer") or [{"type": None}]
+    alone = all(
+        step["type"] in ("Digits", "Punctuation")
+        or (step["type"] == "Metaspace" and step.get("prepend_scheme") != "first")
+        for step in rest
+    )
+    return first["type"] in SPACE_DROPPERS and alone
+
+
+def normalizes_locally(spec: Spec) -> bool:
+    return set(kinds(spec, "normalizer")) <= LOCAL_NORMALIZERS
+
+
+def cut_points(spec: Spec) -> re.Pattern[str] | None:
+    """Where the normalizer and the pre-tokenizer provably end a word, so that no token can straddle the place."""
+    if not normalizes_locally(spec):
+        return None
+    pre = steps(spec, "pre_tokenizer")
+    if has_known_byte_split(spec) or kinds(spec, "pre_tokenizer") == ["BertPreTokenizer"]:
+        pattern = _BEFORE_WORD if "Precompiled" in kinds(spec, "normalizer") else _AFTER_WORD
+    elif drops_spaces(spec) or (kinds(spec, "pre_tokenizer") == ["Metaspace"] and pre[0].get("split", True)):
+        pattern = _BEFORE_WORD
+    else:
+        return None
+    for token in spec["added_tokens"]:  # one of these could match across the place, or see a word end there
+        content = token["content"]
+        if pattern.search(content) or token["single_word"] or (token["rstrip"] and content[-1].isalnum()):
+            return None
+    return pattern
+
+
+def piece_reader(spec: Spec) -> Callable[[str], bytes]:
+    """A function from a token of the model's vocabulary, as it is spelled there, to the bytes that it stands for."""
+    model = spec["model"]
+    prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
+    byte_level = is_byte_level(spec)
+    spaces = [step["replacement"] for step in steps(spec, "pre_tokenizer") if step["type"] == "Metaspace"]
+    spaces += [
+        step["content"]
+        for step in steps(spec, "normalizer")
+        if step["type"] == "Replace" and step["pattern"] == {"String": " "} and step["content"]
+    ]
+    # Where spaces are dropped and nothing marks them, a token that starts a word stands for the space before it.
+    implied_space = not (byte_level or spaces or suffix) and bool(prefix or model["type"] == "WordLevel")
+
+    def read(token: str) -> bytes:
+        if model.get("byte_fallback") and _FALLBACK.fullmatch(token):
+            return bytes([int(token[3:5], 16)])
+        before = after = b""
+        if prefix and token.startswith(prefix) and token != prefix:
+            token = token[len(prefix) :]
+        elif implied_space:
+            before = b" "
+        if suffix and token.endswith(suffix):
+            token, after = token[: -len(suffix)], b" "
+        if byte_level and BYTE_OF.keys() >= set(token):
+            return bytes(map(BYTE_OF.__getitem__, token)) + after
+        for space in spaces:
+            token = token.replace(space, " ")
+        return before + token.encode() + after
+
+    return read

@@ -1,0 +1,65 @@
+"""Remember the reference's ids for each word, for the tokenizers that fastokens refuses: BERT's, T5's and the like.
+
+This is exact where the normalizer never looks past a space, the pre-tokenizer cuts at each one and drops it, and no
+added token holds one. The ids of a text are then those of its words, joined; and most words have been seen before.
+"""
+
+import threading
+from itertools import chain, filterfalse
+
+import numpy as np
+
+from shardstore.tokenizer.base import Accelerator, Flat, Tokenizer
+from shardstore.tokenizer.fast import agrees
+from shardstore.tokenizer.spec import Spec, drops_spaces, kinds, normalizes_locally
+
+CACHE_BYTES = 96 << 20
+_ENTRY_BYTES = 130  # a dict slot and the headers of two objects
+
+
+class WordCache:
+    name = "word cache"
+
+    def __init__(self, tokenizer: Tokenizer, graphemes: bool, parse: bool) -> None:
+        self.tokenizer, self.graphemes, self.parse = tokenizer, graphemes, parse
+        self.known: dict[str, bytes] = {}
+        self.size = 0
+        self.lock = threading.Lock()
+
+    def accepts(self, text: str) -> bool:
+        return True
+
+    def _words(self, text: str) -> list[str]:
+        # SentencePiece's normalizer works on graphemes, and a mark joins a space before it but not a line break.
+        # So there a line break is left inside its word, unless the text can't hold a mark.
+        if not self.graphemes or text.isascii():
+            text = text.replace("\n", " ").replace("\t", " ")
+        return list(filter(None, text.split(" ")))
+
+    def _learn(self, words: list[str]) -> None:
+        ids, lengths = self.tokenizer.encode_flat([" " + word for word in words], self.parse)
+        data, ends = ids.tobytes(), (np.cumsum(lengths) * 4).tolist()
+        self.known.update(zip(words, (data[start:end] for start, end in zip([0, *ends], ends))))
+        self.size += len(data) + sum(map(len, words)) + _ENTRY_BYTES * len(words)
+
+    def encode(self, texts: list[str]) -> Flat:
+        rows = [self._words(text) for text in texts]
+        # A word is learned with a space before it, which the first word of a text may not have.
+        odd = [i for i, text in enumerate(texts) if self.graphemes and not text[:1].isascii()]
+        firsts = [self.tokenizer.encode_flat([rows[i].pop(0)], self.parse)[0].tobytes() for i in odd]
+        with self.lock:
+            if self.size > CACHE_BYTES:
+                self.known, self.size = {}, 0
+            self._learn(list(set(filterfalse(self.known.__contains__, chain.from_iterable(rows)))))
+            joined = [b"".join(map(self.known.__getitem__, row)) for row in rows]
+        for i, first in zip(odd, firsts):
+            joined[i] = first + joined[i]
+        return np.frombuffer(b"".join(joined), np.uint32), np.fromiter(map(len, joined), np.int64, len(joined)) // 4
+
+
+def load_word_cache(tokenizer: Tokenizer, spec: Spec, parse: bool) -> Accelerator | None:
+    spaced = any(character.isspace() for token in spec["added_tokens"] for character in token["content"])
+    if spaced or not normalizes_locally(spec) or not drops_spaces(spec):
+        return None
+    accelerator = WordCache(tokenizer, "Precompiled" in kinds(spec, "normalizer"), parse)
+    return accelerator if agrees(accelerator, tokenizer, spec, parse) else None
