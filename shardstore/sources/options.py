@@ -1,0 +1,82 @@
+"""How inputs are read. Each option is declared once, for Python and the command line."""
+
+import codecs
+import dataclasses
+import difflib
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardstore.errors import OptionError, one_of, whole
+
+FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
+INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
+
+
+def option(default: Any, group: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    """A dataclass field that is also a flag. `more` may hold `choices`, a `minimum` for whole numbers, or `type`."""
+    return dataclasses.field(default=default, metadata={"group": group, "help": help, "metavar": metavar, **more})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    text_field: str | None = option(
+        None, INPUT, "field with the text; a.b is nested (default: `text`, else the only string field)", "NAME"
+    )
+    format: str | None = option(None, INPUT, "read every file as this (default: by content and name)", choices=FORMATS)
+    encoding: str | None = option(None, INPUT, "of files without a byte-order mark (default: UTF-8)", "NAME")
+    split_on: str = option(
+        "marker", INPUT, "where plain text is cut into documents", choices=("marker", "file", "line", "paragraph")
+    )
+    separator: str = option("<|endoftext|>", INPUT, "the marker between documents in plain text", "TEXT")
+    verbatim: bool = option(False, INPUT, "keep the byte-order mark and the CRLFs of plain text")
+    delimiter: str | None = option(None, INPUT, "between CSV cells (default: detected)", "CHAR")
+    quoting: bool = option(True, INPUT, "whether double quotes enclose CSV and TSV cells")
+    dataset_config: str | None = option(None, INPUT, "configuration of an hf:NAME dataset", "NAME")
+    dataset_split: str | None = option(None, INPUT, "split of a dataset that has several (default: train)", "NAME")
+
+    shuffle: int | None = option(None, CHOICE, "shuffle the documents of all inputs", "SEED", minimum=0)
+    max_documents: int | None = option(None, CHOICE, "take at most this many documents", "N", minimum=1)
+    max_tokens: int | None = option(None, CHOICE, "take whole documents up to this many tokens", "N", minimum=1)
+
+    on_error: str = option("fail", ERRORS, "stop at a bad record, or count it and go on", choices=("fail", "skip"))
+    replace_invalid: bool = option(False, ERRORS, "put U+FFFD for invalid bytes and lone surrogates")
+
+    messages_field: str | None = option(None, PAIRS, "field with a conversation", "NAME")
+    prompt_field: str | None = option(None, PAIRS, "field with the prompt, which takes no loss", "NAME")
+    completion_field: str | None = option(None, PAIRS, "field with the completion", "NAME")
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> Self:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords.keys() - names:
+            close = difflib.get_close_matches(name, names, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(names)}."
+            raise OptionError(f"There is no option {name!r}. {hint}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None and "choices" in field.metadata:
+                one_of(field.name, value, field.metadata["choices"])
+            if value is not None and "minimum" in field.metadata:
+                object.__setattr__(self, field.name, whole(field.name, value, field.metadata["minimum"]))
+        if (self.prompt_field is None) != (self.completion_field is None):
+            raise OptionError("Give --prompt-field and --completion-field together.")
+        if sum(name is not None for name in (self.text_field, self.messages_field, self.prompt_field)) > 1:
+            raise OptionError("Give only one of --text-field, --messages-field and --prompt-field.")
+        if not self.separator:
+            raise OptionError("--separator can't be empty. To keep files whole, use --split-on file.")
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise OptionError(f"--delimiter must be one character; got {self.delimiter!r}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise OptionError(f"Unknown encoding {self.encoding!r}. Try cp1252, latin-1, shift_jis or gbk.") from None
+
+    @property
+    def fields(self) -> tuple[str | None, ...]:
+        """The fields to take from each record. None asks to find the text."""
+        if self.prompt_field is not None:
+            return self.prompt_field, self.completion_field
+        return (self.messages_field or self.text_field,)
