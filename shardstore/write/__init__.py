@@ -1,0 +1,1 @@
+"""A build is plan, then independent tasks, then commit. Every executor writes the same bytes."""

@@ -1,0 +1,59 @@
+"""What a build did: returned to the caller, printed by the command line, and kept in build.json."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shardstore.errors import listing, printable
+from shardstore.format.index import Split
+
+
+@dataclass(frozen=True)
+class Summary:
+    path: Path
+    splits: dict[str, dict[str, Any]]  # what was added to each: documents, tokens, bytes, table_bytes, shards
+    counts: dict[str, int] = field(default_factory=dict)  # of what was skipped or changed, by cause
+    places: list[str] = field(default_factory=list)  # of the first bad or changed records
+    passed_over: list[str] = field(default_factory=list)  # files and splits that weren't read
+    read_as: list[str] = field(default_factory=list)
+    engines: dict[str, int] = field(default_factory=dict)  # characters, by engine
+    repeated: bool = False  # the store had this build already, so nothing was done
+
+    @property
+    def documents(self) -> int:
+        return sum(split.get("documents", 0) for split in self.splits.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(split["tokens"] for split in self.splits.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("path", "repeated")}
+
+    def __str__(self) -> str:
+        lines = [f"{self.path} has this build already; nothing was done." if self.repeated else f"Wrote {self.path}"]
+        for name, split in self.splits.items():
+            ratio = f", {split['bytes'] / split['tokens']:.2f} bytes per token" if split.get("bytes") else ""
+            counts = ", ".join(f"{split[key]:,} {key}" for key in ("documents", "tokens", "shards") if key in split)
+            lines.append(f"  {name}: {counts}{ratio}")
+        total = sum(self.engines.values())
+        shares = [f"{name} ({count / total:.2%})" for name, count in self.engines.items() if count]
+        details = {
+            "read as": listing(self.read_as) if self.read_as else "",
+            "engine": ", ".join(shares).replace(" (100.00%)", ""),
+            "skipped or changed": ", ".join(f"{what}: {count:,}" for what, count in self.counts.items()) or "nothing",
+            "passed over": listing(self.passed_over) if self.passed_over else "",
+        }
+        lines += [f"  {label}: {text}" for label, text in details.items() if text]
+        lines += [f"    {place}" for place in self.places[:5]]
+        if len(self.places) > 5:
+            lines.append("    build.json lists more places.")
+        return printable("\n".join(lines))
+
+
+def totals(splits: dict[str, Split]) -> dict[str, dict[str, Any]]:
+    keys = ("documents", "tokens", "bytes", "table_bytes")
+    return {
+        name: {key: getattr(split, key) for key in keys} | {"shards": len(split.shards)}
+        for name, split in splits.items()
+    }
