@@ -1,0 +1,127 @@
+"""Bytes from files that don't change: through one bounded cache of mappings for the process, or by pread.
+
+A mapping holds a file descriptor, so their number is bounded. One is evicted by dropping the reference, never by
+closing it: an array that still points into it keeps it alive.
+"""
+
+import contextlib
+import mmap
+import os
+import resource
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shardstore.errors import StoreError
+from shardstore.format.index import size_fault
+
+_MAPPED: OrderedDict[tuple[int, int], "weakref.ref[Files]"] = OrderedDict()
+_LOCK = threading.RLock()
+os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+_PAGE = mmap.PAGESIZE
+
+
+def _capacity() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 16384 if limit == resource.RLIM_INFINITY else max(min(limit // 4, 16384), 4)
+
+
+def _forget(owner: int, views: list[memoryview | None]) -> None:
+    with _LOCK:
+        for number, view in enumerate(views):
+            if view is not None:
+                _MAPPED.pop((owner, number), None)
+
+
+class Files:
+    """One kind of file of a split, by shard number. `describe` gives a file's path and its exact size."""
+
+    def __init__(self, count: int, describe: Callable[[int], tuple[str, int]], *, mapped: bool) -> None:
+        self.describe, self.mapped = describe, mapped
+        self.views: list[memoryview | None] = [None] * count
+        self.room = _capacity()
+        weakref.finalize(self, _forget, id(self), self.views)
+
+    def _gone(self, number: int, error: Exception | None) -> StoreError:
+        path, size = self.describe(number)
+        if fault := size_fault(path, size):
+            return StoreError(f"{fault}. If the store was overwritten, open it again; otherwise restore the file.")
+        hint = ' If this file system refuses memory maps, open the store with io="pread".' * self.mapped
+        return StoreError(f"Can't read {path}: {error}.{hint}")
+
+    def view(self, number: int) -> memoryview:
+        """The whole file, mapped."""
+        view = self.views[number]
+        if view is not None:
+            return view
+        path, size = self.describe(number)
+        try:
+            view = memoryview(np.memmap(path, np.uint8, "r").base)  # type: ignore[arg-type]
+        except (OSError, ValueError) as error:
+            raise self._gone(number, error) from None
+        if len(view) != size:
+            raise self._gone(number, None)
+        with _LOCK:
+            self.views[number] = view
+            _MAPPED[id(self), number] = weakref.ref(self)
+            while len(_MAPPED) > self.room:
+                (_, oldest), owner = _MAPPED.popitem(last=False)
+                if (files := owner()) is not None:
+                    files.views[oldest] = None
+        return view
+
+    def _worth_mapping(self) -> bool:
+        """With more shards than the cache holds, a mapping would be evicted before its second use."""
+        return self.mapped and (len(_MAPPED) < self.room or len(self.views) <= self.room // 4)
+
+    def pread(self, number: int, start: int, size: int) -> bytes:
+        try:
+            descriptor = os.open(self.describe(number)[0], os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, size, start)
+                while len(data) < size and (more := os.pread(descriptor, size - len(data), start + len(data))):
+                    data += more
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._gone(number, error) from None
+        if len(data) != size:
+            raise self._gone(number, None)
+        return data
+
+    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
+        """Some bytes, for use at once."""
+        if self.views[number] is not None or self._worth_mapping():
+            return self.view(number)[start : start + size]
+        return self.pread(number, start, size)
+
+    def lend(self, number: int, start: int, size: int) -> memoryview | bytes:
+        """Some bytes for the caller to keep: without a copy, unless mappings are off."""
+        return self.view(number)[start : start + size] if self.mapped else self.pread(number, start, size)
+
+    def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
+        views = self.views
+        try:
+            return b"".join([views[n][start:stop] for n, start, stop in zip(numbers, starts, stops)])  # type: ignore[index]
+        except TypeError:  # one of them isn't mapped
+            # Each piece is copied at once, or it would hold its mapping's descriptor past an eviction.
+            return b"".join(
+                [bytes(self.read(n, start, stop - start)) for n, start, stop in zip(numbers, starts, stops)]
+            )
+
+    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
+        """Have the kernel fetch these bytes, all at once, in the background, and with no read-ahead around them."""
+        for number, start, stop in zip(numbers, starts, stops):
+            if self.views[number] is not None or self._worth_mapping():
+                first = start - start % _PAGE
+                self.view(number).obj.madvise(mmap.MADV_WILLNEED, first, stop - first)  # type: ignore[attr-defined]
+            elif hasattr(os, "posix_fadvise"):
+                with contextlib.suppress(OSError):  # the read itself will report it
+                    descriptor = os.open(self.describe(number)[0], os.O_RDONLY)
+                    try:
+                        os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_WILLNEED)
+                    finally:
+                        os.close(descriptor)

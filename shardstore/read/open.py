@@ -1,0 +1,181 @@
+"""`open`: a store's split, or the token files of another tool, in place."""
+
+import dataclasses
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from shardstore.errors import OptionError, StoreError, listing, one_of, warn, whole
+from shardstore.format.foreign import TokenFile, identify
+from shardstore.format.index import (
+    DTYPES,
+    INDEX,
+    TOKEN_BYTES,
+    WORK,
+    Framing,
+    Index,
+    Split,
+    TokenizerEntry,
+    check_sizes,
+    read_index,
+)
+from shardstore.read.store import Contents, Store
+
+_TOKEN_FILES = (".bin", ".ds", ".npy")
+_SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SAMPLE = 4096
+
+
+def is_store(path: Path) -> bool:
+    return (path / INDEX).exists() or (path / WORK).exists()
+
+
+def _own(folder: Path, name: str) -> Contents:
+    index = read_index(folder)
+    if name not in index.splits:
+        hint = " Build with --val or --val-input to make one." * (name == "val")
+        raise StoreError(f"{folder} has no split {name!r}; it has: {listing(index.splits)}.{hint}")
+    split, dtype, root = index.splits[name], DTYPES[index.dtype], f"{folder}/"
+    check_sizes(folder, split.shards, dtype.itemsize)
+    shards = []
+    for shard in split.shards:
+        mask = root + shard.file("mask") if "mask" in shard.checksums else None
+        counts = shard.documents, shard.sequences
+        shards.append(TokenFile(root + shard.path, shard.tokens, 0, *counts, root + shard.file("idx"), mask))
+    bare = dataclasses.replace(index, splits={}), dataclasses.replace(split, shards=[])
+    return Contents(folder, name, "shardstore", dtype, *bare, shards)
+
+
+def _natural(path: str) -> list[Any]:
+    """Sorts shard_2 before shard_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _token_files(path: Path) -> dict[str, list[str]]:
+    """Another tool's files by split, which their names tell. What is named in no split counts as train."""
+    name = str(path)
+    if path.is_dir():
+        paths = glob.glob(glob.escape(name) + "/*")
+        if not any(file.endswith(_TOKEN_FILES) for file in paths):
+            paths = glob.glob(glob.escape(name) + "/*/*")
+        paths = [file for file in paths if file.endswith(_TOKEN_FILES) and os.path.basename(file) != TOKEN_BYTES]
+    elif path.is_file():
+        paths = [name.removesuffix(".idx") + ".bin" if name.endswith(".idx") else name]
+    elif os.path.isfile(name + ".bin"):  # Megatron's prefix
+        paths = [name + ".bin"]
+    else:
+        paths = [file for file in glob.glob(name, recursive=True) if file.endswith(_TOKEN_FILES)]
+    if not paths:
+        reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if path.is_dir() else "nothing has that name"
+        raise StoreError(f"{path} is not a store: {reason}. Make one with `shardstore build`.")
+    splits: dict[str, list[str]] = {}
+    for file in sorted(paths, key=_natural):
+        label = os.path.relpath(file, path) if path.is_dir() else os.path.basename(file)
+        named = [_SPLIT_WORDS[word] for word in re.split(r"[^a-z]+", label.lower()) if word in _SPLIT_WORDS]
+        splits.setdefault(named[-1] if named else "train", []).append(file)
+    return splits
+
+
+def split_names(path: Path) -> list[str]:
+    return sorted(read_index(path).splits if is_store(path) else _token_files(path))
+
+
+def _dtype(value: Any) -> np.dtype | None:
+    try:
+        dtype = None if value is None else np.dtype(value).newbyteorder("<")
+    except TypeError:
+        dtype = np.dtype(object)
+    if dtype is not None and dtype.kind not in "iu":
+        raise OptionError(f'dtype must be an integer type, such as "uint16" or "uint32"; got {value!r}.')
+    return dtype
+
+
+def _samples(shards: list[TokenFile], dtype: np.dtype) -> list[np.ndarray]:
+    """Ids from both ends of up to 64 of the files: hashing them all would take as long as an epoch."""
+    samples = []
+    for shard in shards[:: -(-len(shards) // 64)]:
+        count = min(shard.tokens, _SAMPLE)
+        for first in (0, shard.tokens - count):
+            samples.append(np.fromfile(shard.path, dtype, count, offset=shard.header + first * dtype.itemsize))
+    return samples
+
+
+def _check_marker(samples: list[np.ndarray], framing: Framing, path: Path) -> None:
+    first, last = int(samples[0][0]), int(samples[-1][-1])
+    if framing.suffix and not framing.prefix and first == framing.suffix[0] != last:
+        warn(f"{path} starts with the id {first} and doesn't end with it. If it precedes documents, pass it as bos_id.")
+    if framing.prefix and not framing.suffix and last == framing.prefix[0] != first:
+        warn(f"{path} ends with the id {last} and doesn't start with it. If it follows documents, pass it as eos_id.")
+
+
+def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: Any, framing: Framing) -> Contents:
+    splits = _token_files(path)
+    if name is None:
+        name = next(iter(splits)) if len(splits) == 1 else "train"
+    if name not in splits:
+        raise StoreError(f"No file of {path} is named as the split {name!r}; they are named as: {listing(splits)}.")
+    found = [identify(file, given) for file in splits[name] if os.path.getsize(file)]
+    found = [entry for entry in found if entry[2].tokens]
+    kinds = {f"{kind} {dtype}": file.path for kind, dtype, file in found}
+    if len(kinds) != 1:
+        held = listing([f"{kind} ({file})" for kind, file in kinds.items()])
+        raise StoreError(f"{path} must hold tokens of one format and width. It holds: {held}.")
+    kind, dtype, shards = found[0][0], found[0][1], [file for _, _, file in found]
+    samples = _samples(shards, dtype)
+    entry, vocab_size = None, 0
+    if tokenizer is not None:
+        entry, vocab_size = (
+            TokenizerEntry(tokenizer.kind, tokenizer.fingerprint, tokenizer.special_ids),
+            tokenizer.vocab_size,
+        )
+        if (largest := max(*(int(sample.max()) for sample in samples), *framing.prefix, *framing.suffix)) >= vocab_size:
+            raise StoreError(
+                f"{path} has the id {largest}, and {tokenizer.name} only {vocab_size} ids. Check -t and --dtype."
+            )
+    _check_marker(samples, framing, path)
+    sizes = np.array([shard.tokens for shard in shards] + framing.prefix + [-1] + framing.suffix)
+    fingerprint = xxhash.xxh3_64_hexdigest(b"".join(part.tobytes() for part in [sizes, *samples]))
+    split = Split(sum(shard.tokens for shard in shards), 0, None, None, "input", fingerprint)
+    sentences = any((shard.sequences or 0) > (shard.documents or 0) for shard in shards)
+    return Contents(path, name, kind, dtype, Index(dtype.name, vocab_size, entry, framing, sentences), split, shards)
+
+
+def open(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    io: str = "mmap",
+    dtype: Any = None,
+    tokenizer: Any = None,
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+) -> Store:
+    """Open a split (by default train) of a store; or a file, glob or folder of another tool's tokens, without a copy.
+
+    `io="pread"` reads without memory maps. The other options say what another tool's files don't record: the
+    `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
+    """
+    one_of("io", io, ("mmap", "pread"))
+    location = Path(os.path.abspath(os.path.expanduser(path)))
+    if tokenizer is not None:
+        from shardstore.tokenizer.load import load_tokenizer
+
+        tokenizer = load_tokenizer(tokenizer)
+    prefix, suffix = ([] if id_ is None else [whole("A marker's id", id_, 0)] for id_ in (bos_id, eos_id))
+    try:
+        if not is_store(location):
+            return Store(_foreign(location, split, _dtype(dtype), tokenizer, Framing(prefix, suffix)), io, tokenizer)
+    except OSError as error:
+        raise StoreError(f"Can't read {error.filename or location}: {error.strerror}.") from error
+    contents = _own(location, split or "train")
+    recorded = contents.index.tokenizer
+    if tokenizer is not None and (recorded is None or recorded.fingerprint != tokenizer.fingerprint):
+        raise StoreError(
+            f"{location} wasn't built with {tokenizer.name}. Leave the tokenizer out: a store has its own."
+        )
+    return Store(contents, io)

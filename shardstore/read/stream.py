@@ -1,0 +1,93 @@
+"""The token stream: spans of it, gathered from whichever shards hold them."""
+
+import time
+from bisect import bisect_right
+
+import numpy as np
+
+from shardstore.format.documents import edges
+from shardstore.format.foreign import TokenFile
+from shardstore.read.files import Files
+
+# A hint costs about as much as a warm read, and saves a hundred times that on a cold one. So spans are hinted until
+# enough gathers in a row have been as quick as memory.
+_QUICK_SPAN, _QUICK_BYTE, _QUICK_GATHERS = 8e-6, 1e-9, 8
+
+
+class Stream:
+    def __init__(self, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool) -> None:
+        self.shards, self.dtype = shards, dtype
+        self.edges = edges(np.array([shard.tokens for shard in shards], np.int64))
+        self.edge_list: list[int] = self.edges.tolist()
+        self.length = self.edge_list[-1]
+        self.has_mask = any(shard.mask for shard in shards)
+        self.quick = 0
+        width = dtype.itemsize
+        # Token t of the stream is at byte t * width - origins[shard] of its file.
+        self.origins = self.edges[:-1] * width - np.array([shard.header for shard in shards], np.int64)
+        self.ids = Files(
+            len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
+        )
+
+        def mask_file(number: int) -> tuple[str, int]:
+            path, tokens = shards[number].mask or "", shards[number].tokens
+            return path, (tokens + 7) // 8 if path.endswith(".mask") else tokens
+
+        self.masks = Files(len(shards), mask_file, mapped=mapped)
+
+    @property
+    def cold(self) -> bool:
+        return self.quick < _QUICK_GATHERS
+
+    def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
+        numbers = self.edges[1:-1].searchsorted(starts, "right")
+        if (stops <= self.edges[1:][numbers]).all():
+            return numbers, starts, stops
+        counts = np.maximum(self.edges[1:-1].searchsorted(stops, "left") - numbers, 0) + 1
+        span = np.repeat(np.arange(len(starts)), counts)
+        numbers = numbers[span] + np.arange(len(span)) - edges(counts)[span]
+        return numbers, np.maximum(starts[span], self.edges[numbers]), np.minimum(stops[span], self.edges[numbers + 1])
+
+    def _ranges(self, starts: np.ndarray, stops: np.ndarray) -> tuple[list[int], list[int], list[int]]:
+        numbers, starts, stops = self.pieces(starts, stops)
+        origins, width = self.origins[numbers], self.dtype.itemsize
+        return numbers.tolist(), (starts * width - origins).tolist(), (stops * width - origins).tolist()
+
+    def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """The ids of all the spans, joined, read-only."""
+        ranges = self._ranges(starts, stops)
+        began = time.perf_counter()
+        if self.quick < _QUICK_GATHERS:
+            self.ids.hint(*ranges)
+        data = self.ids.join(*ranges)
+        slow = time.perf_counter() - began > _QUICK_SPAN * (len(starts) + 4) + _QUICK_BYTE * len(data)
+        self.quick = 0 if slow else self.quick + 1
+        return np.frombuffer(data, self.dtype)
+
+    def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        self.ids.hint(*self._ranges(starts, stops))
+
+    def scored(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """For the ids of all the spans, whether each takes loss."""
+        parts = [np.zeros(0, np.uint8)]
+        for number, start, stop in zip(*(column.tolist() for column in self.pieces(starts, stops))):
+            path, size, start = self.shards[number].mask, stop - start, start - self.edge_list[number]
+            if path is None:
+                parts.append(np.ones(size, np.uint8))
+            elif path.endswith(".mask"):
+                data = self.masks.read(number, start // 8, (start % 8 + size + 7) // 8)
+                parts.append(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")[start % 8 :][:size])
+            else:
+                parts.append(np.frombuffer(self.masks.read(number, start, size), np.uint8).clip(0, 1))
+        return np.concatenate(parts).view(bool)
+
+    def slice(self, start: int, stop: int) -> np.ndarray:
+        """Read-only, and without a copy if it lies inside one shard."""
+        if start >= stop:
+            return np.frombuffer(b"", self.dtype)
+        number, width = bisect_right(self.edge_list, start) - 1, self.dtype.itemsize
+        if stop <= self.edge_list[number + 1]:
+            data = self.ids.lend(number, start * width - int(self.origins[number]), (stop - start) * width)
+            return np.frombuffer(data, self.dtype)
+        return np.frombuffer(self.ids.join(*self._ranges(np.array([start]), np.array([stop]))), self.dtype)
