@@ -1,0 +1,185 @@
+"""`MaskedLM`: BERT's pretraining rows, masked a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardstore.errors import OptionError, TokenizerError, listing, one_of, warn, whole
+from shardstore.order import hash64
+from shardstore.read.store import Store
+from shardstore.views.base import Batch, Spans, StoreView
+
+PAIR_LABELS = {"nsp": "next_sentence_label", "sop": "sentence_order_label"}
+_COIN, _NEGATIVE, _PLACES, _ACTION = range(4)  # what a hash is for
+_TRIES = 8
+
+
+class MaskedLM(StoreView):
+    """`[CLS] A [SEP]`, or with `pairs` `[CLS] A [SEP] B [SEP]`, where A and B are lines or documents of the store.
+
+    The pair's label follows Hugging Face: 0 for the true order, 1 for a random second line (nsp) or a swap (sop).
+    """
+
+    FIELDS = ("input_ids", "attention_mask", "token_type_ids", "labels", *PAIR_LABELS.values())
+
+    def __init__(
+        self,
+        store: Store,
+        seq_len: int,
+        pairs: str | None = None,
+        mask_prob: float = 0.15,
+        *,
+        seed: int = 0,
+        fields: Sequence[str] | None = None,
+        ignore_index: int = -100,
+    ) -> None:
+        one_of("pairs", pairs, (None, *PAIR_LABELS))
+        self.pairs, self.mask_prob, self.seed = pairs, float(mask_prob), whole("seed", seed, 0)
+        self._offered = self.FIELDS[:4] + ((PAIR_LABELS[pairs],) if pairs else ())
+        super().__init__(store, whole("seq_len", seq_len, 5 if pairs else 3), fields or self._offered, ignore_index)
+        if not 0 < self.mask_prob <= 1:
+            raise OptionError(f"mask_prob must be above 0 and at most 1; got {mask_prob}.")
+        if missing := [role for role in ("cls", "sep", "mask", "pad") if role not in self._special_ids]:
+            raise TokenizerError(
+                f"MaskedLM needs BERT's or RoBERTa's markers, and the tokenizer of {store.path} has no "
+                f"{listing([role.upper() for role in missing])}. Its special tokens are: "
+                f"{listing(store.tokenizer.special_tokens)}. Build with another, such as bert-base-uncased."
+            )
+        self._maskable = store.token_bytes > 0
+        self._ordinary = np.setdiff1d(np.flatnonzero(self._maskable), list(self._special_ids.values()))
+        lines, index = store._boundaries, store._contents.index
+        self._framing = len(index.framing.prefix), len(index.framing.suffix)
+        self._lines = self._rows = lines.sequences
+        # Runs of lines that belong together: documents, or else the whole split.
+        self._sentences = index.sentences
+        self._firsts = (
+            np.unique(lines.document_firsts(0, lines.documents)) if index.sentences else np.array([0, self._lines])
+        )
+        self._first_pairs = self._firsts - np.arange(len(self._firsts))
+        if pairs:
+            self._rows = int(self._first_pairs[-1])
+            self._check_neighbours()
+
+    def _checked(self, fields: Sequence[str]) -> tuple[str, ...]:
+        for field in (checked := super()._checked(fields)):
+            one_of(f"With pairs={self.pairs!r}, a field", field, self._offered)
+        return checked
+
+    def _check_neighbours(self) -> None:
+        where = f"the {self.store.split} split of {self.store.path}"
+        order = "input" if self._sentences else self.store._contents.split.order
+        mend = "Build it with --sentences, which keeps a document's lines together."
+        if order in ("shuffled", "scattered"):
+            how = "were shuffled" if order == "shuffled" else "were picked one by one by --val"
+            raise OptionError(f"The lines of {where} {how}, so neighbours there aren't true pairs. {mend}")
+        if order == "gaps":
+            warn(f"--val took single lines out of {where}, so about that share of its true pairs skip a line. {mend}")
+        if not self._rows:
+            raise OptionError(f"No two lines of {where} stand in one document, so there are no pairs.")
+        if self.pairs == "nsp" and (len(self._firsts) if self._sentences else self._lines) < 3:
+            raise OptionError(f"NSP needs {'a second document' if self._sentences else 'a third line'} in {where}.")
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def _text_spans(self, lines: np.ndarray) -> np.ndarray:
+        """(start, stop) of each line, less the store's own framing."""
+        spans = np.array(list(map(self.store._boundaries.sequence_span, lines.tolist())), np.int64).reshape(-1, 2)
+        opens: Any = True
+        closes: Any = True
+        if self._sentences:
+            run = self._firsts.searchsorted(lines, "right")
+            opens, closes = lines == self._firsts[run - 1], lines + 1 == self._firsts[run]
+        spans[:, 0] += self._framing[0] * opens
+        spans[:, 1] = np.maximum(spans[:, 1] - self._framing[1] * closes, spans[:, 0])
+        return spans
+
+    def _negatives(self, keys: np.ndarray, low: np.ndarray, high: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """A line from outside [low, high) that doesn't read as the true one does; or, failing that, the true one."""
+        chosen, left, tokens = true.copy(), np.arange(len(keys)), self.store._stream.slice
+        for attempt in range(_TRIES):
+            width = (high - low)[left]
+            lines = (hash64(keys[left], _NEGATIVE, attempt) >> 1).astype(np.int64) % (self._lines - width)
+            spans = self._text_spans(lines + width * (lines >= low[left]))
+            same = np.diff(spans)[:, 0] == np.diff(true[left])[:, 0]
+            for i in np.flatnonzero(same):
+                same[i] = np.array_equal(tokens(*spans[i].tolist()), tokens(*true[left[i]].tolist()))
+            chosen[left[~same]] = spans[~same]
+            if not len(left := left[same]):
+                break
+        return chosen
+
+    def _sides(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's key, the untrimmed spans of its sides as (row, side, start and stop), and its pair label."""
+        indices = located[:, 0]
+        keys = hash64(self.seed, located[:, 1], indices)
+        if not self.pairs:
+            return keys, self._text_spans(indices)[:, None], indices * 0
+        run = self._first_pairs.searchsorted(indices, "right") - 1
+        lines = indices + run
+        sides = np.stack([self._text_spans(lines), self._text_spans(lines + 1)], 1)
+        false = hash64(keys, _COIN) >> 63 == 1
+        if self.pairs == "sop":
+            sides[false] = sides[false, ::-1]
+        else:
+            low, high = (self._firsts[run], self._firsts[run + 1]) if self._sentences else (lines, lines + 2)
+            true = sides[:, 1].copy()
+            sides[false, 1] = self._negatives(keys[false], low[false], high[false], true[false])
+            false &= sides[:, 1, 0] != true[:, 0]
+        return keys, sides, false
+
+    def _kept(self, sides: np.ndarray) -> np.ndarray:
+        """How many tokens of each side fit. The longer side gives way first."""
+        sizes = sides[..., 1] - sides[..., 0]
+        room = self.seq_len - 1 - sizes.shape[1]
+        if not self.pairs:
+            return np.minimum(sizes, room)
+        first = np.minimum(sizes[:, 0], np.maximum(room - sizes[:, 1], (room + 1) // 2))
+        return np.stack([first, np.minimum(sizes[:, 1], room - first)], 1)
+
+    def trimmed(self, indices: Sequence[int] | np.ndarray, epoch: int = 0) -> np.ndarray:
+        """How many tokens each of these rows loses in order to fit."""
+        sides = self._sides(self._locate(np.asarray(indices, np.int64), epoch))[1]
+        return (sides[..., 1] - sides[..., 0] - self._kept(sides)).sum(1)
+
+    def _spans(self, located: np.ndarray) -> Iterator[Spans]:
+        sides = self._sides(located)[1]
+        rows, starts = np.repeat(np.arange(len(sides)), sides.shape[1]), sides[..., 0].ravel()
+        yield Spans(None, self.store, rows, starts, starts + self._kept(sides).ravel())
+
+    def _mask(self, keys: np.ndarray, ids: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+        """Corrupt `ids` in place, and return the labels. The places with the smallest hashes are chosen."""
+        counts = eligible.sum(1)
+        wanted = np.minimum(np.maximum((counts * self.mask_prob + 0.5).astype(np.int64), 1), counts)
+        ranks = hash64(hash64(keys, _PLACES)[:, None], np.arange(self.seq_len))  # distinct within a row
+        np.copyto(ranks, np.uint64((1 << 64) - 1), where=~eligible)
+        bars = np.sort(ranks, 1)[np.arange(len(ids)), wanted - 1]
+        chosen = np.flatnonzero((ranks <= bars[:, None]) & eligible)
+        flat, labels = ids.reshape(-1), np.full(ids.size, self.ignore_index, np.int32)
+        labels[chosen] = flat[chosen]
+        draws = hash64(ranks.reshape(-1)[chosen], _ACTION)
+        action, random = draws % 10, self._ordinary[(draws >> 16) % len(self._ordinary)]
+        flat[chosen] = np.where(action < 8, self._special_ids["mask"], np.where(action == 8, random, flat[chosen]))
+        return labels.reshape(ids.shape)
+
+    def _read(self, located: np.ndarray) -> Batch:
+        keys, sides, false = self._sides(located)
+        kept, stream = self._kept(sides), self.store._stream
+        rows, columns = np.arange(len(keys))[:, None], np.arange(self.seq_len, dtype=np.int32)
+        separators = np.cumsum(kept + 1, 1).astype(np.int32)
+        real = columns <= separators[:, -1:]
+        text = real.copy()
+        text[:, 0] = text[rows, separators] = False
+        ids = np.full(real.shape, self.pad_id, np.int32)
+        ids[:, 0], ids[rows, separators] = self._special_ids["cls"], self._special_ids["sep"]
+        starts = sides[..., 0].ravel()
+        ids[text] = flat = stream.gather(starts, starts + kept.ravel())
+        maskable = self._maskable[flat]
+        text[text.copy()] = maskable & stream.scored(starts, starts + kept.ravel()) if stream.has_mask else maskable
+        out = {"labels": self._mask(keys, ids, text), "input_ids": ids, "attention_mask": real}
+        out["token_type_ids"] = real & (columns > separators[:, :1])
+        return {field: out.get(field, false) for field in self.fields}
+
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | {"pairs": self.pairs, "mask_prob": self.mask_prob, "mask seed": self.seed}

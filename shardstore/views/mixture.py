@@ -1,0 +1,166 @@
+"""`Mixture`: rows from several views, in set shares."""
+
+import copy
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from shardstore.errors import OptionError, listing, warn, whole
+from shardstore.order import hash64, permute
+from shardstore.views.base import Batch, Spans, StoreView, View
+from shardstore.views.quota import Quota
+
+Weights = Mapping[str, float] | Sequence[float]
+Stages = list[tuple[int, dict[str, float]]]
+
+
+def _same_shares(one: dict[str, float], other: dict[str, float]) -> bool:
+    totals = sum(one.values()), sum(other.values())
+    return all(math.isclose(one.get(name, 0) / totals[0], other.get(name, 0) / totals[1]) for name in one | other)
+
+
+class Mixture(View):
+    """One endless stream, in which each source runs through its own shuffled epochs and gets its quota of the rows.
+
+    `weights` are shares of rows, by name or in the sources' order. For stages, give `{first_row: weights}`, starting
+    at 0. `rows` is the length of one epoch of the mixture: by default, that of all sources together.
+    """
+
+    in_order = True
+
+    def __init__(
+        self,
+        sources: Mapping[str, View],
+        weights: Weights | Mapping[int, Weights],
+        seed: int = 0,
+        *,
+        rows: int | None = None,
+    ) -> None:
+        if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
+            raise OptionError('A Mixture takes views by name, such as {"web": web, "code": code}.')
+        self.sources: dict[str, StoreView] = {}
+        for name, view in sources.items():
+            if not isinstance(view, StoreView):
+                raise OptionError(
+                    f"{name} is a {type(view).__name__}; a source is a Chunks, Packed, Padded or MaskedLM."
+                )
+            self.sources[name] = view
+        self._check_alike()
+        first = next(iter(self.sources.values()))
+        self.seq_len, self.fields = first.seq_len, first.fields
+        self.ignore_index, self.pad_id = first.ignore_index, first.pad_id
+        self.seed = whole("seed", seed, 0)
+        self._rows = sum(map(len, sources.values())) if rows is None else whole("rows", rows)
+        staged: Any = weights
+        if not isinstance(weights, Mapping) or not weights or any(isinstance(key, str) for key in weights):
+            staged = {0: weights}
+        if 0 not in staged:
+            raise OptionError(f"The first stage must start at row 0; the stages start at {listing(staged)}.")
+        self._set_stages([(whole("A stage's first row", row, 0), self._named(staged[row])) for row in sorted(staged)])
+
+    def _check_alike(self) -> None:
+        views = self.sources
+        entries = {name: view.store._contents.index.tokenizer for name, view in views.items()}
+        traits: dict[str, dict[str, Any]] = {
+            "tokenizer": {name: entry.fingerprint for name, entry in entries.items() if entry},
+            "seq_len": {name: view.seq_len for name, view in views.items()},
+            "fields": {name: tuple(sorted(view.fields)) for name, view in views.items()},
+            "ignore_index": {name: view.ignore_index for name, view in views.items()},
+        }
+        for trait, values in traits.items():
+            if len(set(values.values())) > 1:
+                sides = listing([f"{name} has {value}" for name, value in values.items()])
+                raise OptionError(f"The sources of a Mixture must have the same {trait}: {sides}.")
+        if len(views) > 1 and (unknown := [name for name, entry in entries.items() if entry is None]):
+            warn(f"Can't check that {listing(unknown)} has the others' tokenizer. Open it with tokenizer=... to say.")
+
+    def _named(self, weights: Any) -> dict[str, float]:
+        names = list(self.sources)
+        named = dict(weights) if isinstance(weights, Mapping) else dict(zip(names, weights))
+        if len(weights) != len(names) or named.keys() != set(names):
+            raise OptionError(f"Give one weight for each of {listing(names)} (0 turns one off); got {weights!r}.")
+        values = named.values()
+        if not all(isinstance(w, numbers.Real) and 0 <= float(w) < math.inf for w in values) or not any(values):
+            raise OptionError(f"Weights are finite numbers, not negative and not all 0; got {weights!r}.")
+        return {name: float(named[name]) for name in sorted(names)}
+
+    def _set_stages(self, stages: Stages) -> None:
+        self._stages, self._quotas = stages, [Quota(weights) for _, weights in stages]
+        self._before: list[Counter[str]] = [Counter()]  # each source's rows in earlier stages
+        for (start, _), (stop, _), quota in zip(stages, stages[1:], self._quotas):
+            self._before.append(self._before[-1] + Counter(quota.counts(stop - start)))
+
+    def _stage_at(self, row: int) -> int:
+        return max(stage for stage, (start, _) in enumerate(self._stages) if start <= row)
+
+    def _resumed(self, saved: Stages, row: int) -> Self:
+        """A copy whose rows before `row` were dealt by the `saved` stages, and which goes on with its own weights."""
+        stages = [(start, weights) for start, weights in saved if start < row]
+        start, now = self._stages[self._stage_at(row)]
+        if not stages or start == row or not _same_shares(stages[-1][1], now):
+            stages.append((row, now))
+        other = copy.copy(self)
+        other._set_stages(stages + [stage for stage in self._stages if stage[0] > row])
+        return other
+
+    def passes(self, rows: int | None = None) -> dict[str, float]:
+        """How many times the first `rows` rows (by default, one epoch) go through each source."""
+        rows = len(self) if rows is None else whole("rows", rows, 0)
+        stage = self._stage_at(rows)
+        counts = self._before[stage] + Counter(self._quotas[stage].counts(rows - self._stages[stage][0]))
+        return {name: counts[name] / len(view) for name, view in self.sources.items()}
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def _locate(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        """(index, epoch, source) of each row."""
+        positions, names = indices + epoch * len(self), list(self.sources)
+        stages = np.searchsorted([start for start, _ in self._stages], positions, "right") - 1
+        located = np.empty((len(positions), 3), np.int64)
+        for stage in np.unique(stages).tolist():
+            here = np.flatnonzero(stages == stage)
+            for name, (where, drawn) in self._quotas[stage].deal(positions[here] - self._stages[stage][0]).items():
+                length = len(self.sources[name])
+                epochs, places = np.divmod(drawn + self._before[stage][name], length)
+                rows = permute(places, length, hash64(self.seed, xxh3_64_intdigest(name.encode()), epochs))
+                located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
+        return located
+
+    def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, StoreView, np.ndarray]]:
+        sources = list(self.sources.items())
+        for number in set(located[:, 2].tolist()):
+            name, view = sources[number]
+            yield name, view, np.flatnonzero(located[:, 2] == number)
+
+    def _read(self, located: np.ndarray) -> Batch:
+        parts = [(where, view._read(located[where])) for _, view, where in self._by_source(located)]
+        out = {}
+        for field in self.fields:
+            dtype = np.result_type(*(batch[field].dtype for _, batch in parts))
+            out[field] = np.empty((len(located), *parts[0][1][field].shape[1:]), dtype)
+            for where, batch in parts:
+                out[field][where] = batch[field]
+        return out
+
+    def _spans(self, located: np.ndarray) -> Iterator[Spans]:
+        for name, view, where in self._by_source(located):
+            for spans in view._spans(located[where]):
+                yield spans._replace(source=name, rows=where[spans.rows])
+
+    def _with_fields(self, fields: Sequence[str]) -> Self:
+        other = copy.copy(self)
+        other.sources = {name: view._with_fields(fields) for name, view in self.sources.items()}
+        other.fields = next(iter(other.sources.values())).fields
+        return other
+
+    def _identity(self) -> dict[str, Any]:
+        sources = {
+            f"{name}: {key}": value for name, view in self.sources.items() for key, value in view._identity().items()
+        }
+        return {"view": "Mixture", "mixture seed": self.seed} | sources

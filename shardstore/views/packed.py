@@ -1,0 +1,82 @@
+"""`Packed` and `Padded`: rows of whole documents."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from shardstore.errors import OptionError, one_of
+from shardstore.format.documents import edges
+from shardstore.read.store import Store
+from shardstore.views.causal import DEFAULT_FIELDS, CausalView
+from shardstore.views.packing import Plan
+
+
+class _DocumentView(CausalView):
+    cross_documents = False
+    _packs: ClassVar[bool]
+
+    def __init__(self, store: Store, seq_len: int, overflow: str, fields: Sequence[str], ignore_index: int) -> None:
+        super().__init__(store, seq_len, fields, ignore_index)
+        one_of("overflow", overflow, ("split", "truncate", "drop"))
+        self.overflow = overflow
+        self._plan = Plan(store, self.seq_len, overflow, self._packs)
+        if not len(self._plan):
+            raise OptionError(
+                f"No document of {store.path} makes a row of {seq_len}: {self._plan.stats}. Raise seq_len."
+            )
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    @property
+    def stats(self) -> dict[str, int]:
+        """What was kept, cut, left out and added as padding."""
+        return self._plan.stats | {"padding_tokens": len(self) * self.seq_len - self._plan.stats["tokens"]}
+
+    def _runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._plan.runs(indices)
+
+    def _cuts(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = edges(stops - starts)
+        return rows, places[:-1] - places[rows.searchsorted(rows)]
+
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | {"overflow": self.overflow}
+
+
+class Packed(_DocumentView):
+    """Whole documents by best fit, then padding, with no loss across a boundary.
+
+    A document longer than a row is split, truncated or dropped, as `overflow` says; `stats` counts them.
+    """
+
+    _packs = True
+
+    def __init__(
+        self,
+        store: Store,
+        seq_len: int,
+        overflow: str = "split",
+        *,
+        fields: Sequence[str] = DEFAULT_FIELDS,
+        ignore_index: int = -100,
+    ) -> None:
+        super().__init__(store, seq_len, overflow, fields, ignore_index)
+
+
+class Padded(_DocumentView):
+    """One document a row. A longer one is truncated, split or dropped, as `overflow` says; `stats` counts them."""
+
+    _packs = False
+
+    def __init__(
+        self,
+        store: Store,
+        seq_len: int,
+        overflow: str = "truncate",
+        *,
+        fields: Sequence[str] = DEFAULT_FIELDS,
+        ignore_index: int = -100,
+    ) -> None:
+        super().__init__(store, seq_len, overflow, fields, ignore_index)

@@ -1,0 +1,51 @@
+"""Deal an endless run of positions among sources, by exact quota and with no state.
+
+Sources are the leaves of a Huffman tree. Of its first n positions a node gives round(n * share) to its left child, so
+the source of any position, and how many it had before, follow from arithmetic alone. Rounding errs by half a row at
+each level, scaled down on the way to the leaf: a count is within half a row of its quota for two sources, and within
+two for any number.
+"""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+
+class Quota:
+    def __init__(self, weights: dict[str, float]) -> None:
+        # By its decimal digits, 0.001 is exactly a thousandth. A node is a name, or (share, left, right).
+        nodes: list[tuple[Fraction, Any]] = [(Fraction(repr(w)), name) for name, w in sorted(weights.items()) if w]
+        while len(nodes) > 1:
+            (light, left), (heavy, right), *nodes = sorted(nodes, key=lambda node: node[0])
+            nodes.append((light + heavy, (light / (light + heavy), left, right)))
+        self.root = nodes[0][1]
+
+    @staticmethod
+    def _left(share: Fraction, positions: Any) -> Any:
+        return (positions * (2 * share.numerator) + share.denominator) // (2 * share.denominator)
+
+    def counts(self, positions: int) -> dict[str, int]:
+        """How many of the first `positions` go to each source."""
+        counts, stack = {}, [(self.root, positions)]
+        while stack:
+            node, count = stack.pop()
+            if isinstance(node, str):
+                counts[node] = count
+            else:
+                left = self._left(node[0], count)
+                stack += [(node[1], left), (node[2], count - left)]
+        return counts
+
+    def deal(self, positions: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each source: which of `positions` are its, and how many rows it gave before each."""
+        dealt, stack = {}, [(self.root, np.arange(len(positions)), positions.astype(object))]  # exact at any size
+        while stack:
+            node, where, local = stack.pop()
+            if isinstance(node, str):
+                dealt[node] = where, local.astype(np.int64)
+            elif len(where):
+                before = self._left(node[0], local)
+                left = self._left(node[0], local + 1) > before
+                stack += [(node[1], where[left], before[left]), (node[2], where[~left], (local - before)[~left])]
+        return dealt

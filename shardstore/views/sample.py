@@ -1,0 +1,67 @@
+"""`sample`: a few rows of a view, in the shapes that calibration and pruning scripts ask for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardstore.device import to_device
+from shardstore.errors import OptionError, one_of, warn, whole
+from shardstore.order import hash64, permute
+from shardstore.views.base import View
+
+_STEP = 256
+
+
+def _indices(view: View, start: int, stop: int, seed: int | None) -> np.ndarray:
+    positions = np.arange(start, min(stop, len(view)))
+    return positions if seed is None else permute(positions, len(view), hash64(seed, 0))
+
+
+def _rows_within(view: View, tokens: int, most: int, seed: int | None) -> tuple[int, bool]:
+    """How many rows hold at most `tokens` real tokens, and whether the budget was what ended them."""
+    counter, left = view._with_fields(["attention_mask"]), tokens
+    for start in range(0, most, _STEP):
+        totals = counter.take(_indices(view, start, min(start + _STEP, most), seed))["attention_mask"].sum(1).cumsum()
+        if totals[-1] >= left:
+            return start + int(totals.searchsorted(left, "right")), True
+        left -= int(totals[-1])
+    return most, False
+
+
+def sample(
+    view: View,
+    rows: int | None = None,
+    *,
+    tokens: int | None = None,
+    seed: int | None = None,
+    fields: Sequence[str] = ("input_ids", "attention_mask", "labels"),
+    format: str = "torch",
+    device: Any = None,
+) -> Any:
+    """The first rows of `view`, or with a `seed` a random choice: `rows` of them, or those that fit in `tokens`.
+
+    `format` is "torch" or "numpy" for a dict of `fields`, "tensor" for the input ids alone as one tensor, or
+    "dataset" for a `datasets.Dataset`.
+    """
+    one_of("format", format, ("torch", "numpy", "tensor", "dataset"))
+    if rows is None and tokens is None:
+        raise OptionError("Say how much to take: rows=..., tokens=..., or both.")
+    count = len(view) if rows is None else min(whole("rows", rows), len(view))
+    filled = count == rows
+    if tokens is not None:
+        count, spent = _rows_within(view, whole("tokens", tokens), count, seed)
+        filled |= spent
+    if not count:
+        raise OptionError(f"The first row has more than {tokens} tokens. Raise the budget, or lower seq_len.")
+    if not filled:
+        warn(f"The view has only {len(view):,} rows, which is less than was asked for.")
+    batch = view._with_fields(["input_ids"] if format == "tensor" else fields).take(_indices(view, 0, count, seed))
+    if format == "dataset":
+        import datasets
+
+        return datasets.Dataset.from_dict(batch)
+    if format == "numpy":
+        return batch
+    tensors = {field: to_device(values, device) for field, values in batch.items()}
+    return tensors["input_ids"] if format == "tensor" else tensors
