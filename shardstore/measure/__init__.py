@@ -1,0 +1,1 @@
+"""Bits per byte, and the work around tokenizers that reads a corpus: training and comparing them."""

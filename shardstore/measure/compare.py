@@ -1,0 +1,116 @@
+"""`compare`: several tokenizers on the same documents."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardstore.errors import InputError, OptionError, TokenizerError
+from shardstore.format.index import DTYPES, dtype_for
+from shardstore.sources.find import find
+from shardstore.sources.options import ReadOptions
+from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
+from shardstore.tokenizer.engine import Engine
+from shardstore.tokenizer.load import load_tokenizer
+from shardstore.tokenizer.markers import frame
+from shardstore.write.documents import read_records
+
+MAX_GROUPS = 500
+
+
+@dataclass
+class _Totals:
+    counts: np.ndarray  # of each id
+    sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
+
+
+class _Contestant:
+    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
+        self.name, self.tokenizer, self.engine = name, tokenizer, Engine(tokenizer)
+        self.groups: dict[str, _Totals] = {}
+        self.engine.encode(["The first call pays for starting up."])
+        try:
+            self.framing = sum(map(len, frame(tokenizer, None, None)))
+        except TokenizerError:
+            self.framing = 0
+
+    def add(self, group: str, texts: list[str], shared: dict[str, int]) -> None:
+        tokenizer = self.tokenizer
+        began = time.perf_counter()
+        flat = self.engine.encode(texts)
+        seconds = time.perf_counter() - began
+        same = sum(tokenizer.decode(ids) == text for ids, text in zip(unflatten(flat), texts))
+        totals = self.groups.setdefault(group, _Totals(np.zeros(tokenizer.vocab_size, np.int64)))
+        totals.counts += np.bincount(flat[0], minlength=tokenizer.vocab_size)
+        for key, value in (shared | {"seconds": seconds, "same": same}).items():
+            totals.sums[key] += value
+
+    def row(self, group: str | None) -> dict[str, Any]:
+        parts = list(self.groups.values()) if group is None else [self.groups[group]]
+        sums: dict[str, Any] = {key: sum(part.sums[key] for part in parts) for key in parts[0].sums}
+        tokenizer, counts = self.tokenizer, np.sum([part.counts for part in parts], 0)
+        tokens, used, size, documents = int(counts.sum()), counts[counts > 0], sums["bytes"], sums["documents"]
+        unknown = int(counts[tokenizer.special_ids["unk"]]) if "unk" in tokenizer.special_ids else 0
+        width = DTYPES[dtype_for(tokenizer.vocab_size)].itemsize
+        return {
+            "tokenizer": self.name,
+            "group": group,
+            "vocab_size": tokenizer.vocab_size,
+            "documents": documents,
+            "bytes": size,
+            "tokens": tokens,
+            "bytes_per_token": size / max(tokens, 1),
+            "tokens_per_word": tokens / max(sums["words"], 1),
+            "unknown_rate": unknown / max(tokens, 1),
+            "vocab_used": len(used) / tokenizer.vocab_size,
+            "round_trip": sums["same"] / documents,
+            "unigram_bits_per_byte": float((used * np.log2(tokens / used)).sum() / size),
+            "store_bytes": (tokens + self.framing * documents) * width + 20 * documents,  # .bin and .idx
+            "mb_per_second": size / 1e6 / max(sums["seconds"], 1e-9),
+            "comparable": sums["same"] == documents,
+        }
+
+
+def load_all(tokenizers: Any) -> dict[str, Tokenizer]:
+    """By name: the key in a mapping, or else the tokenizer's own."""
+    if isinstance(tokenizers, Mapping):
+        return {str(name): load_tokenizer(source) for name, source in tokenizers.items()}
+    loaded: dict[str, Tokenizer] = {}
+    for number, tokenizer in enumerate(
+        map(load_tokenizer, tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]), 1
+    ):
+        loaded[f"{tokenizer.name} ({number})" if tokenizer.name in loaded else tokenizer.name] = tokenizer
+    return loaded
+
+
+def compare(inputs: Any, tokenizers: Any, *, by: str | None = None, **options: Any) -> list[dict[str, Any]]:
+    """One row for each tokenizer over all documents (`group` None), then one for each tokenizer and group.
+
+    `tokenizers` is a list, or a mapping from names. `by` is "file" or a field of the records. `options` are those for
+    reading. docs/measuring.md defines the columns.
+    """
+    chosen = ReadOptions.of(options)
+    if chosen.max_tokens or chosen.messages_field or chosen.prompt_field:
+        raise OptionError("compare reads plain documents, and the same for all: use --text-field and --max-documents.")
+    contestants = [_Contestant(name, tokenizer) for name, tokenizer in load_all(tokenizers).items()]
+    if not contestants:
+        raise OptionError("Give at least one tokenizer to compare.")
+    extra = () if by in (None, "file") else (str(by),)
+    for records in read_records(find(inputs, chosen), chosen, extra):
+        groups: defaultdict[str, list[str]] = defaultdict(list)
+        for i, value in enumerate(records.values):
+            text, group = value if extra else (value, records.place(i).path if by else "")
+            groups[str(group)].append(text)
+        if len(groups.keys() | contestants[0].groups.keys()) > MAX_GROUPS:
+            raise OptionError(f"--by {by} makes more than {MAX_GROUPS} groups. Choose a field with fewer values.")
+        for group, texts in groups.items():
+            words = sum(len(text.split()) for text in texts)
+            shared = {"documents": len(texts), "bytes": sum(map(utf8_size, texts)), "words": words}
+            for contestant in contestants:
+                contestant.add(group, texts, shared)
+    if not contestants[0].groups:
+        raise InputError("The input has no documents to compare on.")
+    return [one.row(group) for group in [None, *(sorted(contestants[0].groups) if by else [])] for one in contestants]

@@ -1,0 +1,147 @@
+"""Bits per byte of a model over a split, scored the way lm-evaluation-harness scores a rolling log-likelihood."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from shardstore.device import import_torch, to_device
+from shardstore.errors import OptionError, ShardstoreError, TokenizerError, differences, require, warn, whole
+from shardstore.read.store import Store
+from shardstore.tokenizer.load import load_tokenizer
+
+Window = tuple[np.ndarray, int]  # inputs and the last target; how many targets at its end count
+
+
+def _context(store: Store) -> int:
+    index = store._contents.index
+    ids = index.tokenizer.special_ids if index.tokenizer else {}
+    known = [*index.framing.prefix, *(ids[role] for role in ("bos", "eos") if role in ids), *index.framing.suffix]
+    if not known:
+        raise TokenizerError(f"{store.path} has no BOS or EOS from which to predict a document's first token.")
+    return known[0]
+
+
+def _texts(store: Store) -> Iterator[np.ndarray]:
+    """Each document less its framing. Another tool's first or last document may lack it."""
+    framing = store._contents.index.framing
+    before, after = len(framing.prefix), len(framing.suffix)
+    for ids in store.documents:
+        ids = ids[before:] if ids[:before].tolist() == framing.prefix else ids
+        yield ids[:-after] if after and ids[-after:].tolist() == framing.suffix else ids
+
+
+def _windows(store: Store, seq_len: int, stride: int) -> Iterator[Window]:
+    context = _context(store)
+    for text in _texts(store):
+        ids, done = np.concatenate([[context], text]), 0
+        while done < len(text):
+            end = min(done + (stride if done else seq_len), len(text))
+            yield ids[max(end - seq_len, 0) : end + 1], end - done
+            done = end
+
+
+def _batches(windows: Iterator[Window], batch_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Windows of like length share a batch. Padding goes on the right, where a causal model can't see it."""
+    while pool := sorted(islice(windows, 64 * batch_size), key=lambda window: -len(window[0])):
+        for start in range(0, len(pool), batch_size):
+            group = pool[start : start + batch_size]
+            inputs = np.zeros((len(group), len(group[0][0]) - 1), np.int32)
+            targets = np.full_like(inputs, -100)
+            for row, (ids, count) in enumerate(group):
+                inputs[row, : len(ids) - 1] = ids[:-1]
+                targets[row, len(ids) - 1 - count : len(ids) - 1] = ids[-count:]
+            yield inputs, targets
+
+
+def _nats(output: Any, targets: Any, vocab_size: int) -> Any:
+    logits: Any = getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)
+    shape = tuple(getattr(logits, "shape", ()))
+    if len(shape) != 3 or shape[:2] != tuple(targets.shape) or shape[2] < vocab_size:
+        raise OptionError(f"The model must return logits of shape {(*targets.shape, vocab_size)}; it gave {shape}.")
+    loss = import_torch().nn.functional.cross_entropy
+    rows = (loss(row.float(), wanted.to(row.device), reduction="none") for row, wanted in zip(logits, targets))
+    return sum(row.cpu().double().sum() for row in rows)
+
+
+def evaluate_bpb(
+    model: Callable[[Any], Any],
+    store: Store,
+    seq_len: int,
+    *,
+    stride: int | None = None,
+    batch_size: int = 8,
+    device: Any = None,
+    progress: bool = False,
+) -> dict[str, float]:
+    """Score every document on its own, from a BOS or EOS, and divide by the size of the source text.
+
+    `model` takes int64 ids of shape (rows, at most seq_len), and returns logits, or something with `.logits`. Each
+    text token counts once. In a long document a window moves on by `stride`, so a smaller one gives more context.
+    """
+    torch = import_torch()
+    stride = whole("seq_len", seq_len) if stride is None else whole("stride", stride)
+    if stride > whole("seq_len", seq_len):
+        raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
+    if store._stream.has_mask:
+        raise OptionError(f"{store.path} scores only parts of its text. For chat and pairs, use BitsPerByte on a view.")
+    size = store.num_bytes
+    if size is None:
+        warn(f"{store.path} doesn't record the size of its text, so the bytes that its tokens stand for are used.")
+        size = sum(int(store.token_bytes[text].sum()) for text in _texts(store))
+    if not size:
+        raise OptionError(f"{store.path} holds no text to score.")
+    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    if modules and device is None:
+        device = next((parameter.device for parameter in modules[0].parameters()), None)
+    modes = [module.training for module in modules]
+    nats, tokens = 0.0, 0
+    try:
+        if modules:
+            modules[0].eval()
+        with (
+            torch.no_grad(),
+            tqdm(desc="Scoring", total=store.num_tokens, unit="tok", unit_scale=True, disable=not progress) as bar,
+        ):
+            for inputs, targets in _batches(_windows(store, seq_len, stride), whole("batch_size", batch_size)):
+                output = model(to_device(inputs, device))
+                nats += float(_nats(output, to_device(targets, device), int(targets.max()) + 1))
+                tokens += int((targets >= 0).sum())
+                bar.update(tokens - bar.n)
+            bar.update(store.num_tokens - bar.n)
+    finally:
+        for module, mode in zip(modules, modes):
+            module.training = mode
+    per_token = nats / max(tokens, 1)
+    return {
+        "bits_per_byte": nats / (math.log(2) * size),
+        "token_perplexity": math.exp(per_token) if per_token < 700 else math.inf,
+        "nats": nats,
+        "tokens": tokens,
+        "bytes": size,
+        "documents": store.num_documents,
+    }
+
+
+def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | None]:
+    """A causal `transformers` model that has the store's tokenizer, and the longest context that it takes."""
+    transformers, theirs, ours = require("transformers", "transformers"), load_tokenizer(name), store.tokenizer
+    if theirs.fingerprint != ours.fingerprint:
+        sides = [{"fingerprint": one.fingerprint, "vocabulary size": one.vocab_size} for one in (ours, theirs)]
+        raise TokenizerError(
+            f"{name} doesn't use the tokenizer of {store.path}, so the ids would mean other text to it:\n"
+            f"{differences(sides[0], sides[1], ('the store has', 'the model has'))}\nBuild a store with -t {name}."
+        )
+    repository, _, revision = name.partition("@")
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(repository, revision=revision or None)
+        model.to(device or ("cuda" if import_torch().cuda.is_available() else "cpu"))
+    except (OSError, ValueError, RuntimeError, AssertionError) as error:
+        raise ShardstoreError(f"Can't load {name} as a causal model: {str(error).splitlines()[0]}") from None
+    if hasattr(model.config, "is_decoder") and not model.config.is_decoder and "bert" in model.config.model_type:
+        raise OptionError(f"{name} sees the tokens that it should predict. Bits per byte needs a causal model.")
+    model.config.use_cache = False
+    return model, getattr(model.config, "max_position_embeddings", None)

@@ -1,0 +1,44 @@
+"""A picture of `compare`'s rows."""
+
+import os
+from typing import Any
+
+from shardstore.errors import OptionError, require
+
+_PANELS = {"bytes_per_token": "Bytes per token (more is shorter)", "unigram_bits_per_byte": "Unigram bits per byte"}
+_MOST_GROUPS = 16
+
+
+def plot(rows: list[dict[str, Any]], path: str) -> None:
+    figures, patches = require("matplotlib.figure", "plot"), require("matplotlib.patches", "plot")
+    names = list(dict.fromkeys(row["tokenizer"] for row in rows))
+    sizes = {row["group"]: row["bytes"] for row in rows}
+    largest = sorted(sizes, key=lambda group: -sizes[group])[: _MOST_GROUPS + 1]
+    groups = [group for group in sizes if group in largest]
+    height = 0.8 / len(names)
+    figure = figures.Figure(figsize=(10, 1.8 + 0.2 * len(groups) * (len(names) + 1)), layout="constrained")
+    panels = figure.subplots(1, len(_PANELS), sharey=True)
+    for axes, (key, title) in zip(panels, _PANELS.items()):
+        for row in rows:
+            if row["group"] in groups:
+                number = names.index(row["tokenizer"])
+                place = groups.index(row["group"]) + (number + 0.5) * height - 0.4
+                look = {} if row["comparable"] else {"hatch": "////", "alpha": 0.55}
+                bars = axes.barh(place, row[key], height, color=f"C{number}", edgecolor="white", **look)
+                axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+        axes.set_title(title)
+        axes.margins(x=0.1, y=0.02)
+        axes.spines[["top", "right"]].set_visible(False)
+    labels = ["all" if group is None else os.path.basename(group) or group for group in groups]
+    panels[0].set_yticks(range(len(groups)), labels, parse_math=False)
+    panels[0].invert_yaxis()
+    keys = [patches.Patch(color=f"C{number}", label=name) for number, name in enumerate(names)]
+    if not all(row["comparable"] for row in rows):
+        keys.append(patches.Patch(facecolor="0.6", edgecolor="white", hatch="////", label="lossy: not comparable"))
+    figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3), frameon=False)
+    if len(groups) < len(sizes):
+        figure.suptitle(f"The {_MOST_GROUPS} largest of {len(sizes) - 1} groups", fontsize=9)
+    try:
+        figure.savefig(path, dpi=110)
+    except (OSError, ValueError) as error:
+        raise OptionError(f"Can't write the plot to {path}: {error}") from None

@@ -1,0 +1,109 @@
+"""`train_tokenizer`: train on a bounded, seeded sample of any input, and measure the result on text it hasn't seen."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from shardstore.errors import InputError, OptionError, warn, whole
+from shardstore.format.files import write_atomically
+from shardstore.sources.options import ReadOptions
+from shardstore.tokenizer.base import utf8_size
+from shardstore.tokenizer.engine import Engine
+from shardstore.tokenizer.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.train import train
+from shardstore.write.documents import read_texts
+from shardstore.write.options import parse_size
+
+HELD_OUT = 20  # one piece in so many
+_PIECE = 1 << 13
+
+
+def _pieces(text: str) -> list[str]:
+    """Cut at line ends, so that one huge document can be sampled, and can give held-out text too."""
+    pieces, start = [], 0
+    while start < len(text):
+        stop = start + _PIECE
+        if stop < len(text):
+            stop = (
+                max(text.rfind("\n", start + _PIECE // 2, stop), 0) or max(text.rfind(" ", start + 1, stop), 0) or stop
+            )
+        pieces.append(text[start:stop])
+        start = stop
+    return pieces
+
+
+def _sample(texts: Any, budget: int, seed: int) -> list[str]:
+    """The distinct pieces with the smallest hashes that fit in `budget` bytes, from all over the input."""
+    kept: dict[int, str] = {}
+    size, bar = 0, 1 << 64
+
+    def trim() -> None:
+        nonlocal size, bar
+        for key in sorted(kept, reverse=True)[:-1]:
+            if size <= budget:
+                break
+            size, bar = size - utf8_size(kept.pop(key)), key
+
+    for text in texts:
+        for piece in _pieces(text):
+            if (key := xxh3_64_intdigest(piece.encode(), seed)) < bar and key not in kept:
+                kept[key] = piece
+                size += utf8_size(piece)
+            if size > 1.5 * budget:
+                trim()
+    trim()
+    return [kept[key] for key in sorted(kept)]
+
+
+def train_tokenizer(
+    inputs: Any,
+    output: str | os.PathLike[str],
+    vocab_size: int,
+    *,
+    model: str = "bpe",
+    pattern: str = "gpt2",
+    special_tokens: list[str] | None = None,
+    min_frequency: int = 2,
+    single_digits: bool = False,
+    sample_size: int | str = "200MB",
+    seed: int = 0,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train byte-level BPE, or WordPiece, and write a tokenizer.json at `output`. `options` are those for reading.
+
+    Return the `vocab_size` reached, the `train_bytes` and `held_out_bytes`, and the held-out `bytes_per_token`.
+    """
+    path = Path(output).expanduser()
+    path = path / "tokenizer.json" if path.is_dir() else path
+    if (path.parent / "index.json").exists() and path.name == "tokenizer.json" and path.exists():
+        raise OptionError(f"{path} belongs to a store, whose ids depend on it. Write the new one elsewhere.")
+    settings: dict[str, Any] = {
+        "vocab_size": whole("vocab_size", vocab_size),
+        "min_frequency": whole("min_frequency", min_frequency, 0),
+    }
+    settings |= {"model": model, "pattern": pattern, "special_tokens": special_tokens, "single_digits": single_digits}
+    train([], **settings)  # so that a bad setting fails before the input is read
+    pieces = _sample(read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), whole("seed", seed, 0))
+    if not pieces:
+        raise InputError("The input has no text to train on.")
+    count = min(max(len(pieces) // HELD_OUT, 1), len(pieces) - 1)
+    held, seen = pieces[:count], pieces[count:]
+    data = train(seen, **settings)
+    tokenizer = HuggingFaceTokenizer(data, {}, str(path))
+    if tokenizer.vocab_size < vocab_size:
+        warn(f"The text gave only {tokenizer.vocab_size:,} of {vocab_size:,} tokens. Use more, or lower min_frequency.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
+    except OSError as error:
+        raise OptionError(f"Can't write {path}: {error.strerror}.") from None
+    held_bytes, tokens = sum(map(utf8_size, held)), len(Engine(tokenizer).encode(held)[0])
+    return {
+        "path": str(path),
+        "vocab_size": tokenizer.vocab_size,
+        "train_bytes": sum(map(utf8_size, seen)),
+        "held_out_bytes": held_bytes,
+        "bytes_per_token": held_bytes / tokens if tokens else None,
+    }
