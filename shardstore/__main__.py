@@ -1,0 +1,3 @@
+from shardstore.cli.main import main
+
+main()

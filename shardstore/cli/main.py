@@ -1,0 +1,92 @@
+"""The `shardstore` command. Results go to stdout; progress, warnings and errors to stderr."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from typing import Any, NoReturn
+
+from shardstore import __version__
+from shardstore.cli import measuring, reading, writing
+from shardstore.errors import ShardstoreError, ShardstoreWarning
+
+_OVERVIEW = """\
+Tokenize a corpus once, then train from it.
+
+make a store:
+  build              tokenize text, chat or pairs
+  plan, run, commit  the same in three stages, for job arrays
+  convert            import, merge, reshard, shuffle or export token files
+
+look at one:
+  info               sizes, tokenizer and splits
+  show               one document
+  verify             checksums, boundaries and ids
+  mlm                write fixed BERT samples
+
+tokenizers and models:
+  train-tokenizer    train byte-level BPE or WordPiece
+  compare            several tokenizers on the same text
+  bpb                a model's bits per byte
+
+examples:
+  shardstore build data/ -o corpus -t gpt2 --val 0.001
+  shardstore info corpus
+  shardstore COMMAND --help
+"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="shardstore",
+        usage="shardstore COMMAND ...",
+        description=_OVERVIEW,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"shardstore {__version__}")
+    commands = parser.add_subparsers(prog="shardstore", metavar="COMMAND", help=argparse.SUPPRESS)
+    for group in (writing, reading, measuring):
+        group.add_commands(commands)
+    return parser
+
+
+def run(argv: list[str] | None = None) -> int:
+    parser = make_parser()
+    arguments = parser.parse_args(argv)
+    if "run" not in arguments:
+        parser.print_help(sys.stderr)
+        return 2
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Any, category: Any, *rest: Any) -> None:
+            if category is not ShardstoreWarning:
+                return usual(message, category, *rest)
+            print(f"warning: {message}", file=sys.stderr)
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.simplefilter("default", ShardstoreWarning)
+        try:
+            status = arguments.run(arguments) or 0
+            sys.stdout.flush()
+            return status
+        except ShardstoreError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            resumes = " The finished work is kept: the same command goes on." * (
+                "inputs" in arguments and "val_input" in arguments
+            )
+            print(f"\nInterrupted.{resumes}", file=sys.stderr)
+            return 130
+        except BrokenPipeError:  # as in `shardstore show corpus | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run())

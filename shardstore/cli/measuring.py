@@ -1,0 +1,171 @@
+"""train-tokenizer, compare and bpb."""
+
+import json
+from typing import Any
+
+from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
+from shardstore.errors import OptionError, printable, require
+from shardstore.sources.options import ReadOptions
+
+_COLUMNS = {  # by key: the heading, the format, the divisor
+    "vocab_size": ("vocab", ",.0f", 1),
+    "bytes_per_token": ("bytes/token", ".3f", 1),
+    "tokens_per_word": ("tokens/word", ".2f", 1),
+    "unknown_rate": ("unknown", ".2%", 1),
+    "vocab_used": ("vocab used", ".1%", 1),
+    "round_trip": ("round trip", ".1%", 1),
+    "unigram_bits_per_byte": ("unigram bpb", ".3f", 1),
+    "store_bytes": ("store MB", ",.2f", 1e6),
+    "mb_per_second": ("MB/s", ",.1f", 1),
+}
+_TRAINING = ("model", "pattern", "special_tokens", "min_frequency", "single_digits", "sample_size", "seed")
+
+
+def _train(arguments: Any) -> None:
+    from shardstore.measure.train import train_tokenizer
+
+    options = {name: value for name in _TRAINING if (value := getattr(arguments, name)) is not None}
+    report = train_tokenizer(
+        arguments.inputs, arguments.output, arguments.vocab_size, **options, **given(arguments, ReadOptions)
+    )
+    print(f"Wrote {report['path']}: {report['vocab_size']:,} tokens, from {report['train_bytes']:,} bytes")
+    if report["bytes_per_token"]:
+        print(f"  {report['bytes_per_token']:.3f} bytes per token on {report['held_out_bytes']:,} held-out bytes")
+    else:
+        print("  there was too little text to hold any out")
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    headings = ["tokenizer", *(heading for heading, _, _ in _COLUMNS.values())]
+    cells = [
+        [printable(row["tokenizer"]) + " *" * (not row["comparable"])]
+        + [format(row[key] / divisor, style) for key, (_, style, divisor) in _COLUMNS.items()]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(headings, *cells)]
+
+    def line(texts: list[str]) -> str:
+        return "  ".join([texts[0].ljust(widths[0]), *map(str.rjust, texts[1:], widths[1:])])
+
+    lines = [line(headings)]
+    for i, (row, texts) in enumerate(zip(rows, cells)):
+        if not i or row["group"] != rows[i - 1]["group"]:
+            name = "all" if row["group"] is None else printable(row["group"])
+            lines += ["", f"{name}: {row['documents']:,} documents, {row['bytes']:,} bytes"]
+        lines.append(line(texts))
+    if not all(row["comparable"] for row in rows):
+        lines += ["", "* Lossy: some documents don't decode to their text, so these figures are not comparable."]
+    return "\n".join(lines)
+
+
+def _cuts(text: str, sources: list[str], as_json: bool) -> str:
+    from shardstore.measure.compare import load_all
+
+    cuts = {
+        name: [tokenizer.piece(token).decode(errors="backslashreplace") for token in tokenizer.encode(text)]
+        for name, tokenizer in load_all(sources).items()
+    }
+    if as_json:
+        return json.dumps(cuts, indent=2)
+    width = max(map(len, cuts))
+    lines = [f"{name:{width}}  {len(pieces):3}  |{'|'.join(pieces)}|" for name, pieces in cuts.items()]
+    return "\n".join(printable(line.replace("\n", "\\n").replace("\t", "\\t")) for line in lines)
+
+
+def _compare(arguments: Any) -> None:
+    from shardstore.measure.compare import compare
+    from shardstore.measure.plot import plot
+
+    if bool(arguments.inputs) == (arguments.text is not None):
+        raise OptionError("Give either inputs to compare on, or one string with --text.")
+    if arguments.text is not None:
+        return print(_cuts(arguments.text, arguments.tokenizer, arguments.json))
+    if arguments.plot:
+        require("matplotlib", "plot")  # before the work, not after it
+    rows = compare(arguments.inputs, arguments.tokenizer, by=arguments.by, **given(arguments, ReadOptions))
+    print(json.dumps(rows, indent=2) if arguments.json else _table(rows))
+    if arguments.plot:
+        plot(rows, arguments.plot)
+
+
+def _bpb(arguments: Any) -> None:
+    from shardstore.measure.evaluate import evaluate_bpb, load_model
+    from shardstore.read.open import open as open_store
+
+    store = open_store(arguments.store, arguments.split, **foreign(arguments))
+    model, longest = load_model(arguments.model, store, arguments.device)
+    seq_len = min(longest or 2048, 2048) if arguments.seq_len is None else arguments.seq_len
+    if longest and seq_len > longest:
+        raise OptionError(f"{arguments.model} takes at most {longest} tokens; lower --seq-len.")
+    result = evaluate_bpb(
+        model, store, seq_len, stride=arguments.stride, batch_size=arguments.batch_size, progress=True
+    )
+    if arguments.json:
+        return print(json.dumps(result | {"seq_len": seq_len, "stride": arguments.stride or seq_len}, indent=2))
+    print(f"{result['bits_per_byte']:.4f} bits per byte, token perplexity {result['token_perplexity']:.2f}")
+    print(f"  over {result['documents']:,} documents, {result['tokens']:,} tokens and {result['bytes']:,} bytes")
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(
+        commands,
+        "train-tokenizer",
+        _train,
+        "Train a tokenizer on a sample of the input, and measure it on held-out text.",
+        """
+        shardstore train-tokenizer data/ -o tokenizer.json --vocab-size 32768 --pattern gpt4
+        shardstore train-tokenizer books/ -o bert.json --vocab-size 30000 --model wordpiece
+        """,
+    )
+    parser.usage = "%(prog)s INPUT... -o FILE --vocab-size N [options]"
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="anything that `build` reads")
+    add("-o", "--output", required=True, metavar="FILE", help="the tokenizer.json to write")
+    add("--vocab-size", type=count, required=True, metavar="N", help="special tokens included")
+    add = parser.add_argument_group("training").add_argument
+    add("--model", choices=("bpe", "wordpiece"), help="byte-level BPE (the default), or BERT's, with its five markers")
+    add("--pattern", choices=("gpt2", "gpt4", "nanochat"), help="how BPE splits text into words (default: gpt2)")
+    add("--special-tokens", nargs="*", metavar="TOKEN", help="they take the lowest ids (default: <|endoftext|>)")
+    add("--min-frequency", type=count, metavar="N", help="of a pair that is merged (default: 2)")
+    add("--single-digits", action="store_true", help="one token for each digit")
+    add("--sample-size", metavar="SIZE", help="the most text to train on (default: 200MB)")
+    add("--seed", type=count, help="picks the sample (default: 0)")
+    add_options(parser, ReadOptions, without=("max_tokens",))
+
+    parser = command(
+        commands,
+        "compare",
+        _compare,
+        "Compare tokenizers on the same documents.",
+        """
+        shardstore compare data/ -t gpt2 -t tokenizer.json -t bytes --by language --plot compare.png
+        shardstore compare -t gpt2 -t bert-base-uncased --text 'Größe: 12345'
+        """,
+    )
+    parser.usage = "%(prog)s INPUT... -t TOKENIZER -t TOKENIZER [options]"
+    add = parser.add_argument
+    add("inputs", nargs="*", metavar="INPUT", help="anything that `build` reads")
+    add("-t", "--tokenizer", action="append", required=True, help="give it once for each")
+    add("--by", metavar="FIELD", help="also compare by this field of the records, or by `file`")
+    add("--text", metavar="STRING", help="show how each one cuts this string, and nothing else")
+    add("--json", action="store_true", help="print JSON")
+    add("--plot", metavar="FILE", help="draw a chart (needs the `plot` extra)")
+    add_options(parser, ReadOptions, without=("max_tokens", "messages_field", "prompt_field", "completion_field"))
+
+    parser = command(
+        commands,
+        "bpb",
+        _bpb,
+        "Measure the bits per byte of a `transformers` model on a split.",
+        "shardstore bpb corpus --model distilbert/distilgpt2 --stride 512 --json",
+    )
+    add = parser.add_argument
+    add("store", metavar="STORE")
+    add("--model", required=True, metavar="NAME", help="a Hub name or a folder")
+    add("--split", default="val", metavar="NAME", help="(default: val)")
+    add("--seq-len", type=count, metavar="N", help="the context (default: the model's, up to 2048)")
+    add("--stride", type=count, metavar="N", help="new tokens in each later window (default: the whole context)")
+    add("--batch-size", type=count, default=4, metavar="N", help="(default: 4)")
+    add("--device", help="(default: cuda if there is one)")
+    add("--json", action="store_true", help="print JSON")
+    add_foreign(parser)

@@ -1,0 +1,152 @@
+"""info, show and verify."""
+
+import json
+import os
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from shardstore.cli.flags import add_foreign, command, foreign
+from shardstore.errors import listing, printable
+
+
+def _split_facts(store: Any) -> dict[str, Any]:
+    split, shards = store._contents.split, store._stream.shards
+    framing = store._contents.index.framing
+    bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
+    known = split.bytes is not None and split.table_bytes is not None
+    return {
+        "tokens": store.num_tokens,
+        "documents": store.num_documents if bounded else None,
+        "bytes": split.bytes,
+        "table_bytes": split.table_bytes,
+        "bytes_exact": split.bytes == split.table_bytes if known else None,
+        "shards": len(shards),
+        "masked": store._stream.has_mask,
+        "order": split.order,
+        "fingerprint": store.fingerprint,
+    }
+
+
+def _facts(arguments: Any) -> dict[str, Any]:
+    from shardstore.format.index import read_history
+    from shardstore.read.open import open as open_store
+    from shardstore.read.open import split_names
+
+    path = Path(os.path.abspath(os.path.expanduser(arguments.store)))
+    stores = [open_store(path, name, **foreign(arguments)) for name in split_names(path)]
+    index = stores[0]._contents.index
+    builds = read_history(path) if stores[0].format == "shardstore" else []
+    counts: dict[str, int] = {}
+    for build in builds:
+        for what, number in build["summary"]["counts"].items():
+            counts[what] = counts.get(what, 0) + number
+    name = arguments.tokenizer or next((build["tokenizer"] for build in builds if "tokenizer" in build), None)
+    return {
+        "path": str(path),
+        "format": stores[0].format,
+        "dtype": stores[0].dtype.name,
+        "vocab_size": stores[0].vocab_size,
+        "tokenizer": index.tokenizer and {"name": name, **vars(index.tokenizer)},
+        "framing": vars(index.framing),
+        "sentences": index.sentences,
+        "splits": {store.split: _split_facts(store) for store in stores},
+        "counts": counts,
+    }
+
+
+def _bytes_line(split: dict[str, Any]) -> str:
+    size, table = split["bytes"], split["table_bytes"]
+    if not size:
+        return "the size of the text is unknown"
+    line = f"{size:,} bytes of text, {size / split['tokens']:.2f} per token"
+    if split["bytes_exact"] or table is None:
+        return line + "; the token byte table matches it exactly" * bool(split["bytes_exact"])
+    return (
+        f"{line}\n    the token byte table sums to {table:,}, off by {table - size:+,} ({table / size - 1:+.3%}): the "
+        "tokenizer adds or drops text\n    (normalizing, unknown tokens, a dummy prefix), which skews BitsPerByte"
+    )
+
+
+def _info(arguments: Any) -> None:
+    facts = _facts(arguments)
+    if arguments.json:
+        return print(json.dumps(facts, indent=2))
+    tokenizer, framing = facts["tokenizer"], facts["framing"]
+    lines = [f"{facts['path']}: {facts['format']}, {facts['dtype']}"]
+    if tokenizer:
+        name = f"{tokenizer['name']}, " if tokenizer["name"] else ""
+        special = listing([f"{role} {token}" for role, token in tokenizer["special_ids"].items()])
+        lines.append(f"  tokenizer: {name}{tokenizer['kind']}, {facts['vocab_size']:,} ids; special: {special}")
+    lines.append(f"  ids before a document: {framing['prefix']}; after it: {framing['suffix']}")
+    for name, split in facts["splits"].items():
+        sizes = [f"{split[key]:,} {key}" for key in ("documents", "tokens", "shards") if split[key] is not None]
+        notes = ["with a loss mask"] * split["masked"] + ["shuffled"] * (split["order"] == "shuffled")
+        lines += [
+            f"  {name}: {', '.join(sizes + notes + ['by line'] * facts['sentences'])}",
+            f"    {_bytes_line(split)}",
+        ]
+    if facts["counts"]:
+        lines.append(f"  skipped or changed: {', '.join(f'{what}: {n:,}' for what, n in facts['counts'].items())}")
+    print(printable("\n".join(lines)))
+
+
+def _show(arguments: Any) -> None:
+    import numpy as np
+
+    from shardstore.read.open import open as open_store
+
+    store = open_store(arguments.store, arguments.split, **foreign(arguments))
+    ids = store.documents[arguments.document].tolist()
+    number = arguments.document % store.num_documents
+    scored = [False] * len(ids)
+    if store._stream.has_mask:
+        start, stop = store._boundaries.document_edges(number, number + 1)
+        scored = store._stream.scored(np.array([start]), np.array([stop])).tolist()
+    legend = "; [[...]] takes loss" * any(scored)
+    print(f"{store.split} document {number:,} of {store.num_documents:,}: {len(ids):,} tokens{legend}", file=sys.stderr)
+    if arguments.ids or store._contents.index.tokenizer is None:
+        return print(*ids)
+    lines = [store._boundaries.sequence_span(line) for line in store._boundaries.sequences_of(number)]
+    for start, stop in lines:
+        places = range(start - lines[0][0], stop - lines[0][0])
+        runs = [
+            (loss, store.tokenizer.decode([ids[i] for i in run])) for loss, run in groupby(places, scored.__getitem__)
+        ]
+        print(printable("".join(f"[[{text}]]" if loss else text for loss, text in runs)))
+
+
+def _verify(arguments: Any) -> int:
+    from shardstore.read.verify import verify
+
+    faults = verify(arguments.store)
+    print("\n".join(faults) or f"{arguments.store} is whole.")
+    if faults:
+        print(f"Bad files: {len(faults):,}. Restore them, or build again with --overwrite.", file=sys.stderr)
+    return 1 if faults else 0
+
+
+def add_commands(commands: Any) -> None:
+    examples = """
+        shardstore info corpus
+        shardstore info 'fineweb10B/*.bin' --bos-id 50256 --json
+        """
+    parser = command(commands, "info", _info, "Describe a store, or another tool's token files.", examples)
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_foreign(parser)
+
+    examples = """
+        shardstore show corpus 17
+        shardstore show corpus --split val --ids
+        """
+    parser = command(commands, "show", _show, "Print one document, with control characters escaped.", examples)
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("document", nargs="?", type=int, default=0, metavar="DOCUMENT", help="its number (default: 0)")
+    parser.add_argument("--split", metavar="NAME", help="(default: train)")
+    parser.add_argument("--ids", action="store_true", help="print the ids, not the text")
+    add_foreign(parser)
+
+    summary = "Check checksums, sizes, boundaries and ids, and name each bad file."
+    command(commands, "verify", _verify, summary, "shardstore verify corpus").add_argument("store", metavar="STORE")

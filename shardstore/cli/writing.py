@@ -1,0 +1,146 @@
+"""build; plan, run and commit; convert; mlm."""
+
+import json
+from typing import Any
+
+from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
+from shardstore.write.options import BuildOptions
+
+_MANNER = ("workers", "progress")
+
+
+def _request(arguments: Any) -> dict[str, Any]:
+    tokenizer = arguments.tokenizer
+    if arguments.completion_tokenizer:
+        from shardstore.tokenizer.composite import CompositeTokenizer
+
+        tokenizer = CompositeTokenizer(tokenizer, arguments.completion_tokenizer)
+    request = {"inputs": arguments.inputs, "output": arguments.output, "val_input": arguments.val_input}
+    return request | {"tokenizer": tokenizer} | given(arguments, BuildOptions)
+
+
+def _build(arguments: Any) -> None:
+    from shardstore.write.build import build
+
+    print(build(**_request(arguments)))
+
+
+def _plan(arguments: Any) -> None:
+    from shardstore.write.build import plan_build
+
+    tasks = plan_build(**_request(arguments))
+    print(f"Planned {tasks:,} tasks in {arguments.output}" if tasks else f"{arguments.output} has this build already.")
+
+
+def _run(arguments: Any) -> None:
+    from shardstore.write.build import run_plan
+
+    tasks = run_plan(arguments.store, arguments.rank, arguments.world_size, **given(arguments, BuildOptions))
+    print(f"Rank {arguments.rank} of {arguments.world_size} has finished its {tasks:,} tasks.")
+
+
+def _commit(arguments: Any) -> None:
+    from shardstore.write.build import commit_plan
+
+    print(commit_plan(arguments.store))
+
+
+def _convert(arguments: Any) -> None:
+    from shardstore.conversion.convert import convert
+
+    options = {name: getattr(arguments, name) for name in ("to", "split", "allow_loss")} | foreign(arguments)
+    print(convert(arguments.sources, arguments.output, **options, **given(arguments, BuildOptions)))
+
+
+def _mlm(arguments: Any) -> None:
+    from shardstore.conversion.samples import write_samples
+    from shardstore.read.open import open as open_store
+    from shardstore.views.masked import MaskedLM
+
+    store, pairs = open_store(arguments.store, arguments.split), None if arguments.pairs == "none" else arguments.pairs
+    view = MaskedLM(store, arguments.seq_len, pairs, arguments.mask_prob, seed=arguments.seed)
+    print(json.dumps(write_samples(view, arguments.output, arguments.max_samples, legacy=arguments.legacy), indent=2))
+
+
+def _add_request(parser: Any, without: tuple[str, ...] = ()) -> None:
+    parser.usage = "%(prog)s INPUT... -o STORE -t TOKENIZER [options]"
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, URLs, hf:NAME, or - for standard input")
+    add("-o", "--output", required=True, metavar="STORE", help="the store's folder")
+    add("-t", "--tokenizer", required=True, help="bytes, a Hub name, a tokenizer.json, a .model, or tiktoken:NAME")
+    add("--val-input", nargs="+", action="extend", metavar="INPUT", help="read the val split from these")
+    add("--completion-tokenizer", metavar="TOKENIZER", help="for pairs: the completion's own; -t is then the prompt's")
+    add_options(parser, BuildOptions, without=without)
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(
+        commands,
+        "build",
+        _build,
+        "Tokenize text into a store. After any interruption, the same command goes on.",
+        """
+        shardstore build data/ -o corpus -t gpt2 --val 0.001
+        shardstore build hf:DKYoon/SlimPajama-6B -o sample -t gpt2 --max-tokens 1e8
+        shardstore build chats.jsonl -o sft -t HuggingFaceTB/SmolLM2-135M-Instruct --messages-field messages
+        """,
+    )
+    _add_request(parser)
+
+    stages = """
+        shardstore plan data/ -o corpus -t gpt2
+        shardstore run corpus --rank $SLURM_ARRAY_TASK_ID --world-size 64
+        shardstore commit corpus
+        """
+    parser = command(commands, "plan", _plan, "Divide a build into tasks, for `run` and `commit`.", stages)
+    _add_request(parser, ("scheduler", *_MANNER))
+    parser = command(commands, "run", _run, "Finish one rank's share of a plan. Running it twice is harmless.", stages)
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--rank", type=count, default=0, metavar="R", help="counted from 0")
+    parser.add_argument("--world-size", type=count, default=1, metavar="W", help="how many ranks share the plan")
+    add_options(parser, BuildOptions, only=_MANNER)
+    parser = command(
+        commands, "commit", _commit, "Make the store from a plan's tasks, or list the missing ones.", stages
+    )
+    parser.add_argument("store", metavar="STORE")
+
+    parser = command(
+        commands,
+        "convert",
+        _convert,
+        "Import, merge, reshard, shuffle or export token files, without tokenizing again.",
+        """
+        shardstore convert nanoGPT/data/openwebtext -o corpus -t gpt2 --eos-id 50256
+        shardstore convert web code -o mixed --shuffle 0
+        shardstore convert corpus -o exported --to llmc
+        """,
+    )
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="stores; or Megatron, llm.c, nanoGPT, datatrove or OLMo files")
+    add("-o", "--output", required=True, metavar="OUT", help="the folder to write")
+    add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
+    add("--split", metavar="NAME", help="convert only this split")
+    add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
+    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "append", "overwrite"))
+    add_foreign(parser)
+
+    parser = command(
+        commands,
+        "mlm",
+        _mlm,
+        "Write fixed BERT samples to FOLDER/samples.jsonl, and their figures to FOLDER/stats.json.",
+        """
+        shardstore build books/ -o books-store -t bert-base-uncased --sentences
+        shardstore mlm books-store -o samples --pairs nsp --max-samples 100000
+        """,
+    )
+    add = parser.add_argument
+    add("store", metavar="STORE")
+    add("-o", "--output", required=True, metavar="FOLDER")
+    add("--pairs", choices=("nsp", "sop", "none"), default="none", help="the task beside masking (default: none)")
+    add("--split", metavar="NAME", help="(default: train)")
+    add("--seq-len", type=count, default=128, metavar="N", help="(default: 128)")
+    add("--mask-prob", type=float, default=0.15, metavar="P", help="(default: 0.15)")
+    add("--max-samples", type=count, metavar="N", help="write a seeded choice of this many (default: all)")
+    add("--seed", type=count, default=0, help="(default: 0)")
+    add("--legacy", action="store_true", help="write mlm_labels, and nsp_label or sop_label with 1 for the true order")

@@ -1,0 +1,95 @@
+"""The documents of several splits as one run, in order or shuffled, a bounded batch at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardstore.errors import StoreError
+from shardstore.format.documents import Documents, edges
+from shardstore.order import hash64, permute
+from shardstore.read.store import Store
+
+STEP = 4096  # documents located at once
+BATCH = 1 << 22  # tokens held at once, unless one document has more
+
+Located = tuple[Store, np.ndarray, np.ndarray]  # the start and stop of each sequence; how many each document has
+
+
+def _in_order(stores: list[Store]) -> Iterator[Located]:
+    for store in stores:
+        for first in range(0, store.num_documents, STEP):
+            firsts = store._boundaries.document_firsts(first, min(first + STEP, store.num_documents))
+            bounds = store._boundaries.sequence_edges(int(firsts[0]), int(firsts[-1]))
+            yield store, np.stack([bounds[:-1], bounds[1:]], 1), np.diff(firsts)
+
+
+def _shuffled(stores: list[Store], seed: int) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
+    firsts = edges(np.array([store.num_documents for store in stores]))
+    total = int(firsts[-1])
+    for start in range(0, total, STEP):
+        numbers = permute(np.arange(start, min(start + STEP, total)), total, hash64(seed))
+        owners = firsts.searchsorted(numbers, "right") - 1
+        found = []
+        for owner, number in zip(owners.tolist(), (numbers - firsts[owners]).tolist()):
+            boundaries = stores[owner]._boundaries
+            found.append((stores[owner], list(map(boundaries.sequence_span, boundaries.sequences_of(number)))))
+        yield found
+
+
+def _read(store: Store, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    stream, starts, stops = store._stream, spans[:, 0], spans[:, 1]
+    if (starts[1:] == stops[:-1]).all():
+        starts, stops = starts[:1], stops[-1:]
+    ids = stream.gather(starts, stops)
+    return ids, stream.scored(starts, stops) if stream.has_mask else np.ones(len(ids), bool)
+
+
+def _sized(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
+    stops = [*(np.flatnonzero(np.diff(np.cumsum(sizes) // BATCH)) + 1).tolist(), len(sizes)]
+    return zip([0, *stops], stops)
+
+
+def _batches(stores: list[Store], seed: int | None) -> Iterator[tuple[list[tuple[Store, np.ndarray]], np.ndarray]]:
+    """Runs of sequences from one store each, and how many sequences each document has."""
+    if seed is None:
+        for store, spans, counts in _in_order(stores):
+            firsts = edges(counts)
+            for a, b in _sized(np.diff(edges(spans[:, 1] - spans[:, 0])[firsts])):
+                yield [(store, spans[firsts[a] : firsts[b]])], counts[a:b]
+        return
+    for found in _shuffled(stores, seed):
+        for a, b in _sized(np.array([spans[-1][1] - spans[0][0] if spans else 0 for _, spans in found])):
+            runs: list[tuple[Store, list[tuple[int, int]]]] = []
+            for store, listed in found[a:b]:
+                if not runs or runs[-1][0] is not store:
+                    runs.append((store, []))
+                runs[-1][1].extend(listed)
+            counts = np.array([len(listed) for _, listed in found[a:b]])
+            yield [(store, np.array(listed, np.int64).reshape(-1, 2)) for store, listed in runs], counts
+
+
+def checked(ids: np.ndarray, vocab_size: int, dtype: np.dtype, store: Store) -> np.ndarray:
+    if len(ids) and not 0 <= ids.min() <= ids.max() < vocab_size:
+        raise StoreError(
+            f"{store.path} has ids from {ids.min()} to {ids.max()}; {vocab_size:,} fit. Check -t and --dtype."
+        )
+    return ids.astype(dtype, copy=False)
+
+
+def documents(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[Documents]:
+    masked = any(store._stream.has_mask for store in stores)
+    for runs, counts in _batches(stores, seed):
+        parts = [(store, *_read(store, spans)) for store, spans in runs if len(spans)]
+        ids = np.concatenate([np.zeros(0, dtype), *(checked(ids, vocab_size, dtype, store) for store, ids, _ in parts)])
+        mask = np.concatenate([np.zeros(0, bool), *(mask for _, _, mask in parts)]) if masked else None
+        yield Documents(ids, np.concatenate([spans[:, 1] - spans[:, 0] for _, spans in runs]), counts, mask)
+
+
+def tokens(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """The ids alone. In order, this needs no document boundaries."""
+    if seed is not None:
+        yield from (batch.ids for batch in documents(stores, seed, vocab_size, dtype))
+        return
+    for store in stores:
+        for start in range(0, store.num_tokens, BATCH):
+            yield checked(store.tokens[start : start + BATCH], vocab_size, dtype, store)

@@ -1,0 +1,55 @@
+"""Fixed MaskedLM samples as JSONL, for scripts that read files and not views."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import orjson
+
+from shardstore.errors import whole
+from shardstore.format.files import json_bytes, scratch_name, write_atomically
+from shardstore.order import hash64, permute
+from shardstore.views.masked import PAIR_LABELS, MaskedLM
+from shardstore.write.folder import Folder
+
+_STEP = 1024
+
+
+def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legacy: bool) -> dict[str, Any]:
+    """Write samples.jsonl and stats.json, and return the stats. Fewer samples than rows are a seeded choice."""
+    count = len(view) if max_samples is None else min(whole("--max-samples", max_samples), len(view))
+    folder, unknown, sums = Folder(output), view._special_ids.get("unk", -1), Counter[str]()
+    markers = 3 if view.pairs else 2
+    with folder.explaining():
+        folder.path.mkdir(parents=True, exist_ok=True)
+        scratch = scratch_name(folder.path / "samples.jsonl")
+        try:
+            with scratch.open("wb") as file:
+                for start in range(0, count, _STEP):
+                    indices = np.arange(start, min(start + _STEP, count))
+                    indices = indices if count == len(view) else permute(indices, len(view), hash64(view.seed))
+                    batch = view.take(indices)
+                    original = np.where(batch["labels"] >= 0, batch["labels"], batch["input_ids"])
+                    sums["real"] += int(batch["attention_mask"].sum()) - markers * len(indices)
+                    sums["unknown"] += int((original == unknown).sum())
+                    sums["trimmed"] += int(view.trimmed(indices).sum())
+                    if legacy:
+                        batch["mlm_labels"] = batch.pop("labels")
+                        if view.pairs:
+                            batch[f"{view.pairs}_label"] = 1 - batch.pop(PAIR_LABELS[view.pairs])
+                    for values in zip(*(column.tolist() for column in batch.values())):
+                        file.write(orjson.dumps(dict(zip(batch, values)), option=orjson.OPT_APPEND_NEWLINE))
+            scratch.replace(folder.path / "samples.jsonl")
+        finally:
+            scratch.unlink(missing_ok=True)
+        stats = {
+            "records": count,
+            "task": f"mlm+{view.pairs}" if view.pairs else "mlm",
+            "seq_len": view.seq_len,
+            "mask_prob": view.mask_prob,
+            "seed": view.seed,
+            "trimmed_share": sums["trimmed"] / max(sums["trimmed"] + sums["real"], 1),
+            "coverage": 1 - sums["unknown"] / max(sums["real"], 1),
+        }
+        write_atomically(folder.path / "stats.json", json_bytes(stats))
+    return stats
