@@ -38,7 +38,7 @@ def debian_documents(folder: Path) -> Iterator[tuple[str, str]]:
     """Yield (source, text), sorted by topic as real corpora often are."""
     depends = subprocess.run(["apt-cache", "depends", "linux-doc"], capture_output=True, text=True, check=True)
     kernel = depends.stdout.split("Depends:")[1].split()[0]
-    for text in read_files(unpack(kernel, folder), "*.gz"):
+    for text in read_files(unpack(kernel, folder) / "doc" / kernel / "Documentation", "*.gz"):
         yield "linux", text
     for text in read_files(unpack("python3.11-doc", folder), "*.rst.txt"):
         yield "python", text

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ import numpy as np
 from shardstore.device import import_torch, to_device
 from shardstore.errors import MissingExtraError, OptionError, StateError, differences, one_of, whole
 from shardstore.order import hash64, permute, permute_blocks
-from shardstore.views.base import View
+from shardstore.views.base import Batch, View
 from shardstore.views.mixture import Mixture
 
 STATE_VERSION = 1
 _GROUP_ROWS = 8192  # located at once
-_STEPS_AHEAD = 4
+_BLOCK_TOKENS = 1 << 18  # read at once; they still fit in a core's cache
 _BUSY = 1e-3  # seconds between batches, beside which hinting at coming reads costs nothing
 
 
@@ -113,7 +114,6 @@ class Loader:
             raise OptionError(
                 f'The view has {len(view)} rows, and a step takes {self._pace.batch}. Lower that, or use tail="pad".'
             )
-        self._returned = time.perf_counter()
         self._go_to(_Cursor(0, 0, 0, 0), [])
 
     def _go_to(self, cursor: _Cursor, history: list[tuple[_Cursor, _Pace]]) -> None:
@@ -122,7 +122,7 @@ class Loader:
         self._history = [entry for entry in history if entry[0].step < cursor.step]
         if not self._history or self._history[-1][1] != self._pace:
             self._history.append((cursor, self._pace))
-        self._group, self._group_step, self._hinted = np.zeros((0, 0, 0), np.int64), cursor.step, cursor.step
+        self._ahead: Iterator[Batch] | None = None
 
     def __len__(self) -> int:
         """The steps of a whole run."""
@@ -153,47 +153,62 @@ class Loader:
             indices = order(indices, length, hash64(self.seed, cursor.epoch))
         return self.view._locate(indices, cursor.epoch)
 
-    def _deliver(self, located: np.ndarray, real: int) -> dict[str, Any]:
-        batch = self.view._read(located)
-        if real < len(located):
-            for field, values in batch.items():
-                batch[field] = values = values.astype(np.int32)
-                values[max(real, 0) :] = (
-                    np.arange(values.shape[1]) if field == "position_ids" else self.view._filler(field)
-                )
-        if self.numpy:
-            return {field: values.astype(np.int64, order="C") for field, values in batch.items()}
-        return {field: to_device(values, self.device) for field, values in batch.items()}
+    def _deliver(self, narrow: Batch, real: int) -> dict[str, Any]:
+        """Widen into new arrays. The rows from `real` on become padding."""
+        batch = {}
+        for field, values in narrow.items():
+            if real < len(values):
+                values = values.astype(np.int32)
+                filler = np.arange(values.shape[1]) if field == "position_ids" else self.view._filler(field)
+                values[max(real, 0) :] = filler
+            batch[field] = values.astype(np.int64, order="C") if self.numpy else to_device(values, self.device)
+        return batch
 
-    def _hint(self, at: int) -> None:
-        first = max(self._hinted - self._group_step, at + 1)
-        coming = self._group[first : at + 1 + _STEPS_AHEAD]
-        self._hinted = self._group_step + first + len(coming)
-        for spans in self.view._spans(np.concatenate(coming)) if len(coming) else ():
-            spans.store._stream.hint(spans.starts, spans.stops)
+    def _read_ahead(self, cursor: _Cursor) -> Iterator[Batch]:
+        """This rank's narrow batches, from the cursor to the end of its epoch.
+
+        A NumPy call costs about as much for one step as for several, so many are located at once, and a few are read.
+        """
+        pace, size, view = self._pace, self.batch_size, self.view
+        steps = pace.steps_from(cursor.position)
+        block = min(max(_BLOCK_TOKENS // (size * view.seq_len), 1), 16)
+        group = block * max(_GROUP_ROWS // (block * size), 4)
+
+        def blocks() -> Iterator[np.ndarray]:
+            for first in range(0, steps, group):
+                offsets = np.arange(first, min(first + group, steps))[:, None] * pace.batch + np.arange(size)
+                located = self._locate(cursor, offsets.ravel() + self.rank * size, pace.length)
+                yield from (located[row : row + block * size] for row in range(0, len(located), block * size))
+
+        busy = True
+        for located, coming in pairwise(chain(blocks(), [None])):
+            assert located is not None
+            narrow = view._read(located)
+            for spans in view._spans(coming) if busy and coming is not None else ():
+                spans.store._stream.hint(spans.starts, spans.stops)
+            began = time.perf_counter()
+            for row in range(0, len(located), size):
+                yield {field: values[row : row + size] for field, values in narrow.items()}
+            busy = time.perf_counter() - began > _BUSY * block
 
     def _next(self) -> dict[str, Any]:
-        cursor, pace, size = self._cursor, self._pace, self.batch_size
-        at = cursor.step - self._group_step
-        if at >= len(self._group):
-            steps = min(max(_GROUP_ROWS // size, 4 * _STEPS_AHEAD), pace.steps_from(cursor.position))
-            offsets = np.arange(steps)[:, None] * pace.batch + np.arange(size) + self.rank * size
-            self._group = self._locate(cursor, offsets.ravel(), pace.length).reshape(steps, size, -1)
-            self._group_step, at = cursor.step, 0
-        left = pace.length - cursor.position
-        busy = time.perf_counter() - self._returned > _BUSY
-        batch = self._deliver(self._group[at], left - self.rank * size)
-        if busy:
-            self._hint(at)
-        taken = min(pace.batch, left)
+        cursor, ahead = self._cursor, self._ahead
+        self._ahead = None  # after an error, the next call starts afresh from the cursor
+        ahead = ahead or self._read_ahead(cursor)
+        left = self._pace.length - cursor.position
+        batch = self._deliver(next(ahead), left - self.rank * self.batch_size)
+        taken = min(self._pace.batch, left)
         self._cursor = _Cursor(cursor.step + 1, cursor.epoch, cursor.position + taken, cursor.rows + taken)
-        self._returned = time.perf_counter()
+        self._ahead = ahead
         return batch
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ahead": None}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         while True:
             if not self._pace.steps_from(self._cursor.position):
-                self._cursor = self._cursor._replace(epoch=self._cursor.epoch + 1, position=0)
+                self._cursor, self._ahead = self._cursor._replace(epoch=self._cursor.epoch + 1, position=0), None
                 if self.epochs is not None and self._cursor.epoch % self.epochs == 0:
                     return
             yield self._next()
@@ -224,7 +239,7 @@ class Loader:
                 where = {"source": source, "store": str(store.path)}
                 found = [where | {"document": number} for number in range(first, first + len(later) + 1)]
                 documents[row] += [document for document in found if document not in documents[row][-1:]]
-        return self._deliver(located, real), documents
+        return self._deliver(self.view._read(located), real), documents
 
     def passes(self) -> dict[str, float]:
         """How many times the run has gone through each source of its Mixture."""

@@ -11,7 +11,7 @@ from shardstore.errors import StoreError
 from shardstore.format import idx
 
 LLMC_HEADER = 1024
-LLMC = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
+LLMC: dict[tuple[int, int], np.dtype] = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
 _LLMC_EVAL = 20240522
 _SAMPLE = 1 << 16
 

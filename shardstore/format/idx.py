@@ -9,7 +9,7 @@ from shardstore.errors import StoreError
 
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")
-DTYPES = {1: np.dtype("u1"), 3: np.dtype("<i2"), 4: np.dtype("<i4"), 5: np.dtype("<i8"), 8: np.dtype("<u2")}
+DTYPES = {code: np.dtype(name) for code, name in {1: "u1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}.items()}
 MAX_SEQUENCE = (1 << 31) - 1
 
 

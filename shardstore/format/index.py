@@ -106,7 +106,7 @@ def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
     value = parent[key]
     if value is None and nullable:
         return None
-    if type(value) is not kind or (kind is int and not 0 <= value < 1 << 63):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 1 << 63):
         raise ValueError(f"{key} is {value!r:.80}")
     return value
 

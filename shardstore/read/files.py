@@ -59,7 +59,7 @@ class Files:
             return view
         path, size = self.describe(number)
         try:
-            view = memoryview(np.memmap(path, np.uint8, "r").base)  # type: ignore[arg-type]
+            view = np.memmap(path, np.uint8, "r").data
         except (OSError, ValueError) as error:
             raise self._gone(number, error) from None
         if len(view) != size:
@@ -98,9 +98,11 @@ class Files:
             return self.view(number)[start : start + size]
         return self.pread(number, start, size)
 
-    def lend(self, number: int, start: int, size: int) -> memoryview | bytes:
+    def lend(self, number: int, start: int, size: int) -> np.ndarray:
         """Some bytes for the caller to keep: without a copy, unless mappings are off."""
-        return self.view(number)[start : start + size] if self.mapped else self.pread(number, start, size)
+        if not self.mapped:
+            return np.frombuffer(self.pread(number, start, size), np.uint8)
+        return np.asarray(self.view(number).obj)[start : start + size]  # slicing the memmap itself runs Python hooks
 
     def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
         views = self.views
@@ -117,7 +119,7 @@ class Files:
         for number, start, stop in zip(numbers, starts, stops):
             if self.views[number] is not None or self._worth_mapping():
                 first = start - start % _PAGE
-                self.view(number).obj.madvise(mmap.MADV_WILLNEED, first, stop - first)  # type: ignore[attr-defined]
+                self.view(number).obj.base.madvise(mmap.MADV_WILLNEED, first, stop - first)  # type: ignore[attr-defined]
             elif hasattr(os, "posix_fadvise"):
                 with contextlib.suppress(OSError):  # the read itself will report it
                     descriptor = os.open(self.describe(number)[0], os.O_RDONLY)

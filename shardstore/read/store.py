@@ -156,11 +156,10 @@ class Store:
         torch, stream = import_torch(), self._stream
         batch_size, seq_len = whole("batch_size", batch_size), whole("seq_len", seq_len)
         self._need(seq_len + 1, seq_len)
-        starts = torch.randint(self.num_tokens - seq_len, (batch_size,), generator=generator).cpu().numpy()
-        stops = starts + (seq_len + 1)
-        rows = stream.gather(starts, stops).reshape(batch_size, -1)
+        starts = torch.randint(self.num_tokens - seq_len, (batch_size,), generator=generator).tolist()
+        rows = stream.windows(starts, seq_len + 1).reshape(batch_size, -1)
         if stream.has_mask:
-            scored = stream.scored(starts, stops).reshape(batch_size, -1)
+            scored = stream.scored(np.array(starts), np.array(starts) + seq_len + 1).reshape(batch_size, -1)
             targets = np.where(scored[:, 1:], rows[:, 1:].astype(np.int32), np.int32(ignore_index))
             return to_device(rows[:, :-1], device), to_device(targets, device)
         if is_host(device):

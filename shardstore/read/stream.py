@@ -1,7 +1,9 @@
 """The token stream: spans of it, gathered from whichever shards hold them."""
 
+import contextlib
 import time
 from bisect import bisect_right
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,7 @@ class Stream:
         width = dtype.itemsize
         # Token t of the stream is at byte t * width - origins[shard] of its file.
         self.origins = self.edges[:-1] * width - np.array([shard.header for shard in shards], np.int64)
+        self.ends, self.origin_list = self.edge_list[1:], self.origins.tolist()
         self.ids = Files(
             len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
         )
@@ -34,10 +37,6 @@ class Stream:
             return path, (tokens + 7) // 8 if path.endswith(".mask") else tokens
 
         self.masks = Files(len(shards), mask_file, mapped=mapped)
-
-    @property
-    def cold(self) -> bool:
-        return self.quick < _QUICK_GATHERS
 
     def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
@@ -61,9 +60,28 @@ class Stream:
         if self.quick < _QUICK_GATHERS:
             self.ids.hint(*ranges)
         data = self.ids.join(*ranges)
-        slow = time.perf_counter() - began > _QUICK_SPAN * (len(starts) + 4) + _QUICK_BYTE * len(data)
+        return self._timed(data, len(starts), began)
+
+    def _timed(self, data: bytes, spans: int, began: float) -> np.ndarray:
+        slow = time.perf_counter() - began > _QUICK_SPAN * (spans + 4) + _QUICK_BYTE * len(data)
         self.quick = 0 if slow else self.quick + 1
         return np.frombuffer(data, self.dtype)
+
+    def windows(self, starts: list[int], length: int) -> np.ndarray:
+        """`gather` for a few spans of one length, for which plain Python is quicker than NumPy's calls."""
+        views: Any = self.ids.views
+        if self.quick >= _QUICK_GATHERS and len(views) <= self.ids.room:
+            began, ends, origins, width = time.perf_counter(), self.ends, self.origin_list, self.dtype.itemsize
+            size, rows = length * width, []
+            with contextlib.suppress(TypeError):  # a shard that isn't mapped
+                for start in starts:
+                    number = bisect_right(ends, start)
+                    first = start * width - origins[number]
+                    rows.append(views[number][first : first + size])
+                if len(data := b"".join(rows)) == size * len(starts):  # else a row crosses into the next shard
+                    return self._timed(data, len(starts), began)
+        firsts = np.array(starts)
+        return self.gather(firsts, firsts + length)
 
     def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
         self.ids.hint(*self._ranges(starts, stops))
@@ -88,6 +106,6 @@ class Stream:
             return np.frombuffer(b"", self.dtype)
         number, width = bisect_right(self.edge_list, start) - 1, self.dtype.itemsize
         if stop <= self.edge_list[number + 1]:
-            data = self.ids.lend(number, start * width - int(self.origins[number]), (stop - start) * width)
-            return np.frombuffer(data, self.dtype)
+            data = self.ids.lend(number, start * width - self.origin_list[number], (stop - start) * width)
+            return data.view(self.dtype)
         return np.frombuffer(self.ids.join(*self._ranges(np.array([start]), np.array([stop]))), self.dtype)

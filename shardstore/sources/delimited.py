@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from shardstore.sources.batch import MAX_DOCUMENT, Bad, Broken, Tally
-from shardstore.sources.fields import choose, dotted
+from shardstore.sources.fields import Columns, choose, dotted
 from shardstore.sources.options import ReadOptions
 from shardstore.sources.streams import Blocks, as_text
 
@@ -77,7 +77,7 @@ def delimited_rows(
     names = [cell.strip() for cell in rows[header]]
     if not any(names):
         return
-    columns = {
+    columns: Columns = {
         (name,): any(not _NUMBER.fullmatch(row[i]) for row in rows[header + 1 :] if i < len(row))
         for i, name in enumerate(names)
         if name

@@ -45,7 +45,7 @@ def _find_text(columns: Columns) -> Key:
 
 def choose(wanted: Sequence[str | None], columns: Columns, *, complete: bool) -> tuple[Key, ...]:
     """The key for each wanted name. Unless the columns are `complete`, a name may be missing from them."""
-    keys = []
+    keys: list[Key] = []
     for name in wanted:
         if name is None:
             if not complete and not columns:  # nothing parsed: each record will say what is wrong with it

@@ -53,7 +53,7 @@ class Found:
 class _Finder:
     def __init__(self, options: ReadOptions, output: Path | None, take_validation: bool) -> None:
         self.options, self.take_validation = options, take_validation
-        self.output = output and os.path.realpath(output)
+        self.output = os.path.realpath(output) if output else None
         self.found = Found()
 
     def add(self, item: Any) -> None:
@@ -121,7 +121,7 @@ class _Finder:
         formats = {path: self.options.format or format_by_name(path) for path in paths}
         names = {path: os.path.basename(path) for path in paths}
         tables = any(kind not in (None, "text") and not _ABOUT.fullmatch(names[path]) for path, kind in formats.items())
-        chosen = []
+        chosen: list[str] = []
         for path, name in names.items():
             known = formats[path] or (_COMPRESSED.search(name) and ".tar." not in name)
             wanted = known and not name.startswith(".") and not (tables and _ABOUT.fullmatch(name))

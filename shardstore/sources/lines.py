@@ -40,7 +40,7 @@ def _end_finder(kind: str, options: ReadOptions) -> Callable[[bytes], int]:
 
 
 def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times faster than bytes.count
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
 
 
 def record_runs(

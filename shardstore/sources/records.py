@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 
@@ -102,7 +102,7 @@ def _document(values: list[Any], options: ReadOptions) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-def _not_text(value: Any) -> None:
+def _not_text(value: Any) -> NoReturn:
     hint = ". For conversations, use --messages-field" if isinstance(value, list) else ""
     raise RecordError(f"the field holds {'null' if value is None else f'{value!r:.60}'}, not text{hint}")
 
@@ -114,12 +114,12 @@ def _items(batch: Batch, options: ReadOptions) -> tuple[Sequence[Any], Sequence[
         pieces, lines = split_text(batch.data, options)
         return [(piece,) for piece in pieces], [batch.first.number + line for line in lines]
     data = batch.data
-    pieces, start, view = [], 0, memoryview(data)
-    while (end := data.find(b"\n", start)) >= 0:  # with lines as long as documents, this beats split() fourfold
-        pieces.append(view[start:end])
+    views, start, view = [], 0, memoryview(data)
+    while (end := data.find(b"\n", start)) >= 0:  # unlike split(), this copies nothing
+        views.append(view[start:end])
         start = end + 1
-    pieces.append(view[start:])
-    return pieces, range(batch.first.number, batch.first.number + len(pieces))
+    views.append(view[start:])
+    return views, range(batch.first.number, batch.first.number + len(views))
 
 
 def parse(batch: Batch, options: ReadOptions, tally: Tally) -> Iterator[Records]:

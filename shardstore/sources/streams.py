@@ -32,7 +32,7 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 # What an encoding can't decode goes on as 0xFF, which is never valid UTF-8: so it is reported with its record.
-codecs.register_error("shardstore.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("shardstore.invalid", lambda error: ("\udcff", error.end))
 
 
 def peek(blocks: Blocks) -> tuple[bytes, Blocks]:

@@ -62,7 +62,8 @@ class Engine:
         if self.accelerator is None:
             return self._reference(texts)
         refused = [i for i, accepted in enumerate(map(self.accelerator.accepts, texts)) if not accepted]
-        parts, start = [], 0
+        parts: list[Flat] = []
+        start = 0
         for stop in [*refused, len(texts)]:
             if start < stop:
                 parts += map(self._accelerated, _groups(texts[start:stop], FAST_GROUP))

@@ -14,7 +14,7 @@ BERT_MARKERS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 def _bpe(pattern: str, single_digits: bool) -> Any:
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
-    steps = []
+    steps: list[Any] = []
     if pattern != "gpt2":
         # With one digit a token, either pattern splits as Qwen2's does, which the fast engine runs.
         steps.append(pre_tokenizers.Split(Regex(PATTERNS["qwen2" if single_digits else pattern]), "isolated"))
@@ -55,7 +55,8 @@ def train(
     one_of("pattern", pattern, SPLIT_PATTERNS)
     if isinstance(special_tokens, str):
         special_tokens = [special_tokens]
-    shared = {"vocab_size": vocab_size, "min_frequency": min_frequency, "show_progress": False}
+    trainer: Any
+    shared: dict[str, Any] = {"vocab_size": vocab_size, "min_frequency": min_frequency, "show_progress": False}
     if model == "bpe":
         specials = list(dict.fromkeys(["<|endoftext|>"] if special_tokens is None else special_tokens))
         alphabet = pre_tokenizers.ByteLevel.alphabet()

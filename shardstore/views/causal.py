@@ -5,9 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardstore.format.documents import edges
 from shardstore.views.base import Batch, Spans, StoreView
 
 DEFAULT_FIELDS = ("input_ids", "targets")
+
+
+def _padded(flat: np.ndarray, short: list[tuple[int, int]], width: int, filler: int) -> np.ndarray:
+    """Make rows of `flat`, filling up those that are listed as (row, size)."""
+    if short:
+        parts, padding, start, missing = [], np.full(width, filler, flat.dtype), 0, 0
+        for row, size in short:
+            stop = row * width + size - missing
+            parts += [flat[start:stop], padding[size:]]
+            start, missing = stop, missing + width - size
+        flat = np.concatenate([*parts, flat[start:]])
+    return flat.reshape(-1, width)
 
 
 class CausalView(StoreView):
@@ -24,7 +37,8 @@ class CausalView(StoreView):
 
     @property
     def _width(self) -> int:
-        return self.seq_len + ("targets" in self.fields)
+        """How many tokens a row is read with."""
+        return self.seq_len
 
     def _spans(self, located: np.ndarray) -> Iterator[Spans]:
         yield Spans(None, self.store, *self._runs(located[:, 0]))
@@ -33,34 +47,27 @@ class CausalView(StoreView):
         stream, fields, length, width = self.store._stream, self.fields, self.seq_len, self._width
         count = len(located)
         rows, starts, stops = self._runs(located[:, 0])
-        flat = stream.gather(starts, stops)
-        real = None
-        if len(flat) == count * width:
-            ids, sizes = flat.reshape(count, width), np.full(count, width)
-        else:
-            sizes = np.bincount(rows, stops - starts, count).astype(np.int32)
-            real = np.arange(width, dtype=np.int32) < sizes[:, None]
-            ids = np.full((count, width), self.pad_id, flat.dtype)
-            ids[real] = flat
+        sizes = np.bincount(rows, stops - starts, count).astype(np.int64)
+        short = [(row, int(sizes[row])) for row in np.flatnonzero(sizes < width).tolist()]
+        ids = _padded(stream.gather(starts, stops), short, width, self.pad_id)
         segmented = "position_ids" in fields or "segment_ids" in fields
         cuts = self._cuts(rows, starts, stops) if segmented or not self.cross_documents else None
 
-        out = {"input_ids": ids[:, :length]}
-        if "targets" in fields or "labels" in fields:
-            labels = ids
-            if real is not None or stream.has_mask or not self.cross_documents:
-                labels = ids.astype(np.int32)  # first: in uint16, -100 would become 65,436
-                scored = real
-                if stream.has_mask:
-                    scored = np.zeros((count, width), bool)
-                    scored[np.ones_like(scored) if real is None else real] = stream.scored(starts, stops)
-                if scored is not None:
-                    np.copyto(labels, self.ignore_index, where=~scored)
-                if not self.cross_documents:
-                    labels[cuts] = self.ignore_index
-            out |= {"targets": labels[:, 1:], "labels": labels[:, :length]}
+        out = {"input_ids": ids[:, :length], "labels": ids[:, :length], "targets": ids[:, 1:]}
+        if {"targets", "labels"} & set(fields) and (short or stream.has_mask or not self.cross_documents):
+            flat = np.empty(ids.size + 1, np.int32)  # widened first: in uint16, -100 would become 65,436
+            labels = flat[:-1].reshape(ids.shape)
+            labels[...], flat[-1] = ids, self.ignore_index
+            for row, size in short:
+                labels[row, size:] = self.ignore_index
+            if stream.has_mask:
+                np.copyto(labels, self.ignore_index, where=~_padded(stream.scored(starts, stops), short, width, 0))
+            if not self.cross_documents:
+                labels[cuts] = self.ignore_index
+            # In rows of whole documents, the last target is the next row's first label, which is always ignored.
+            out |= {"labels": labels[:, :length], "targets": flat[1:].reshape(ids.shape)[:, :length]}
         if "attention_mask" in fields:
-            out["attention_mask"] = np.ones((count, length), np.uint8) if real is None else real[:, :length]
+            out["attention_mask"] = np.arange(length, dtype=np.int32) < sizes.astype(np.int32)[:, None]
         if segmented and cuts is not None:
             out |= self._segments(cuts, sizes)
         return {field: out[field] for field in fields}
@@ -68,15 +75,17 @@ class CausalView(StoreView):
     def _segments(self, cuts: tuple[np.ndarray, np.ndarray], sizes: np.ndarray) -> Batch:
         """A row's padding counts as one more segment, with positions from 0 and the id 0."""
         count, length = len(sizes), self.seq_len
-        origins = np.arange(count) * length
+        origins, dtype = np.arange(count) * length, np.uint16 if length < 1 << 16 else np.int32
         inside = (cuts[0] * length + cuts[1])[cuts[1] < length]
-        firsts = np.unique(np.concatenate([origins, inside, (origins + sizes)[sizes < length]])).astype(np.int32)
-        lengths = np.diff(firsts, append=count * length)
+        # A place that is listed twice makes a segment of no length, which repeats to nothing.
+        firsts = np.sort(np.concatenate([origins, inside, (origins + sizes)[sizes < length]]))
+        lengths, (rows, columns) = np.append(firsts[1:], count * length) - firsts, np.divmod(firsts, length)
         out = {}
         if "position_ids" in self.fields:
-            out["position_ids"] = np.arange(count * length, dtype=np.int32) - np.repeat(firsts, lengths)
+            begun = np.repeat(columns.astype(dtype), lengths).reshape(count, length)
+            out["position_ids"] = np.subtract(np.arange(length, dtype=dtype), begun, out=begun)
         if "segment_ids" in self.fields:
-            row = firsts // length
-            numbers = np.arange(1, len(firsts) + 1) - firsts.searchsorted(origins)[row]
-            out["segment_ids"] = np.repeat((numbers * (firsts % length < sizes[row])).astype(np.int32), lengths)
-        return {field: values.reshape(count, length) for field, values in out.items()}
+            numbers = edges(lengths > 0)
+            numbers = (numbers[1:] - numbers[firsts.searchsorted(origins)][rows]) * (columns < sizes[rows])
+            out["segment_ids"] = np.repeat(numbers.astype(dtype), lengths).reshape(count, length)
+        return out

@@ -39,6 +39,10 @@ class Chunks(CausalView):
         else:
             self._rows = min(max(-(-spare // self.stride), 0), (store.num_tokens - least) // self.stride) + 1
 
+    @property
+    def _width(self) -> int:
+        return self.seq_len + ("targets" in self.fields)
+
     def __len__(self) -> int:
         return self._rows
 

@@ -1,105 +1,111 @@
-"""Divide the inputs into tasks. The division depends on the inputs and the options, never on the workers.
-
-Small files are grouped, and a large JSONL file is divided by byte ranges. Any other large input is a stream: one task,
-which is cut into parts as it is read. A part is the unit that is written, receipted and skipped on resume.
-"""
+"""The plan: what a build is to do, kept in the work folder, and checked against what is there already."""
 
 import dataclasses
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from shardstore.sources.batch import BLOCK, Source
-from shardstore.sources.find import looks_compressed
-from shardstore.sources.read import is_plain_jsonl
-from shardstore.sources.remote import without_secrets
+from shardstore import __version__
+from shardstore.errors import BuildError, differences
+from shardstore.format.files import checksum, json_bytes, read_json, write_atomically
+from shardstore.format.index import DTYPES, Framing, Index, TokenizerEntry, check_sizes, read_history, read_index
+from shardstore.sources.batch import Tally
+from shardstore.tokenizer.load import load_tokenizer
+from shardstore.write import commit as store
+from shardstore.write.divide import Division, Task, signature
+from shardstore.write.encode import Encoder, with_markers
+from shardstore.write.folder import Folder
 from shardstore.write.options import BuildOptions
-
-TASKS = 256  # to aim for: enough to keep a large machine busy to the end
-SMALLEST_TASK = 8 * BLOCK
-EXPANSION = 3  # of compressed text, about
+from shardstore.write.summary import Summary
+from shardstore.write.task import Job
 
 
 @dataclass(frozen=True)
-class Task:
-    number: int
-    split: str
-    sources: tuple[Source, ...]
-    stream: bool = False
-    chosen: bool = False  # whether the shuffle and the budget apply
+class Plan:
+    job: Job
+    tasks: list[Task]
+    index: Index  # with no splits yet
+    signature: dict[str, Any]
+    passed_over: list[str]
+    splits: list[str]  # those that must not end up empty
 
-    @property
-    def size(self) -> int | None:
-        """In stored bytes, if known."""
-        sizes = [source.size if source.stop is None else source.stop - source.start for source in self.sources]
-        return None if None in sizes else sum(filter(None, sizes))
-
-    @property
-    def anonymous(self) -> bool:
-        """Whether only reading it can tell if it has changed."""
-        return any(source.stamp is None for source in self.sources)
-
-    def to_json(self) -> list[Any]:
-        sources = [
-            [getattr(source, field.name) for field in dataclasses.fields(Source)[:-1]] for source in self.sources
-        ]
-        return [self.number, self.split, sources, self.stream, self.chosen]
+    def save(self) -> None:
+        raw = vars(self) | {"tasks": [task.to_json() for task in self.tasks], "version": __version__}
+        write_atomically(self.job.folder.plan, json_bytes(raw))
 
     @classmethod
-    def from_json(cls, value: list[Any]) -> "Task":
-        return cls(value[0], value[1], tuple(Source(*source) for source in value[2]), value[3], value[4])
+    def load(cls, folder: Folder) -> "Plan":
+        raw = read_json(folder.plan)
+        if raw is None:
+            raise BuildError(f"{folder.path} holds no plan. Make one with `shardstore plan`.")
+        if (version := raw.pop("version")) != __version__:
+            raise BuildError(
+                f"shardstore {version} made the plan, and this is {__version__}. Plan again with --restart."
+            )
+        kind, name, special_ids, files = raw["job"]["tokenizer"]
+        tokenizer = kind, name, tuple(map(tuple, special_ids)), files
+        options = BuildOptions(**raw["job"]["options"])
+        job = Job(**raw["job"] | {"path": str(folder.path), "options": options, "tokenizer": tokenizer})
+        parts = {
+            "tokenizer": TokenizerEntry(**raw["index"]["tokenizer"]),
+            "framing": Framing(**raw["index"]["framing"]),
+        }
+        tasks = [Task.from_json(task) for task in raw["tasks"]]
+        return cls(**raw | {"job": job, "tasks": tasks, "index": Index(**raw["index"] | parts)})
 
 
-def _weight(source: Source) -> int:
-    return (source.size or 0) * (EXPANSION if looks_compressed(source.path) else 1)
+def draft_plan(division: Division, folder: Folder, source: Any, options: BuildOptions) -> tuple[Plan, dict[str, bytes]]:
+    """Work out the plan and the tokenizer's files, and write nothing."""
+    tokenizer, today = with_markers(load_tokenizer(source), options), datetime.now()
+    encoder = Encoder(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)  # fails early
+    index, files = store.describe(tokenizer, encoder.prefix, encoder.suffix, options.sentences)
+    identity = {"fingerprint": tokenizer.fingerprint, "files": checksum(json_bytes(index.files))}
+    described = tokenizer.kind, tokenizer.name, tuple(tokenizer.special_ids.items()), identity["files"]
+    job = Job(str(folder.path), options, described, division.task_size, today.isoformat())
+    wanted = ["train", "val"] if options.val or division.splits["val"] else ["train"]
+    return Plan(
+        job, division.tasks, index, signature(division.splits, options, identity), division.passed_over, wanted
+    ), files
 
 
-def largest_task(options: BuildOptions) -> int:
-    """In bytes of text: about two shards' worth."""
-    return max(4 * int(options.shard_size), BLOCK)
+def earlier_build(folder: Folder, matches: Any) -> Summary | None:
+    """The summary of a build that the store has already."""
+    for record in reversed(read_history(folder.path)):
+        if matches(record):
+            index = read_index(folder.path)
+            check_sizes(folder.path, index.shards(), DTYPES[index.dtype].itemsize)
+            return Summary(folder.path, **record["summary"], repeated=True)
+    return None
 
 
-def task_size(sources: list[Source], options: BuildOptions) -> int:
-    return min(max(sum(map(_weight, sources)) // TASKS, SMALLEST_TASK), largest_task(options))
-
-
-def make_tasks(splits: dict[str, list[Source]], options: BuildOptions, size: int) -> list[Task]:
-    tasks: list[Task] = []
-
-    def add(split: str, sources: list[Source], **kind: bool) -> None:
-        if sources:
-            tasks.append(Task(len(tasks), split, tuple(sources), **kind))
-
-    for split, sources in splits.items():
-        if split == "train" and (options.shuffle is not None or options.max_documents or options.max_tokens):
-            add(split, sources, stream=True, chosen=True)
-            continue
-        group: list[Source] = []
-        weight = 0
-        for source in sources:
-            alone = source.size is None or source.stamp is None or source.local_only or _weight(source) > size
-            if alone or weight + _weight(source) > size:
-                add(split, group)
-                group, weight = [], 0
-            if not alone:
-                group.append(source)
-                weight += _weight(source)
-            elif source.size and is_plain_jsonl(source, options):
-                count = -(-source.size // size)
-                bounds = [source.size * i // count for i in range(count + 1)]
-                for start, stop in zip(bounds, bounds[1:]):
-                    add(split, [dataclasses.replace(source, start=start, stop=stop)])
-            else:
-                add(split, [source], stream=True)
-        add(split, group)
-    return tasks
-
-
-def signature(splits: dict[str, list[Source]], options: BuildOptions, tokenizer: dict[str, Any]) -> dict[str, Any]:
-    """Everything that decides the store's bytes, flat, so that two can be compared key by key."""
-    inputs = {
-        f"{split} input {number}": [without_secrets(source.path), source.size, source.stamp, source.split]
-        for split, sources in splits.items()
-        for number, source in enumerate(sources, 1)
-    }
-    flags = {f"--{name.replace('_', '-')}": value for name, value in options.deciding().items()}
-    return {f"tokenizer {key}": value for key, value in tokenizer.items()} | flags | inputs
+def prepare(plan: Plan, files: dict[str, bytes]) -> Plan | Summary:
+    """Make the locked folder ready for the plan, keeping what an earlier run of it finished."""
+    folder, options = plan.job.folder, plan.job.options
+    completed = store.complete(folder)
+    old = store.check_room(folder, plan.index, append=options.append, overwrite=options.overwrite)
+    if old and (completed or not options.overwrite):
+        earlier = earlier_build(folder, lambda record: record.get("signature") == plan.signature)
+        if earlier and not any(task.anonymous for task in plan.tasks):
+            return earlier
+        if not (earlier or options.append or options.overwrite):
+            before = next(iter(read_history(folder.path)), {}).get("signature")
+            changes = f" This build differs from it:\n{differences(before, plan.signature)}" if before else ""
+            raise BuildError(f"{store.already_there(folder)}{changes}")
+    if folder.has_work() and not options.restart:
+        saved = read_json(folder.plan) or {}
+        before = saved.get("signature", {}) | {"shardstore": saved.get("version")}
+        now = plan.signature | {"shardstore": __version__}
+        if before == now and not (options.overwrite and any(task.anonymous for task in plan.tasks)):
+            folder.sweep()
+            plan = dataclasses.replace(plan, job=dataclasses.replace(plan.job, today=saved["job"]["today"]))
+            plan.save()
+            return plan
+        if not options.overwrite:
+            raise BuildError(
+                f"{folder.path} holds an unfinished build that differs from this one:\n{differences(before, now)}\n"
+                "Run it as it was to finish it, or discard it with --restart."
+            )
+    folder.begin()
+    store.stage(folder, files)
+    plan.save()
+    return plan

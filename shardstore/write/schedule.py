@@ -4,7 +4,6 @@ A stream is read either by the worker that gets it, or here, with its parts spoo
 for a stream that would keep one worker busy while the others idle. Both write the same bytes.
 """
 
-import contextlib
 import dataclasses
 import sys
 from collections import deque
@@ -18,8 +17,8 @@ from tqdm import tqdm
 from shardstore.errors import BuildError
 from shardstore.format.files import read_json
 from shardstore.write.budget import Budget
-from shardstore.write.plan import Task
-from shardstore.write.pool import Inline, cores, dask_pool, local_pool
+from shardstore.write.divide import Task
+from shardstore.write.pool import Workers
 from shardstore.write.task import (
     Job,
     Receipt,
@@ -152,24 +151,7 @@ class _Scheduler:
         self.settle(lambda: not self.pending)
 
 
-@contextlib.contextmanager
-def _executor(job: Job, tasks: list[Task], given: Executor | None) -> Iterator[tuple[Executor, int]]:
-    options = job.options
-    if given is not None:
-        yield given, options.workers or getattr(given, "_max_workers", None) or 64
-    elif options.scheduler:
-        with dask_pool(options.scheduler) as (executor, threads):
-            yield executor, max(threads, options.workers or 1)
-    elif all(task.size is not None for task in tasks) and sum(task.size or 0 for task in tasks) < 1 << 20:
-        yield Inline(), 1
-    else:
-        useful = sum(1 + task.stream * 3 * (task.size or 1 << 60) // job.task_size for task in tasks)
-        workers = min(options.workers or cores(), useful)
-        with local_pool(workers) as executor:
-            yield executor, workers
-
-
-def run_tasks(job: Job, tasks: list[Task], executor: Executor | None = None) -> None:
+def run_tasks(job: Job, tasks: list[Task], workers: Workers) -> None:
     """Finish these tasks. Those that are finished already cost nothing, unless only reading them can tell."""
     left = [task for task in tasks if task.anonymous or finished(job, task) is None]
     sizes = [task.size for task in tasks]
@@ -185,8 +167,8 @@ def run_tasks(job: Job, tasks: list[Task], executor: Executor | None = None) -> 
         mininterval=0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30,
         disable=not job.options.progress,
     )
-    with bar, _executor(job, left, executor) as (pool, workers):
-        scheduler = _Scheduler(job, pool, workers, bar)
+    with bar:
+        scheduler = _Scheduler(job, workers.executor, workers.size, bar)
         try:
             scheduler.run(left)
         except Exception as error:
@@ -197,7 +179,7 @@ def run_tasks(job: Job, tasks: list[Task], executor: Executor | None = None) -> 
                 "run the same command again, with fewer --workers if it recurs."
             ) from error
         finally:
-            if executor is not None:  # it outlives this build, and must not write once the lock is gone
+            if workers.borrowed:  # the executor outlives this build, and must not write once the lock is gone
                 wait([future for future in scheduler.pending if not future.cancel()])
         if total and not (job.options.max_documents or job.options.max_tokens):
             bar.update(total - bar.n)

@@ -26,10 +26,10 @@ from shardstore.sources.shuffle import shuffled
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.load import restore
 from shardstore.write.budget import Budget, Spender
+from shardstore.write.divide import Task, largest_task
 from shardstore.write.encode import Encoder
 from shardstore.write.folder import Folder
 from shardstore.write.options import BuildOptions
-from shardstore.write.plan import Task, largest_task
 from shardstore.write.sink import Sink
 
 _ACCELERATORS = {"fastokens", "word cache"}
