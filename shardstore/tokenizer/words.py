@@ -4,6 +4,7 @@ This is exact where the normalizer never looks past a space, the pre-tokenizer c
 added token holds one. The ids of a text are then those of its words, joined; and most words have been seen before.
 """
 
+import re
 import threading
 from itertools import chain, filterfalse
 
@@ -11,17 +12,29 @@ import numpy as np
 
 from shardstore.tokenizer.base import Accelerator, Flat, Tokenizer
 from shardstore.tokenizer.fast import agrees
-from shardstore.tokenizer.spec import Spec, drops_spaces, kinds, normalizes_locally
+from shardstore.tokenizer.spec import Spec, drops_spaces, kinds, normalizes_locally, steps
 
 CACHE_BYTES = 96 << 20
 _ENTRY_BYTES = 130  # a dict slot and the headers of two objects
 
 
+def _bert_pieces(spec: Spec, parse: bool) -> re.Pattern[str] | None:
+    """BERT also cuts around each punctuation mark and Chinese character, which leaves far fewer distinct words."""
+    normalizers = steps(spec, "normalizer")
+    if kinds(spec, "pre_tokenizer") != ["BertPreTokenizer"] or kinds(spec, "normalizer") != ["BertNormalizer"]:
+        return None
+    if any(parse or not token["special"] for token in spec["added_tokens"]):  # one could match across a mark
+        return None
+    alone = r"!-/:-@\[-`{-~" + "\u4e00-\u9fa5" * normalizers[0]["handle_chinese_chars"]
+    return re.compile(f"[^{alone}]+|[{alone}]")
+
+
 class WordCache:
     name = "word cache"
 
-    def __init__(self, tokenizer: Tokenizer, graphemes: bool, parse: bool) -> None:
-        self.tokenizer, self.graphemes, self.parse = tokenizer, graphemes, parse
+    def __init__(self, tokenizer: Tokenizer, spec: Spec, parse: bool) -> None:
+        self.tokenizer, self.parse = tokenizer, parse
+        self.graphemes, self.pieces = "Precompiled" in kinds(spec, "normalizer"), _bert_pieces(spec, parse)
         self.known: dict[str, bytes] = {}
         self.size = 0
         self.lock = threading.Lock()
@@ -36,11 +49,21 @@ class WordCache:
             text = text.replace("\n", " ").replace("\t", " ")
         return list(filter(None, text.split(" ")))
 
-    def _learn(self, words: list[str]) -> None:
+    def _ask(self, words: list[str]) -> list[bytes]:
         ids, lengths = self.tokenizer.encode_flat([" " + word for word in words], self.parse)
         data, ends = ids.tobytes(), (np.cumsum(lengths) * 4).tolist()
-        self.known.update(zip(words, (data[start:end] for start, end in zip([0, *ends], ends))))
-        self.size += len(data) + sum(map(len, words)) + _ENTRY_BYTES * len(words)
+        return [data[start:end] for start, end in zip([0, *ends], ends)]
+
+    def _look_up(self, rows: list[list[str]], *, divisible: bool) -> list[bytes]:
+        """The joined ids of each row of words. A new word is put together from its pieces, where those are exact."""
+        new = list(set(filterfalse(self.known.__contains__, chain.from_iterable(rows))))
+        if divisible and self.pieces:
+            found = self._look_up(list(map(self.pieces.findall, new)), divisible=False)
+        else:
+            found = self._ask(new)
+        self.known.update(zip(new, found))
+        self.size += sum(map(len, found)) + sum(map(len, new)) + _ENTRY_BYTES * len(new)
+        return [b"".join(map(self.known.__getitem__, row)) for row in rows]
 
     def encode(self, texts: list[str]) -> Flat:
         rows = [self._words(text) for text in texts]
@@ -50,8 +73,7 @@ class WordCache:
         with self.lock:
             if self.size > CACHE_BYTES:
                 self.known, self.size = {}, 0
-            self._learn(list(set(filterfalse(self.known.__contains__, chain.from_iterable(rows)))))
-            joined = [b"".join(map(self.known.__getitem__, row)) for row in rows]
+            joined = self._look_up(rows, divisible=True)
         for i, first in zip(odd, firsts):
             joined[i] = first + joined[i]
         return np.frombuffer(b"".join(joined), np.uint32), np.fromiter(map(len, joined), np.int64, len(joined)) // 4
@@ -61,5 +83,5 @@ def load_word_cache(tokenizer: Tokenizer, spec: Spec, parse: bool) -> Accelerato
     spaced = any(character.isspace() for token in spec["added_tokens"] for character in token["content"])
     if spaced or not normalizes_locally(spec) or not drops_spaces(spec):
         return None
-    accelerator = WordCache(tokenizer, "Precompiled" in kinds(spec, "normalizer"), parse)
+    accelerator = WordCache(tokenizer, spec, parse)
     return accelerator if agrees(accelerator, tokenizer, spec, parse) else None
