@@ -1,0 +1,99 @@
+"""The limits: huge documents, ten times the input, many files and shards, and a store of 10^12 tokens."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+from common import HERE, SHARDSTORE, medians, report, timed
+from corpus import DATA
+from write import OUT, build, prepare
+
+WORK = DATA / "scale"
+OPEN = """
+import sys, time, shardstore as ss
+ss.open, ss.Chunks, ss.Loader
+began = time.perf_counter()
+store = ss.open(sys.argv[1])
+opened = time.perf_counter() - began
+view = ss.Chunks(store, 8 if store.num_tokens < 1e9 else 1024)
+earlier, loader = (ss.Loader(view, 32, epochs=None, numpy=True) for _ in range(2))
+earlier.seek(10**6)
+loader.load_state_dict(earlier.state_dict())
+next(iter(loader))
+print(opened, time.perf_counter() - began)
+"""
+ONE_DOCUMENT = """
+import json, sys
+size, parts = int(sys.argv[3]), []
+for line in open(sys.argv[1], "rb"):
+    parts.append(json.loads(line)["text"].encode())
+text = b"\\n".join(parts)[-size:].decode(errors="ignore")
+open(sys.argv[2], "w").write(json.dumps({"text": text}, ensure_ascii=False))
+"""
+
+
+def opening(store: object) -> dict:
+    """In a new process, imports aside. The second figure also resumes at step 10^6 and takes a batch."""
+    runs = [subprocess.check_output([sys.executable, "-c", OPEN, store]).split() for _ in range(3)]
+    return dict(zip(("open s", "open, resume, batch s"), (sorted(map(float, column))[1] for column in zip(*runs))))
+
+
+def one_document() -> list[dict]:
+    rows = []
+    for size in (25, 50):  # from the corpus's end, where the other scripts are
+        subprocess.run(
+            [sys.executable, "-c", ONE_DOCUMENT, DATA / "whole.jsonl", WORK / "one.jsonl", f"{size}000000"], check=True
+        )
+        rows += [
+            {"MB": size, "tokenizer": name, **medians([build(name, WORK / "one.jsonl")])} for name in ("gpt2", "bert")
+        ]
+    return rows
+
+
+def ten_times() -> list[dict]:
+    """There is no more unrepeated text, so this shows growth, not speed."""
+    with (WORK / "ten.jsonl").open("wb") as out:
+        for _ in range(10):
+            with (DATA / "whole.jsonl").open("rb") as part:
+                shutil.copyfileobj(part, out)
+    inputs = DATA / "whole.jsonl", WORK / "ten.jsonl"
+    return [{"MB": path.stat().st_size / 1e6, **medians([build("gpt2", path)])} for path in inputs]
+
+
+def many_files(files: int) -> dict:
+    """Tiny files, and a shard for every two of them."""
+    folder = WORK / str(files)
+    folder.mkdir()
+    for number in range(files):
+        (folder / f"{number:06}.jsonl").write_text(json.dumps({"text": f"document {number:06}"}))
+    shutil.rmtree(OUT, ignore_errors=True)
+    stages = {"plan": [folder, "-o", OUT, "-t", "bytes", "--shard-size", 68], "run": [OUT], "commit": [OUT]}
+    seconds = {f"{stage} s": timed([*SHARDSTORE, stage, *flags])[0] for stage, flags in stages.items()}
+    return {"files": files, "shards": len(list(OUT.glob("train/*.bin"))), **seconds, **opening(OUT)}
+
+
+def sparse(shards: int, tokens: int) -> dict:
+    folder = WORK / f"sparse-{shards}"
+    code = f"import helpers, pathlib; helpers.sparse_store(pathlib.Path({str(folder)!r}), {shards}, {tokens // shards})"
+    subprocess.run([sys.executable, "-c", code], cwd=HERE.parent / "tests", check=True)
+    return {"tokens": f"{tokens:.0e}", "shards": shards, **opening(folder)}
+
+
+def main() -> None:
+    prepare()
+    shutil.rmtree(WORK, ignore_errors=True)
+    WORK.mkdir()
+    began = time.perf_counter()
+    report("one document", one_document())
+    report("ten times the input", ten_times())
+    report("many files", [many_files(files) for files in (10_000, 100_000)])
+    report("sparse stores", [sparse(4000, 10**12), sparse(50_000, 10**13)])
+    for folder in (WORK, OUT):
+        shutil.rmtree(folder)
+    print(f"\nThat took {time.perf_counter() - began:.0f} s.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

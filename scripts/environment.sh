@@ -1,0 +1,18 @@
+# Sourced by the other scripts: makes .venv if need be, installs the extras in $1, and puts it on the PATH.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${SHARDSTORE_VENV:-$root/.venv}
+
+if [ ! -x "$venv/bin/python" ]; then
+  for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} ""; do
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+  done
+  [ -n "$python" ] || { echo "shardstore needs Python 3.11 or later. Set PYTHON to one." >&2; exit 1; }
+  "$python" -m venv "$venv" || { rm -rf "$venv/bin"; exit 1; }
+fi
+
+if ! cmp -s "$root/pyproject.toml" "$venv/installed-$1"; then
+  echo "Installing shardstore[$1] into $venv ..." >&2
+  "$venv/bin/python" -m pip install --quiet --editable "$root[$1]"
+  cp "$root/pyproject.toml" "$venv/installed-$1"
+fi
+export PATH="$venv/bin:$PATH"

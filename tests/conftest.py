@@ -1,0 +1,53 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+from helpers import real_texts, store_of
+from hypothesis import HealthCheck, settings
+
+from shardstore.cli.main import run
+
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
+)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile(
+    "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_caches(tmp_path_factory):
+    os.environ["SHARDSTORE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*words, status=0):
+        capsys.readouterr()
+        code = run(list(map(str, words)))
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return call
+
+
+@pytest.fixture
+def fresh(tmp_path_factory):
+    """A new folder for each call: Hypothesis runs many examples in one test."""
+    return lambda: tmp_path_factory.mktemp("example")
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """Real text as bytes, over many shards."""
+    return store_of(tmp_path_factory.mktemp("store"), real_texts(300, 60), shard_size=2000)
+
+
+@pytest.fixture(scope="session")
+def unsharded(tmp_path_factory):
+    """The same text in one shard."""
+    return store_of(tmp_path_factory.mktemp("store"), real_texts(300, 60))

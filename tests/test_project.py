@@ -1,0 +1,158 @@
+"""The shape of the package: its public surface, its layers, what it imports, and its docs."""
+
+import ast
+import dataclasses
+import inspect
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import DATA, ROOT, real_texts, run_python, write
+
+import shardstore as ss
+from shardstore import nanochat
+from shardstore.cli.main import make_parser
+from shardstore.write.options import BuildOptions
+
+LAYERS = [
+    {"errors", "order", "device", "cache"},
+    {"format", "tokenizer", "sources"},
+    {"read", "write"},
+    {"views"},
+    {"loader"},
+    {"measure", "conversion", "nanochat"},
+    {"cli"},
+    {"__main__"},
+]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands():
+    return make_parser()._subparsers._group_actions[0].choices
+
+
+def surface():
+    """A line for each public name, parameter list, option and flag."""
+
+    def call(name, function):
+        signature = inspect.signature(function)
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+        return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+
+    for prefix, module in (("", ss), ("nanochat.", nanochat)):
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            made_by_users = name not in ("Store", "Tokenizer", "NanochatTokenizer") and not name.startswith(
+                "Shardstore"
+            )
+            yield call(prefix + name, value) if made_by_users else prefix + name
+            for member, item in (
+                inspect.getmembers(value) if inspect.isclass(value) and not name.startswith("Shardstore") else ()
+            ):
+                if not member.startswith("_") and not (hasattr(ss.Tokenizer, member) and member in INTERNAL):
+                    yield (
+                        call(f"{prefix}{name}.{member}", item)
+                        if inspect.isfunction(item)
+                        else f"{prefix}{name}.{member}"
+                    )
+    yield from (f"option {field.name}={field.default!r}" for field in dataclasses.fields(BuildOptions))
+    for name, parser in commands().items():
+        yield f"shardstore {name} {' '.join(flag for action in parser._actions for flag in action.option_strings)}"
+
+
+INTERNAL = {"accelerator", "cut_points", "encode_flat", "files", "with_roles", "library"}
+
+
+def test_the_public_surface_is_pinned():
+    """Lines may be added to the file. Changing one breaks programs that were written against a release."""
+    assert list(surface()) == (DATA / "surface.txt").read_text().splitlines()
+
+
+def test_the_docs_describe_every_public_name_and_flag():
+    text = "".join(page.read_text() for page in PAGES)
+    flags = {
+        action.option_strings[0 if action.nargs == 0 else -1]
+        for parser in commands().values()
+        for action in parser._actions
+        if action.option_strings
+    }
+    assert [
+        name
+        for name in [*ss.__all__, *nanochat.__all__, *flags - {"-h"}]
+        if name not in text and name.replace("--", "--no-") not in text
+    ] == []
+
+
+def test_imports_run_one_way():
+    level = {name: number for number, names in enumerate(LAYERS) for name in names}
+    for path in (ROOT / "shardstore").rglob("*.py"):
+        home = path.relative_to(ROOT / "shardstore").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())) if home != "__init__" else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("shardstore."):
+                used = node.module.split(".")[1]
+                assert used in (home, "errors") or level[used] < level[home], f"{path} imports {node.module}"
+
+
+def test_reading_and_help_load_nothing_heavy(store):
+    code = """
+import os, sys
+before = dict(os.environ)
+import shardstore as ss
+from shardstore.cli.main import make_parser
+make_parser().format_help()
+assert "numpy" not in sys.modules
+store = ss.open(sys.argv[1])
+store.documents[0], store.token_bytes, next(iter(ss.Loader(ss.Packed(store, 8), 2, numpy=True)))
+assert dict(os.environ) == before
+print(*sorted({"torch", "datasets", "pyarrow", "tokenizers", "fastokens", "fsspec", "jinja2"} & sys.modules.keys()))
+"""
+    assert run_python(code, store.path).strip() == ""
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "words"),
+    [
+        ("matplotlib", "plot", "compare {0} -t bytes --plot {0}.png"),
+        ("distributed", "dask", "build {0} -o {0}.out -t bytes --scheduler tcp://127.0.0.1:1"),
+        ("tiktoken", "tiktoken", "build {0} -o {0}.out -t tiktoken:gpt2"),
+        ("s3fs", "s3", "build s3://bucket/key -o {0}.out -t bytes"),
+    ],
+)
+def test_a_missing_extra_is_named(tmp_path, cli, monkeypatch, module, extra, words):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"`{extra}` extra" in cli(*words.format(write(tmp_path / "a.txt", "a")).split(), status=1).err
+
+
+def test_every_command_has_help_with_examples():
+    for name, parser in commands().items():
+        assert f"shardstore {name}" in parser.format_help().partition("examples:")[2]
+        assert name in make_parser().format_help()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_examples_run(tmp_path, page):
+    """A page's `python` and `sh` blocks run in order, in one folder. Blocks that need a cluster are marked `text`."""
+    texts = real_texts(600, 300)
+    write(tmp_path / "data/part.jsonl", [{"text": text, "language": "ab"[i % 2]} for i, text in enumerate(texts)])
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]
+    write(tmp_path / "chats.jsonl", [{"messages": turns}] * 20)
+    write(tmp_path / "pairs.jsonl", [{"english": "three digits", "regex": r"\d{3}"}] * 20)
+    environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL)
+    program = "import subprocess\n" + "\n".join(
+        code if language == "python" else f"subprocess.run(['bash', '-euc', {code!r}], check=True)"
+        for language, code in blocks
+    )
+    run_python(program, cwd=tmp_path, env=environment)
+    for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_demo_learns(tmp_path):
+    command = [sys.executable, ROOT / "scripts/demo.py", write(tmp_path / "a.jsonl", real_texts()), "--seconds", "2"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    first, *_, last = map(float, re.findall(r"(\S+) validation bits per byte", printed))
+    assert last < first
+    assert "million tokens a second" in printed

@@ -1,0 +1,207 @@
+"""After any interruption, the same command keeps the finished work and ends with the bytes of a clean run."""
+
+import contextlib
+import errno
+import itertools
+import os
+import random
+import resource
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import zstandard
+from helpers import COMMAND, GPT2, build, contents, jsonl, real_texts, texts_of, write
+
+import shardstore as ss
+from shardstore.format.shards import ShardWriter
+
+TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 12)]  # about 20 parts
+FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05", "--workers", "2", "--no-progress"]
+OPTIONS = {"shard_size": "250KB", "val": 0.05}
+
+
+@pytest.fixture(scope="module", params=["in.jsonl", "in.jsonl.zst"])
+def case(request, tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("case"), jsonl(TEXTS)
+    source = write(folder / request.param, zstandard.compress(data) if request.param.endswith("zst") else data)
+    build(source, folder / "clean", **OPTIONS)
+    return source, contents(folder / "clean")
+
+
+def receipts(out):
+    return list(out.glob(".shardstore-build/receipts/*-*.json"))
+
+
+def finished_shards(out):
+    """The inodes of the shards that have a receipt. A rename keeps them; writing again doesn't."""
+    patterns = [f".shardstore-build/shards/{receipt.stem}-*.bin" for receipt in receipts(out)]
+    return {(status.st_ino, status.st_mtime_ns) for pattern in patterns for status in map(os.stat, out.glob(pattern))}
+
+
+def assert_kept(kept, out):
+    assert kept
+    assert kept <= {(status.st_ino, status.st_mtime_ns) for status in map(os.stat, out.glob("*/*.bin"))}
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("blow", ["kill the parent", "kill all", "ctrl-c", "kill a worker"])
+def test_a_killed_build_resumes(tmp_path, case, blow):
+    source, clean = case
+    out, point = tmp_path / "out", random.Random(blow + source.name).randint(1, 8)
+    command = [*COMMAND, "build", source, "-o", out, *FLAGS]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while len(receipts(out)) < point:
+        assert process.poll() is None
+        time.sleep(0.001)
+    os.killpg(process.pid, signal.SIGSTOP)  # so that it can't finish while the blow is readied
+    children = psutil.Process(process.pid).children()
+    with pytest.raises(ss.ShardstoreError, match="Another build"):
+        build(source, out, **OPTIONS)
+    if blow == "kill a worker":
+        next(child for child in children if "LokyProcess" in " ".join(child.cmdline())).kill()
+    elif blow == "kill the parent":
+        process.kill()
+    else:
+        os.killpg(process.pid, signal.SIGINT if blow == "ctrl-c" else signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGCONT)
+    error = process.communicate(timeout=60)[1]  # the pipe closes only when no child is left
+    assert process.returncode
+    if blow in ("ctrl-c", "kill a worker"):
+        assert "same command" in error
+        assert "Traceback" not in error
+    assert not [child for child in psutil.wait_procs(children, timeout=2)[1] if alive(child)]
+    with pytest.raises(ss.ShardstoreError, match="unfinished build"):
+        ss.open(out)
+    kept = finished_shards(out)
+    build(source, out, **OPTIONS)
+    assert contents(out) == clean
+    assert_kept(kept, out)
+
+
+def interrupt(source, out, monkeypatch, **options):
+    """Leave a build unfinished, as a full disk would."""
+    honest, calls = ShardWriter._seal, itertools.count()
+
+    def seal(self):
+        if next(calls) > 40:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        honest(self)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as thread:
+        patch.setattr(ShardWriter, "_seal", seal)
+        with pytest.raises(ss.ShardstoreError, match=r"No space left.*Make room"):
+            build(source, out, executor=thread, **OPTIONS, **options)
+
+
+def test_a_full_disk_resumes(tmp_path, case, monkeypatch):
+    source, clean = case
+    interrupt(source, tmp_path, monkeypatch)
+    kept = finished_shards(tmp_path)
+    build(source, tmp_path, **OPTIONS)
+    assert contents(tmp_path) == clean
+    assert_kept(kept, tmp_path)
+
+
+def test_a_write_that_the_kernel_refuses_is_explained(tmp_path, case):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    command = [*COMMAND, "build", case[0], "-o", tmp_path, *FLAGS]
+    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    assert (result.returncode, "Make room" in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+    build(case[0], tmp_path, **OPTIONS)
+    assert contents(tmp_path) == case[1]
+
+
+@pytest.mark.parametrize("options", [{"shuffle": 1}, {"max_tokens": 8_000_000}])
+def test_shuffles_and_budgets_resume(tmp_path, monkeypatch, options):
+    source = write(tmp_path / "in.jsonl", TEXTS[:15000])
+    interrupt(source, tmp_path / "out", monkeypatch, **options)
+    kept = finished_shards(tmp_path / "out")
+    for name in ("out", "clean"):
+        build(source, tmp_path / name, **OPTIONS, **options)
+    assert contents(tmp_path / "out") == contents(tmp_path / "clean")
+    assert_kept(kept, tmp_path / "out")
+
+
+def test_a_change_is_refused_on_resume_with_both_sides(tmp_path, monkeypatch):
+    source, out = write(tmp_path / "in.jsonl", TEXTS[:9000]), tmp_path / "out"
+    interrupt(source, out, monkeypatch)
+    with pytest.raises(ss.ShardstoreError, match=r"--val: was 0.05, now 0.1"):
+        build(source, out, **OPTIONS | {"val": 0.1})
+    with pytest.raises(ss.ShardstoreError, match=r"tokenizer fingerprint: was '\w+', now '\w+'"):
+        build(source, out, GPT2, **OPTIONS)
+    size = source.stat().st_size
+    with pytest.raises(ss.ShardstoreError, match=rf"train input 1: was .*{size}.*, now .*, 16, "):
+        build(write(source, ["new"]), out, **OPTIONS)
+    build(source, out, restart=True)
+    assert texts_of(out) == ["new"]
+
+
+def test_changed_standard_input_is_refused_on_resume(tmp_path):
+    command = [*COMMAND, "build", "-", "-o", tmp_path, *FLAGS]
+    assert subprocess.run(command, input=jsonl(TEXTS[:15000]) + b"{oops", capture_output=True).returncode == 1
+    assert b"has changed" in subprocess.run(command, input=jsonl(TEXTS[1:15000]), capture_output=True).stderr
+
+
+@pytest.mark.parametrize("mend", [{"on_error": "skip"}, {"replace_invalid": True}])
+@pytest.mark.parametrize("pack", [bytes, zstandard.compress])
+def test_switching_to_skip_or_replace_keeps_the_finished_work(tmp_path, mend, pack):
+    source = write(tmp_path / "in.jsonl", pack(jsonl(TEXTS[:8000]) + b'{"text": "\xff!"}\n' + jsonl(TEXTS[:99])))
+    with ThreadPoolExecutor(1) as thread:
+        with pytest.raises(ss.ShardstoreError, match="line 8001"):
+            build(source, tmp_path / "out", executor=thread, **OPTIONS)
+        kept = finished_shards(tmp_path / "out")
+        for name in ("out", "clean"):
+            with pytest.warns(ss.ShardstoreWarning, match="line 8001"):
+                build(source, tmp_path / name, executor=thread, **OPTIONS, **mend)
+    assert contents(tmp_path / "out") == contents(tmp_path / "clean")
+    assert_kept(kept, tmp_path / "out")
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("mode", ["append", "overwrite"])
+def test_a_crash_at_any_rename_or_removal_leaves_the_old_store_or_the_new(tmp_path, monkeypatch, mode):
+    import vocabularies
+
+    old, new = write(tmp_path / "old.jsonl", ["old"]), write(tmp_path / "new.jsonl", ["new", "newer"])
+    first = ss.load_tokenizer(vocabularies.byte_level("</s>", size=300))
+    second = first if mode == "append" else ss.load_tokenizer(vocabularies.byte_level("<pad>", "</s>", size=300))
+    expected, results = ["old"] * (mode == "append") + ["new", "newer"], []
+    for point in itertools.count():
+        out, calls = tmp_path / str(point), itertools.count()
+        build(old, out, first)
+
+        def failing(honest, calls=calls, point=point):
+            def call(*arguments, **options):
+                if next(calls) >= point:
+                    raise Crash
+                return honest(*arguments, **options)
+
+            return call
+
+        with monkeypatch.context() as patch, contextlib.suppress(Crash):
+            patch.setattr(os, "replace", failing(os.replace))
+            patch.setattr(os, "unlink", failing(os.unlink))
+            build(new, out, second, **{mode: True})
+            break
+        assert texts_of(out) in (["old"], expected)
+        assert ss.verify(out) == []
+        build(new, out, second, **{mode: True})
+        results.append(contents(out))
+    assert point > 10
+    assert texts_of(out) == expected
+    assert all(result == contents(out) for result in results)

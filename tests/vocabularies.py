@@ -1,0 +1,90 @@
+"""Small tokenizers of every structure, made here."""
+
+import io
+import json
+from functools import cache
+
+import tokenizers as hf
+from helpers import GPT2, real_texts
+
+import shardstore as ss
+from shardstore.tokenizer.spec import PATTERNS
+
+
+def trained(model, trainer, normalizer=None, pre_tokenizer=None, decoder=None):
+    tokenizer = hf.Tokenizer(model)
+    tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = normalizer, pre_tokenizer, decoder
+    tokenizer.train_from_iterator(real_texts(), trainer)
+    return tokenizer
+
+
+def gpt2_spec():
+    return json.loads(ss.load_tokenizer(GPT2).files()["tokenizer.json"])
+
+
+def from_spec(spec):
+    return hf.Tokenizer.from_str(json.dumps(spec))
+
+
+def with_pattern(pattern):
+    spec = gpt2_spec()
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, spec["pre_tokenizer"] | {"use_regex": False}]}
+    return from_spec(spec)
+
+
+def byte_fallback(prefix=True, metaspace=False):
+    """In the style of Llama 2, or with `metaspace` of its later conversions."""
+    trainer = hf.trainers.BpeTrainer(vocab_size=600, special_tokens=["<unk>", "<s>", "</s>"], limit_alphabet=90)
+    spec = json.loads(trained(hf.models.BPE(unk_token="<unk>"), trainer, None, hf.pre_tokenizers.Metaspace()).to_str())
+    vocab = spec["model"]["vocab"]
+    vocab |= {f"<0x{byte:02X}>": len(vocab) + byte for byte in range(256)}
+    spec["model"] |= {"byte_fallback": True, "fuse_unk": True}
+    replace = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    if metaspace:
+        spec["pre_tokenizer"] |= {"prepend_scheme": "first" if prefix else "never", "split": False}
+    else:
+        steps = [{"type": "Prepend", "prepend": "▁"}] * prefix + [replace]
+        spec |= {"normalizer": {"type": "Sequence", "normalizers": steps}, "pre_tokenizer": None}
+    return from_spec(spec)
+
+
+def unigram():
+    trainer = hf.trainers.UnigramTrainer(vocab_size=700, special_tokens=["<unk>", "</s>"], unk_token="<unk>")
+    return trained(hf.models.Unigram(), trainer, hf.normalizers.NFKC(), hf.pre_tokenizers.Metaspace())
+
+
+def byte_level(*special, size=500):
+    alphabet = hf.pre_tokenizers.ByteLevel.alphabet()
+    trainer = hf.trainers.BpeTrainer(vocab_size=size, special_tokens=list(special), initial_alphabet=alphabet)
+    steps = hf.pre_tokenizers.ByteLevel(add_prefix_space=False), hf.decoders.ByteLevel()
+    return trained(hf.models.BPE(), trainer, None, *steps)
+
+
+def tiktoken_encoding(special=("<|bos|>",)):
+    import tiktoken
+
+    gpt2 = ss.load_tokenizer(GPT2)
+    ranks = {gpt2.piece(token): token for token in range(2000)}
+    special_tokens = {name: 2010 + i for i, name in enumerate(special)}  # after a gap
+    return tiktoken.Encoding(
+        "local", pat_str=PATTERNS["nanochat"], mergeable_ranks=ranks, special_tokens=special_tokens
+    )
+
+
+@cache
+def sentencepiece_model():
+    import sentencepiece
+
+    model = io.BytesIO()
+    lossless = {"byte_fallback": True, "add_dummy_prefix": False, "remove_extra_whitespaces": False}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(real_texts()),
+        model_writer=model,
+        vocab_size=700,
+        model_type="bpe",
+        normalization_rule_name="identity",
+        minloglevel=2,
+        **lossless,
+    )
+    return model.getvalue()
