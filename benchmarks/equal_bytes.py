@@ -2,8 +2,8 @@
 
     python benchmarks/equal_bytes.py [TOKENIZER...] [--input PATH] [--megabytes 3]
 
-Each takes the same number of steps, with a context of as many tokens as hold 256 bytes on average. So each sees the same
-amount of text in a row, in a step and in all. Only the embedding and the output layer differ in size.
+Each takes the same number of steps, with a context of as many tokens as hold 256 bytes on average. So each sees the
+same amount of text in a row, in a step and in all. Only the embedding and the output layer differ in size.
 """
 
 import argparse

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import require
+from shardstore.errors import OptionError, require
 
 
 @cache
@@ -35,6 +35,8 @@ def widen_on(array: np.ndarray, device: Any) -> Any:
     if array.dtype.kind == "u" and array.itemsize > 1:  # few torch kernels take unsigned types
         array = array.view(f"i{array.itemsize}")
     cuda = torch.device(device).type == "cuda"
+    if cuda and not torch.cuda.is_available():
+        raise OptionError(f'The device {device} was asked for, but torch finds no CUDA here. Use device="cpu".')
     staged = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=cuda)
     staged.numpy()[...] = array
     wide = staged.to(device, non_blocking=cuda).to(torch.int64)

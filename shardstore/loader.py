@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardstore.device import import_torch, to_device
-from shardstore.errors import MissingExtraError, OptionError, StateError, differences, one_of, whole
+from shardstore.errors import MissingExtraError, OptionError, StateError, differences, one_of, warn, whole
 from shardstore.order import hash64, permute, permute_blocks
 from shardstore.views.base import Batch, View
 from shardstore.views.mixture import Mixture
@@ -54,6 +54,11 @@ class _Pace(NamedTuple):
         epochs, steps = divmod(ahead - first, self.steps_from(0))
         rows = start.rows + self.rows_from(start.position) + epochs * self.rows_from(0) + steps * self.batch
         return _Cursor(step, start.epoch + 1 + epochs, steps * self.batch, rows)
+
+
+def _after(cursor: _Cursor, pace: _Pace) -> _Cursor:
+    taken = min(pace.batch, pace.length - cursor.position)
+    return _Cursor(cursor.step + 1, cursor.epoch, cursor.position + taken, cursor.rows + taken)
 
 
 def _process_group() -> tuple[int, int]:
@@ -107,6 +112,8 @@ class Loader:
                 raise MissingExtraError(f"{error} Or pass numpy=True, for NumPy batches.") from None
         self.view = self._declared = view
         self.batch_size, self.seed = whole("batch_size", batch_size), whole("seed", seed, 0)
+        if isinstance(view, Mixture) and self.seed not in (0, view.seed):
+            warn(f"A Mixture is in order already, so the Loader's seed does nothing. Use Mixture(..., seed={seed}).")
         self.epochs = None if epochs is None else whole("epochs", epochs)
         self.shuffle, self.device, self.numpy = shuffle, device, numpy
         self._pace = _Pace(self.batch_size * self.world_size, len(view), tail)
@@ -145,7 +152,7 @@ class Loader:
     def _locate(self, cursor: _Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         """The rows at these offsets from the cursor. Past the epoch's end the last one stands in, to be blanked."""
         offsets = np.minimum(offsets, length - 1 - cursor.position)
-        if self.view.in_order:
+        if self.view._in_order:
             return self.view._locate(cursor.rows + offsets, 0)
         indices = cursor.position + offsets
         if self.shuffle:
@@ -197,9 +204,7 @@ class Loader:
         ahead = ahead or self._read_ahead(cursor)
         left = self._pace.length - cursor.position
         batch = self._deliver(next(ahead), left - self.rank * self.batch_size)
-        taken = min(self._pace.batch, left)
-        self._cursor = _Cursor(cursor.step + 1, cursor.epoch, cursor.position + taken, cursor.rows + taken)
-        self._ahead = ahead
+        self._cursor, self._ahead = _after(cursor, self._pace), ahead
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
@@ -219,12 +224,14 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Make `step` the next one, at once."""
-        self._go_to(self._find(step)[0], self._history)
+        if not whole("step", step, 0):
+            return self._go_to(_Cursor(0, 0, 0, 0), [])
+        self._go_to(_after(*self._find(step - 1)), self._history)  # at an epoch's edge, as the unbroken run stands
 
     def inspect(self, step: int) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
         """This rank's batch at `step`, past or future, and for each row the documents that it holds. The state stays.
 
-        A document is {"source", "store", "document"}: its name in a mixture, the store's path, and its number there.
+        A document is {"source", "store", "split", "document"}: its name in a mixture, and where it is stored.
         A step taken with another global batch size has its rows divided among the present ranks.
         """
         cursor, pace = self._find(step)
@@ -236,7 +243,7 @@ class Loader:
         for source, store, *runs in self.view._spans(located[:real]) if real else ():
             for row, start, stop in zip(*(column.tolist() for column in runs)):
                 first, later = store._boundaries.documents_in(start, max(stop, start + 1))
-                where = {"source": source, "store": str(store.path)}
+                where = {"source": source, "store": str(store.path), "split": store.split}
                 found = [where | {"document": number} for number in range(first, first + len(later) + 1)]
                 documents[row] += [document for document in found if document not in documents[row][-1:]]
         return self._deliver(self.view._read(located), real), documents
@@ -248,7 +255,7 @@ class Loader:
         return self.view.passes(self._cursor.rows)
 
     def _identity(self) -> dict[str, Any]:
-        order = {} if self.view.in_order else {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
+        order = {} if self.view._in_order else {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
         return self.view._identity() | order
 
     def state_dict(self) -> dict[str, Any]:

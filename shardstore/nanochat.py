@@ -62,7 +62,7 @@ class NanochatTokenizer:
     def get_pad_token_id(self) -> int:
         """The tokenizer's PAD, or else BOS, with which nanochat pads."""
         ids = self.tokenizer.special_ids
-        return ids["pad"] if "pad" in ids else self.get_bos_token_id()
+        return ids["pad"] if "pad" in ids else max(self.get_bos_token_id(), 0)
 
     def get_user_start_id(self) -> int:
         return self.encode_special("<|user_start|>")
@@ -72,7 +72,7 @@ class NanochatTokenizer:
 
     def _marker(self, marker: Any) -> list[int]:
         if marker == "<|bos|>":
-            return [self.get_bos_token_id()]
+            marker = self.get_bos_token_id()
         token = self.encode_special(marker) if isinstance(marker, str) else marker
         return [] if token is None or token < 0 else [int(token)]
 

@@ -240,3 +240,24 @@ def test_a_writer_that_fails_changes_nothing_and_holds_the_folder_meanwhile(tmp_
 def test_bad_options(tmp_path, source, options, message):
     with pytest.raises(ss.ShardstoreError, match=message):
         build(source, tmp_path / "out", **options)
+
+
+def test_a_finished_build_is_not_passed_off_as_another_manner(tmp_path):
+    source = write(tmp_path / "in.jsonl", b'{"text": "a"}\n{"text": "\xff"}')
+    with pytest.warns(ss.ShardstoreWarning):
+        build(source, tmp_path / "out", GPT2, on_error="skip")
+    for manner in ({"replace_invalid": True}, {"on_error": "skip", "engine": "reference"}):
+        with pytest.raises(ss.ShardstoreError, match="give --overwrite"):
+            build(source, tmp_path / "out", GPT2, **manner)
+
+
+def test_appending_an_input_again_gets_a_warning(tmp_path, source):
+    build(source, tmp_path / "out")
+    with pytest.warns(ss.ShardstoreWarning, match=r"twice: .*in\.jsonl"):
+        build([source, write(tmp_path / "more.jsonl", ["more"])], tmp_path / "out", append=True)
+
+
+def test_a_writer_keeps_what_a_failing_generator_gave(tmp_path):
+    with ss.Writer(tmp_path, "bytes") as writer, pytest.raises(ZeroDivisionError):
+        writer.add_texts(str(2 // n) for n in (1, 2, 0))
+    assert texts_of(tmp_path) == ["2", "1"]

@@ -27,7 +27,8 @@ TEMPLATES = {
     "trimming": CHATML.replace("%s", "{{ m.content | trim }}<|im_end|>"),
     "tagged": CHATML.replace("%s", "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}"),
     "rewriting": CHATML.replace("%s", "{{ m.content.split('</think>')[-1] }}<|im_end|>"),
-    "no headers": "{{ bos_token }}{% for m in messages %}{{ m.content + (eos_token if m.role == 'assistant' else '\\n') }}{% endfor %}",
+    "no headers": "{{ bos_token }}{% for m in messages %}"
+    "{{ m.content + (eos_token if m.role == 'assistant' else '\\n') }}{% endfor %}",
 }
 
 
@@ -128,7 +129,9 @@ def test_a_role_spec_of_ones_own(tmp_path, special):
 
 def test_a_cut_conversation_never_gives_a_row_with_nothing_to_score(tmp_path):
     store = built(tmp_path, [chat("word " * 100, "late"), CHATS[0]], SMOL)
-    for view in (ss.Padded(store, 48), ss.Packed(store, 48), ss.Packed(store, 48, "truncate")):
+    for kind, overflow in ((ss.Padded, "truncate"), (ss.Packed, "split"), (ss.Packed, "truncate")):
+        with pytest.warns(ss.ShardstoreWarning, match="nothing to score"):
+            view = kind(store, 48, overflow)
         assert (view.take(range(len(view)))["targets"] >= 0).any(1).all()
         assert view.stats["unscored_rows"] > 0
 
@@ -168,3 +171,68 @@ def test_a_composite_tokenizer(tmp_path, cli):
         assert (tokenizer.decode_prompt(ids), tokenizer.decode_completion([*ids, 99])) == (pair["en"], pair["re"])
         assert store.token_bytes[ids].sum() == len((pair["en"] + pair["re"]).encode())
         assert scored(store, number) == [pair["re"] + "<eos>"]
+
+
+THINKING = CHATML.replace(
+    "%s",
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}{{ call | tojson }}{% endfor %}"
+    "{{ '<|endoftext|>' if loop.last and m.role == 'assistant' else '<|im_end|>' }}",
+)
+
+
+@pytest.mark.parametrize(
+    "template", [THINKING, THINKING.replace("m.content }}", "'a' if m.content == 'A' else m.content }}")]
+)
+def test_reasoning_tool_calls_and_either_end_marker_are_scored(tmp_path, template):
+    turns = [
+        {"role": "user", "content": "Q"},
+        {"role": "assistant", "content": None, "reasoning_content": "R", "tool_calls": [{"f": 1}]},
+        {"role": "tool", "content": "RESULT"},
+        {"role": "assistant", "content": "context only", "weight": 0},
+        *chat("Q2", "A"),
+    ]
+    found = scored(built(tmp_path, [turns], smol(template)), 0)
+    assert [text.lower() for text in found] == ['<think>r</think>{"f": 1}<|im_end|>', "a<|endoftext|>"]
+
+
+def test_a_reply_never_runs_into_another_message(tmp_path):
+    body = "{{ 'call<|endoftext|>' if m.tool_calls and not m.content else m.content + '<|im_end|>' }}"
+    turns = [
+        *chat("Q"),
+        {"role": "assistant", "tool_calls": [1]},
+        {"role": "tool", "content": "RESULT"},
+        *chat("Q", "A"),
+    ]
+    with pytest.raises(ss.ShardstoreError, match="no loss mask can be derived"):
+        built(tmp_path, [turns], smol(CHATML.replace("%s", body)))
+
+
+def test_what_a_template_leaves_out_is_counted_and_a_missing_end_marker_is_told(tmp_path, cli):
+    source = write(tmp_path / "in.jsonl", [{"m": CHATS[1]}])
+    template = "{% for m in messages if m.role != 'system' %}<|im_start|>{{ m.content }}{% endfor %}"
+    with pytest.warns(ss.ShardstoreWarning, match="no marker after a reply"):
+        summary = build(source, tmp_path / "out", smol(template), messages_field="m")
+    assert summary.counts == {"messages or tool calls that the layout leaves out": 1}
+    assert scored(ss.open(tmp_path / "out"), 0) == ["Zwölf 🦊", "assistant"]
+
+
+def test_spelling_a_marker_changes_no_other_id(tmp_path):
+    from transformers import PreTrainedTokenizerFast
+
+    turn = "'<s>[I] ' + m.content + ' [/I]' if m.role == 'user' else ' ' + m.content + '</s>'"
+    template = "{% for m in messages %}{{ " + turn + " }}{% endfor %}"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=made.byte_fallback(metaspace=True), chat_template=template)
+    store = built(tmp_path, [chat("a x b", "Hello"), chat("a <s> b", "Hello")], tokenizer)
+    plain, spelled = (b"".join(map(store.tokenizer.piece, ids)) for ids in documents(store))
+    assert spelled == plain.replace(b"x", b"<s>")
+    assert (documents(store)[1].count(1), scored(store, 0)) == (1, scored(store, 1))
+
+
+def test_a_pair_needs_an_eos_and_its_separator_gets_no_dummy_prefix(tmp_path):
+    source, fields = write(tmp_path / "in.jsonl", PAIRS), {"prompt_field": "en", "completion_field": "re"}
+    with pytest.raises(ss.ShardstoreError, match="--eos-token"):
+        build(source, tmp_path / "out", made.byte_level("<s>"), **fields)
+    build(source, tmp_path / "out", made.byte_fallback(), **fields)
+    store = ss.open(tmp_path / "out")
+    assert b"".join(map(store.tokenizer.piece, documents(store)[0])).startswith(b" three digits\n")

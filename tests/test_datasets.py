@@ -48,7 +48,8 @@ def test_a_dict_gives_train_and_val(tmp_path, saved):
 
 def test_a_name_with_a_config_and_a_split(tmp_path, cli):
     card = "".join(
-        f"- config_name: {name}\n  data_files:\n  - split: train\n    path: {name}.jsonl\n  - split: test\n    path: t.jsonl\n"
+        f"- config_name: {name}\n  data_files:\n  - split: train\n    path: {name}.jsonl\n"
+        "  - split: test\n    path: t.jsonl\n"
         for name in ("en", "de")
     )
     write(tmp_path / "repo/README.md", f"---\nconfigs:\n{card}---\n")
@@ -65,3 +66,10 @@ def test_a_script_dataset_is_explained(tmp_path):
     write(tmp_path / "books/books.py", "raise SystemExit('it ran')")
     with pytest.raises(ss.ShardstoreError, match=r"no longer runs loading scripts.*hf:\w+/bookcorpus"):
         build(f"hf:{tmp_path}/books", tmp_path / "out")
+
+
+def test_a_saved_dataset_below_a_folder_is_read_as_one(tmp_path):
+    rows(["one", "two"]).save_to_disk(tmp_path / "wiki")
+    datasets.load_from_disk(tmp_path / "wiki").map(lambda row: row | {"n": 0})  # leaves a cache file there
+    write(tmp_path / "z.jsonl", ["three"])
+    assert list(ss.read_documents(tmp_path)) == ["one", "two", "three"]

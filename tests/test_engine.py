@@ -96,3 +96,16 @@ def test_a_text_that_cannot_be_cut_is_refused_with_its_place(tmp_path, monkeypat
     source = write(tmp_path / "in.jsonl", ["fine", "a" * 200_000])
     with pytest.raises(ss.ShardstoreError, match=r"line 2: 200,000 characters.*limit is 100,000"):
         build(source, tmp_path / "out", GPT2, engine="reference")
+
+
+def test_added_tokens_that_overlap_go_to_the_reference():
+    reference = made.byte_level("</s>")
+    reference.add_tokens(["x<t", hf.AddedToken("<think>", normalized=False)])
+    ids, _ = engine.Engine(ss.load_tokenizer(reference)).encode(["fine", "x<think>"])
+    assert ids.tolist() == reference.encode("fine").ids + reference.encode("x<think>").ids
+
+
+def test_a_panic_of_the_reference_has_a_place(tmp_path):
+    source = write(tmp_path / "in.jsonl", ["fine", "a" + " " * 1_200_000 + "b"])
+    with pytest.raises(ss.ShardstoreError, match="line 2: tiktoken failed"):
+        build(source, tmp_path / "out", made.tiktoken_encoding())

@@ -85,7 +85,7 @@ def test_wrong_guesses_are_caught(tmp_path):
         (wide, {"dtype": "uint16"}, "wider ids"),
         (narrow, {"dtype": "uint32"}, "Check dtype"),
         (narrow, {"dtype": "uint16", "tokenizer": "bytes"}, "only 259 ids"),
-        (narrow, {"dtype": "uint16", "eos_id": 7}, "occurs nowhere"),
+        (narrow, {"dtype": "uint16", "eos_id": 9999}, "occurs nowhere"),
         (llmc, {"dtype": "uint32"}, "records that it holds uint16"),
         (write(tmp_path / "cut.bin", llmc.read_bytes()[:-2]), {}, "Is it cut"),
         (DATA / "foreign/llmc_*.bin", {}, "one format and width"),
@@ -187,3 +187,41 @@ def test_memory_does_not_grow_with_the_tokens(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
+
+
+def megatron_copy(path):
+    for extension in (".bin", ".idx"):
+        write(path.with_suffix(extension), (DATA / f"foreign/megatron_uint16{extension}").read_bytes())
+
+
+def test_splits_are_told_by_the_whole_path_at_any_depth(tmp_path):
+    for name in ("train/a", "train/code/py/b", "val/a", "wiki_dev"):
+        megatron_copy(tmp_path / name)
+    for source in (tmp_path, f"{tmp_path}/**/*.bin"):
+        assert [ss.open(source, split).num_tokens for split in ("train", "val")] == [256, 256]
+
+
+def test_an_empty_or_missing_file_is_not_passed_over(tmp_path):
+    for name in "ab":
+        megatron_copy(tmp_path / name)
+    with pytest.raises(ss.ShardstoreError, match=r"b\.bin has 0 bytes"):
+        ss.open(write(tmp_path / "b.bin", b"").parent)
+    (tmp_path / "b.bin").unlink()
+    with pytest.raises(ss.ShardstoreError, match=r"b\.bin is missing"):
+        ss.open(tmp_path)
+
+
+def test_a_stores_shards_keep_their_mask_when_opened_alone(tmp_path):
+    with ss.Writer(tmp_path, "bytes") as writer:
+        writer.add_tokens([7, 8], [0, 1])
+    assert ss.Chunks(ss.open(tmp_path / "train"), 3)[0]["targets"].tolist() == [-100, 8, 2]
+
+
+@pytest.mark.filterwarnings("ignore:The sources don't record")
+def test_a_store_with_no_tokenizer_grows_its_vocabulary_and_can_be_given_one(tmp_path):
+    for name, ids in (("a", [5, 0]), ("b", [500, 0])):
+        np.array(ids, "<u2").tofile(tmp_path / f"{name}.bin")
+        ss.convert(tmp_path / f"{name}.bin", tmp_path / "out", dtype="uint16", eos_id=0, append=True)
+    assert ss.verify(tmp_path / "out") == []
+    ss.convert(tmp_path / "out", tmp_path / "named", tokenizer=GPT2)
+    assert ss.open(tmp_path / "named").tokenizer.vocab_size == 50257

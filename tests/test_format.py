@@ -65,12 +65,12 @@ def test_stores_and_states_of_version_1_open_whole():
             store.tokenizer.fingerprint
             == json.loads((store.path / "index.json").read_text())["tokenizer"]["fingerprint"]
         )
-        views = {"Chunks": ss.Chunks(store, 8), "Packed": ss.Packed(store, 16)}
-        views["Mixture"] = ss.Mixture({"a": ss.Chunks(store, 8), "b": ss.Padded(store, 8)}, [0.7, 0.3])
+        views = {"Chunks": ss.Chunks(store, 8), "Packed": ss.Packed(store, 64 if name == "pairs" else 16)}
+        views["Mixture"] = ss.Mixture({"a": ss.Chunks(store, 8), "b": ss.Chunks(store, 8, 3)}, [0.7, 0.3])
         if name == "sentences":
             views["MaskedLM"] = ss.MaskedLM(store, 16, "nsp")
         for kind, view in views.items():
-            loader = ss.Loader(view, 2, epochs=None, numpy=True)
+            loader = ss.Loader(view, 2, epochs=None, tail="pad", numpy=True)
             loader.load_state_dict(expected[kind]["state"])
             assert {key: rows.tolist() for key, rows in next(iter(loader)).items()} == expected[kind]["next"]
 
@@ -142,7 +142,7 @@ def test_verify_looks_inside_an_idx_whose_checksum_fits(small):
     data[34] += 1
     write(path, bytes(data))
     edit_index(small, lambda index: first_shard(index)["checksums"].update(idx=checksum(bytes(data))))
-    assert path.name in ss.verify(small)[0]
+    assert ["index.json" in fault or path.name in fault for fault in ss.verify(small)] == [True, True]
     with pytest.raises(ss.ShardstoreError, match="damaged"):
         ss.open(small).documents[0]
 

@@ -281,3 +281,44 @@ def test_the_data_cannot_drive_the_terminal(tmp_path, cli):
     )
     assert "\\x1b]0;title" in shown
     assert not set(shown + failed.err) & set("\x1b\x07\x9b\r\u202e")
+
+
+@pytest.mark.parametrize(
+    "record", [{"id": "c1", "messages": []}, {"version": "1.1", "data": [{"text": "t"}]}, {"doc_id": "x"}]
+)
+def test_a_label_is_not_taken_for_the_text(tmp_path, record):
+    with pytest.raises(ss.ShardstoreError, match="can't tell which field"):
+        documents_of(write(tmp_path / "a.jsonl", [record]))
+
+
+def test_a_delimiter_must_show_in_the_header(tmp_path):
+    assert documents_of(write(tmp_path / "a.csv", "code\nx = 1;\ny = 2;\n")) == ["x = 1;", "y = 2;"]
+    assert documents_of(write(tmp_path / "a.tsv", "id\tbody\n1\tWell, yes, so\n2\tOh, no, no\n")) == [
+        "Well, yes, so",
+        "Oh, no, no",
+    ]
+
+
+def test_a_field_is_never_ignored_on_input_of_unknown_format(tmp_path):
+    with pytest.raises(ss.ShardstoreError, match="plain text, which has no fields"):
+        documents_of(write(tmp_path / "table", "id,body\n1,hello\n"), text_field="body")
+
+
+def test_an_archive_that_is_empty_or_is_none(tmp_path):
+    with pytest.raises(ss.ShardstoreError, match="empty, which no archive is"):
+        documents_of(write(tmp_path / "a.jsonl.gz", b""))
+    assert "named as archives" in str(build(write(tmp_path / "a.txt.gz", "<h1>403</h1>"), tmp_path / "out"))
+
+
+@pytest.mark.parametrize("pattern", ["raw", "raw/**/*.jsonl", "raw/**/[as]*"])
+def test_inputs_below_the_output_are_all_read(tmp_path, pattern):
+    for name in ("raw/a.jsonl", "raw/sub/b.jsonl"):
+        write(tmp_path / name, [name])
+    build(f"{tmp_path}/{pattern}", tmp_path)
+    assert texts_of(tmp_path) == ["raw/a.jsonl", "raw/sub/b.jsonl"]
+
+
+def test_a_file_name_that_is_not_unicode(tmp_path):
+    write(tmp_path / "in/caf\udce9.txt", "text")
+    build(tmp_path / "in", tmp_path / "out")
+    assert build(tmp_path / "in", tmp_path / "out").repeated

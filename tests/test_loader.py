@@ -29,10 +29,14 @@ def numbers(loader, steps=None):
 
 
 def test_golden_vectors():
-    assert hash64(0, 1, 2).tolist() == GOLDEN_HASH
-    assert permute(np.arange(10), 10, hash64(0, 0)).tolist() == GOLDEN_TEN
-    assert permute(np.array([0, 1, 10**12]), 10**13, hash64(7, 3)).tolist() == GOLDEN_LARGE
-    assert permute_blocks(np.array([0, 1, 999_999]), 10**6, hash64(7, 3)).tolist() == GOLDEN_BLOCKS
+    assert hash64(0, 1, 2).tolist() == [17650578182555822980]
+    assert permute(np.arange(10), 10, hash64(0, 0)).tolist() == [5, 8, 3, 2, 1, 4, 7, 9, 0, 6]
+    assert permute(np.array([0, 1, 10**12]), 10**13, hash64(7, 3)).tolist() == [
+        4300566342102,
+        6024608133436,
+        5155795775692,
+    ]
+    assert permute_blocks(np.array([0, 1, 999_999]), 10**6, hash64(7, 3)).tolist() == [640335, 192733, 207331]
 
 
 @given(
@@ -90,9 +94,9 @@ def test_a_resume_at_any_step_equals_the_unbroken_run(counting, size, tail):
         resumed, sought = make(), make()
         resumed.load_state_dict(json.loads(json.dumps(state)))
         assert numbers(resumed) == unbroken[step:]
+        sought.seek(step)
+        assert sought.state_dict() == state
         if step < len(unbroken):
-            sought.seek(step)
-            assert numbers(sought) == unbroken[step:]
             assert numbers([running.inspect(step)[0]]) == [unbroken[step]]
 
 

@@ -141,3 +141,15 @@ def test_training_takes_a_bounded_sample_and_its_options(tmp_path, cli):
     assert "held-out" in cli(*command, 900, "--model", "wordpiece").out
     row = ss.MaskedLM(store_of(tmp_path / "out", ["return"], tmp_path / "b.json"), 4)[0]["input_ids"]
     assert row[[0, 2, 3]].tolist() == [2, 3, 0]
+
+
+def test_a_model_that_sees_its_targets_is_refused(tmp_path, cli):
+    from transformers import ElectraConfig, ElectraForMaskedLM
+
+    store = store_of(tmp_path / "store", ["some text"], BERT)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    ElectraForMaskedLM(ElectraConfig(embedding_size=16, initializer_range=0.2, **sizes)).save_pretrained(
+        tmp_path / "model"
+    )
+    write(tmp_path / "model/tokenizer.json", (store.path / "tokenizer.json").read_bytes())
+    assert "causal model" in cli("bpb", store.path, "--split", "train", "--model", tmp_path / "model", status=1).err

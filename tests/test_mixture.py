@@ -93,6 +93,11 @@ def test_a_source_may_join_at_a_checkpoint_but_not_leave_or_change(views):
             loader(other).load_state_dict(two.state_dict())
 
 
+def test_a_seed_in_the_wrong_place_gets_a_warning(views):
+    with pytest.warns(ss.ShardstoreWarning, match="seed does nothing"):
+        ss.Loader(ss.Mixture(views, [1, 1, 1]), 2, seed=3, numpy=True)
+
+
 def test_unlike_sources_and_bad_weights_are_refused(tmp_path, views):
     for other, message in [
         (ss.Padded(store_of(tmp_path, ["x"], GPT2), 3), "tokenizer"),
@@ -100,6 +105,14 @@ def test_unlike_sources_and_bad_weights_are_refused(tmp_path, views):
     ]:
         with pytest.raises(ss.ShardstoreError, match=f"same {message}: a has .*, z has"):
             ss.Mixture({"a": views["a"], "z": other}, [1, 1])
-    for weights in ([1, 1], [0, 0, 0], [1, -1, 1], [1, 1, float("nan")], {"a": 1, "b": 1, "z": 1}, {5: [1, 1, 1]}):
+    for weights in (
+        None,
+        [1, 1],
+        [0, 0, 0],
+        [1, -1, 1],
+        [1, 1, float("nan")],
+        {"a": 1, "b": 1, "z": 1},
+        {5: [1, 1, 1]},
+    ):
         with pytest.raises(ss.ShardstoreError):
             ss.Mixture(views, weights)

@@ -62,7 +62,7 @@ def test_conversations_have_nanochats_layout_here_and_in_a_store(tmp_path, encod
     )
     assert documents(ss.open(tmp_path / "out")) == [ids]
     _, targets = next(nanochat.data_loader(tmp_path / "out", 1, len(ids), device="cpu"))
-    assert targets[0].tolist() == [token if scored else -1 for token, scored in zip(ids, mask)][1:] + [-1]
+    assert targets[0].tolist() == [*(token if scored else -1 for token, scored in zip(ids[1:], mask[1:])), -1]
 
 
 def test_aliases_stand_in_for_missing_tokens(tmp_path, monkeypatch):

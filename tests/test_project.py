@@ -51,7 +51,7 @@ def surface():
             for member, item in (
                 inspect.getmembers(value) if inspect.isclass(value) and not name.startswith("Shardstore") else ()
             ):
-                if not member.startswith("_") and not (hasattr(ss.Tokenizer, member) and member in INTERNAL):
+                if not member.startswith("_") and member not in INTERNAL:
                     yield (
                         call(f"{prefix}{name}.{member}", item)
                         if inspect.isfunction(item)
@@ -62,7 +62,7 @@ def surface():
         yield f"shardstore {name} {' '.join(flag for action in parser._actions for flag in action.option_strings)}"
 
 
-INTERNAL = {"accelerator", "cut_points", "encode_flat", "files", "with_roles", "library"}
+INTERNAL = {"accelerator", "cut_points", "encode_flat", "files", "with_roles", "library", "FIELDS"}
 
 
 def test_the_public_surface_is_pinned():

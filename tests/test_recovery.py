@@ -24,10 +24,14 @@ FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05", "--workers", "
 OPTIONS = {"shard_size": "250KB", "val": 0.05}
 
 
+def zstd(data):
+    return zstandard.compress(data, 1)  # with a window too short to see that the text repeats
+
+
 @pytest.fixture(scope="module", params=["in.jsonl", "in.jsonl.zst"])
 def case(request, tmp_path_factory):
     folder, data = tmp_path_factory.mktemp("case"), jsonl(TEXTS)
-    source = write(folder / request.param, zstandard.compress(data) if request.param.endswith("zst") else data)
+    source = write(folder / request.param, zstd(data) if request.param.endswith("zst") else data)
     build(source, folder / "clean", **OPTIONS)
     return source, contents(folder / "clean")
 
@@ -155,7 +159,7 @@ def test_changed_standard_input_is_refused_on_resume(tmp_path):
 
 
 @pytest.mark.parametrize("mend", [{"on_error": "skip"}, {"replace_invalid": True}])
-@pytest.mark.parametrize("pack", [bytes, zstandard.compress])
+@pytest.mark.parametrize("pack", [bytes, zstd])
 def test_switching_to_skip_or_replace_keeps_the_finished_work(tmp_path, mend, pack):
     source = write(tmp_path / "in.jsonl", pack(jsonl(TEXTS[:8000]) + b'{"text": "\xff!"}\n' + jsonl(TEXTS[:99])))
     with ThreadPoolExecutor(1) as thread:

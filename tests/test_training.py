@@ -85,7 +85,7 @@ def test_a_packed_row_gives_each_document_its_own_logits(store):
     segments = batch.pop("segment_ids")
     packed, losses = model(**batch, use_cache=False), []
     assert segments.max() > 1
-    for row, number in {(row, int(number)) for row in range(4) for number in segments[row] if number}:
+    for row, number in {(i, int(segment)) for i in range(4) for segment in segments[i] if segment}:
         ids = batch["input_ids"][row, segments[row] == number]
         alone = model(ids[None]).logits[0]
         torch.testing.assert_close(packed.logits[row, segments[row] == number], alone, atol=1e-4, rtol=1e-4)

@@ -84,6 +84,7 @@ def test_chunks(fresh, masks, masked, shard_size, length, stride, pad, cross, ta
     assert rows == [{field: row[field] for field in fields} for row in expected]
 
 
+@pytest.mark.filterwarnings("ignore:Cutting the documents")
 @settings(max_examples=150)
 @given(
     corpora,

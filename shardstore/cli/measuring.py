@@ -79,6 +79,8 @@ def _compare(arguments: Any) -> None:
     if bool(arguments.inputs) == (arguments.text is not None):
         raise OptionError("Give either inputs to compare on, or one string with --text.")
     if arguments.text is not None:
+        if arguments.plot or arguments.by:
+            raise OptionError("--plot and --by are for inputs, not for --text.")
         return print(_cuts(arguments.text, arguments.tokenizer, arguments.json))
     if arguments.plot:
         require("matplotlib", "plot")  # before the work, not after it

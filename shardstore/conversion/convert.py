@@ -60,13 +60,10 @@ def _common(stores: list[Store]) -> Index:
     return first._contents.index
 
 
-def _vocab_size(index: Index, stores: list[Store]) -> int:
+def _vocab_size(store: Store) -> int:
     """The tokenizer's; or, where there is none, one more than the largest id."""
-    chunks = gather.tokens(stores, None, 1 << 31, np.dtype("<i4"))
-    return (
-        index.vocab_size
-        or max(*(int(ids.max()) for ids in chunks), *index.framing.prefix, *index.framing.suffix, 0) + 1
-    )
+    framing, chunks = store._contents.index.framing, gather.tokens([store], None, 1 << 31, np.dtype("<i4"))
+    return store.vocab_size or max([*(int(ids.max()) for ids in chunks), *framing.prefix, *framing.suffix]) + 1
 
 
 def _is_framed(documents: Any, framing: Framing) -> np.ndarray:
@@ -167,6 +164,10 @@ def _export(
         new = [path.replace(folder.path / path.name) for path in sorted(draft.iterdir())]
     for path in set(old) - set(new):  # a trainer's glob would take a leftover shard for data
         path.unlink()
+    if others := [
+        path.name for name in {"train", "val"} - splits.keys() for path in folder.path.glob(stems[0].format(name))
+    ]:
+        warn(f"{folder.path} also holds {listing(others)}, which this export didn't write. Remove what is out of date.")
     return Summary(folder.path, written)
 
 
@@ -201,7 +202,7 @@ def convert(
     splits = _open_all(sources, split, tokenizer=tokenizer, dtype=dtype, bos_id=bos_id, eos_id=eos_id)
     everything = [store for stores in splits.values() for store in stores]
     index = _common(everything)
-    vocab_size, folder = _vocab_size(index, everything), Folder(output)
+    vocab_size, folder = max(map(_vocab_size, everything)), Folder(output)
     if to != "store":
         _check_losses(to, everything, index, vocab_size, allow_loss)
     with folder.locked(), folder.explaining():

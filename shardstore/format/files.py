@@ -1,6 +1,8 @@
 """Checksums, and writes that a crash can't leave half done."""
 
+import dataclasses
 import io
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -44,14 +46,17 @@ def sync_folder(path: Path) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    try:
+        return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    except TypeError:  # a file name that isn't Unicode, or a huge seed
+        return json.dumps(value, indent=2, default=dataclasses.asdict).encode()
 
 
 def read_json(path: Path) -> Any:
     """The file's value, or None if it is missing or damaged: for files that can be made again."""
     try:
-        return orjson.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError):
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
 

@@ -45,7 +45,9 @@ def _existing(path: str) -> str | None:
 
 def _megatron(path: str, index: str) -> tuple[np.dtype, TokenFile]:
     columns = idx.parse_idx(np.memmap(index, np.uint8, "r") if os.path.getsize(index) else b"", index)
-    return columns.dtype, TokenFile(path, columns.tokens, 0, len(columns.firsts) - 1, len(columns.lengths), index)
+    return columns.dtype, TokenFile(
+        path, columns.tokens, 0, len(columns.firsts) - 1, len(columns.lengths), index, _existing(index[:-3] + "mask")
+    )
 
 
 def _datatrove(path: str, size: int, given: np.dtype | None) -> tuple[np.dtype | None, TokenFile]:
@@ -57,6 +59,8 @@ def _datatrove(path: str, size: int, given: np.dtype | None) -> tuple[np.dtype |
         width = 4 if size == 4 * file.tokens else 2
     elif _existing(path + ".metadata"):
         width = {b"2": 2, b"4": 4}.get(_head(path + ".metadata", 4096).split(b"\n")[0].rpartition(b"|")[2].strip())
+    elif not size:
+        width = 2
     if file.mask and not os.path.getsize(file.mask):
         file.mask = None
     return np.dtype(f"<u{width}") if width else given, file

@@ -141,7 +141,9 @@ def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | 
         model.to(device or ("cuda" if import_torch().cuda.is_available() else "cpu"))
     except (OSError, ValueError, RuntimeError, AssertionError) as error:
         raise ShardstoreError(f"Can't load {name} as a causal model: {str(error).splitlines()[0]}") from None
-    if hasattr(model.config, "is_decoder") and not model.config.is_decoder and "bert" in model.config.model_type:
+    with import_torch().no_grad():
+        one, other = (model(to_device(np.array([[1, 2, last]]), model.device)).logits[0, :2].float() for last in (3, 4))
+    if (one - other).abs().max() > (0.02 if model.dtype.itemsize < 4 else 1e-5) * one.abs().max():
         raise OptionError(f"{name} sees the tokens that it should predict. Bits per byte needs a causal model.")
     model.config.use_cache = False
     return model, getattr(model.config, "max_position_embeddings", None)

@@ -76,8 +76,8 @@ def train_tokenizer(
     Return the `vocab_size` reached, the `train_bytes` and `held_out_bytes`, and the held-out `bytes_per_token`.
     """
     path = Path(output).expanduser()
-    path = path / "tokenizer.json" if path.is_dir() else path
-    if (path.parent / "index.json").exists() and path.name == "tokenizer.json" and path.exists():
+    path = path / "tokenizer.json" if path.is_dir() or os.fspath(output).endswith("/") else path
+    if (path.parent / "index.json").exists() and path.exists():
         raise OptionError(f"{path} belongs to a store, whose ids depend on it. Write the new one elsewhere.")
     settings: dict[str, Any] = {
         "vocab_size": whole("vocab_size", vocab_size),

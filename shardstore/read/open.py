@@ -27,7 +27,7 @@ from shardstore.format.index import (
 from shardstore.read.store import Contents, Store
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
-_SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val")
 _SAMPLE = 4096
 
 
@@ -57,26 +57,34 @@ def _natural(path: str) -> list[Any]:
 
 
 def _token_files(path: Path) -> dict[str, list[str]]:
-    """Another tool's files by split, which their names tell. What is named in no split counts as train."""
+    """Another tool's files by split, which their paths below `path` tell. What is named in no split counts as train."""
     name = str(path)
     if path.is_dir():
-        paths = glob.glob(glob.escape(name) + "/*")
-        if not any(file.endswith(_TOKEN_FILES) for file in paths):
-            paths = glob.glob(glob.escape(name) + "/*/*")
-        paths = [file for file in paths if file.endswith(_TOKEN_FILES) and os.path.basename(file) != TOKEN_BYTES]
-    elif path.is_file():
-        paths = [name.removesuffix(".idx") + ".bin" if name.endswith(".idx") else name]
-    elif os.path.isfile(name + ".bin"):  # Megatron's prefix
-        paths = [name + ".bin"]
+        root, listed = name, glob.glob(glob.escape(name) + "/**/*", recursive=True)
+    elif path.is_file() or os.path.isfile(name + ".bin"):  # the second is Megatron's prefix
+        root, listed = (
+            str(path.parent),
+            [name if path.is_file() and path.suffix != ".idx" else name.removesuffix(".idx") + ".bin"],
+        )
     else:
-        paths = [file for file in glob.glob(name, recursive=True) if file.endswith(_TOKEN_FILES)]
+        root, listed = os.path.dirname(re.split(r"[*?[]", name)[0]), glob.glob(name, recursive=True)
+    paths = [
+        file for file in listed if path.is_file() or (file.endswith(_TOKEN_FILES) and not file.endswith(TOKEN_BYTES))
+    ]
+    for index in (file for file in listed if file.endswith((".idx", ".ds.index"))):
+        if not os.path.exists(data := re.sub(r"\.idx$", ".bin", index).removesuffix(".index")):
+            raise StoreError(f"{data} is missing, though {index} is there. Restore the one, or remove the other.")
+    if stores := [file for file in listed if path.is_dir() and os.path.basename(file) == INDEX]:
+        raise StoreError(
+            f"{path} is not a store, but holds some: {listing([os.path.dirname(file) for file in stores])}."
+        )
     if not paths:
         reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if path.is_dir() else "nothing has that name"
         raise StoreError(f"{path} is not a store: {reason}. Make one with `shardstore build`.")
     splits: dict[str, list[str]] = {}
     for file in sorted(paths, key=_natural):
-        label = os.path.relpath(file, path) if path.is_dir() else os.path.basename(file)
-        named = [_SPLIT_WORDS[word] for word in re.split(r"[^a-z]+", label.lower()) if word in _SPLIT_WORDS]
+        words = re.split(r"[^a-z]+", os.path.relpath(file, root).lower())
+        named = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
         splits.setdefault(named[-1] if named else "train", []).append(file)
     return splits
 
@@ -113,14 +121,22 @@ def _check_marker(samples: list[np.ndarray], framing: Framing, path: Path) -> No
         warn(f"{path} ends with the id {last} and doesn't start with it. If it follows documents, pass it as eos_id.")
 
 
+def _entry(tokenizer: Any) -> TokenizerEntry:
+    return TokenizerEntry(tokenizer.kind, tokenizer.fingerprint, tokenizer.special_ids)
+
+
 def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: Any, framing: Framing) -> Contents:
     splits = _token_files(path)
     if name is None:
         name = next(iter(splits)) if len(splits) == 1 else "train"
     if name not in splits:
         raise StoreError(f"No file of {path} is named as the split {name!r}; they are named as: {listing(splits)}.")
-    found = [identify(file, given) for file in splits[name] if os.path.getsize(file)]
-    found = [entry for entry in found if entry[2].tokens]
+    found = [identify(file, given) for file in splits[name]]
+    empty, found = [file.path for _, _, file in found if not file.tokens], [entry for entry in found if entry[2].tokens]
+    if not found:
+        raise StoreError(f"There are no tokens in {listing(empty)}.")
+    if empty:
+        warn(f"There are no tokens in {listing(empty)}. If there should be, restore the files.")
     kinds = {f"{kind} {dtype}": file.path for kind, dtype, file in found}
     if len(kinds) != 1:
         held = listing([f"{kind} ({file})" for kind, file in kinds.items()])
@@ -130,7 +146,7 @@ def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: An
     entry, vocab_size = None, 0
     if tokenizer is not None:
         entry, vocab_size = (
-            TokenizerEntry(tokenizer.kind, tokenizer.fingerprint, tokenizer.special_ids),
+            _entry(tokenizer),
             tokenizer.vocab_size,
         )
         if (largest := max(*(int(sample.max()) for sample in samples), *framing.prefix, *framing.suffix)) >= vocab_size:
@@ -167,6 +183,10 @@ def open(
 
         tokenizer = load_tokenizer(tokenizer)
     prefix, suffix = ([] if id_ is None else [whole("A marker's id", id_, 0)] for id_ in (bos_id, eos_id))
+    if prefix and prefix == suffix:
+        raise OptionError(
+            "With one id as both bos_id and eos_id, documents can't be told apart. Give only one of them."
+        )
     try:
         if not is_store(location):
             return Store(_foreign(location, split, _dtype(dtype), tokenizer, Framing(prefix, suffix)), io, tokenizer)
@@ -174,6 +194,9 @@ def open(
         raise StoreError(f"Can't read {error.filename or location}: {error.strerror}.") from error
     contents = _own(location, split or "train")
     recorded = contents.index.tokenizer
+    if tokenizer is not None and recorded is None and contents.index.vocab_size <= tokenizer.vocab_size:
+        index = dataclasses.replace(contents.index, tokenizer=_entry(tokenizer), vocab_size=tokenizer.vocab_size)
+        return Store(dataclasses.replace(contents, index=index), io, tokenizer)
     if tokenizer is not None and (recorded is None or recorded.fingerprint != tokenizer.fingerprint):
         raise StoreError(
             f"{location} wasn't built with {tokenizer.name}. Leave the tokenizer out: a store has its own."

@@ -9,9 +9,20 @@ import numpy as np
 import xxhash
 
 from shardstore.errors import StoreError, printable
-from shardstore.format.files import checksum
+from shardstore.format.files import checksum, read_json
 from shardstore.format.idx import check_idx, parse_idx
-from shardstore.format.index import DTYPES, Index, Shard, read_index, read_listed, size_fault
+from shardstore.format.index import (
+    BUILD,
+    DTYPES,
+    INDEX,
+    WORK,
+    Index,
+    Shard,
+    read_history,
+    read_index,
+    read_listed,
+    size_fault,
+)
 
 _STEP = 1 << 22
 
@@ -63,6 +74,8 @@ def verify(path: str | os.PathLike[str]) -> list[str]:
     folder = Path(path).expanduser()
     index = read_index(folder)
     faults = []
+    if isinstance(read_json(folder / BUILD), dict) and not read_history(folder) and not (folder / WORK).exists():
+        faults.append(f"{folder / INDEX} doesn't match its checksum in {BUILD}: one of the two was changed")
     for name, expected in index.files.items():
         try:
             read_listed(folder, name, expected)

@@ -121,7 +121,7 @@ def row_batches(rows: Iterable[tuple[Any, Any]], first: Place) -> Iterator[Batch
             if size >= BLOCK:
                 yield Batch("rows", data, first, size, places=places)
                 places, data, size = [], [], 0
-    except Broken:
+    except Exception:
         if data:
             yield Batch("rows", data, first, size, places=places)
         raise

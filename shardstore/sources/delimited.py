@@ -52,14 +52,15 @@ def _header_row(rows: list[list[str]], options: ReadOptions) -> tuple[tuple[bool
 def _layout(head: list[str], tabs: bool, options: ReadOptions) -> tuple[str, list[list[str]], int]:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0])  # Excel's hint
     usual = "\t,;|" if tabs else ",;\t|"
-    best = None
+    best: Any = None
     for delimiter in options.delimiter or (declared[1] if declared else usual):
         rows = list(islice(_reader(head, delimiter, options, strict=False), _HEAD_ROWS))
         if declared:
             rows[0] = []
         if any(map(_width, rows)):
             score, header = _header_row(rows, options)
-            if best is None or score > best[0]:
+            # Another delimiter than the usual one must show in the header, and the usual one must not.
+            if best is None or (score > best[0] and _width(rows[header]) > 1 and (score[0] or best[0][1] < 2)):
                 best = score, delimiter, rows, header
     return best[1:] if best else (",", [[]], 0)
 

@@ -1,5 +1,6 @@
 """Find the wanted fields in a source's records."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from shardstore.errors import RecordError, listing
 from shardstore.sources.batch import Broken, Key
 
 Columns = dict[Key, bool]  # every field, nested ones too, and whether it holds strings
+_LABEL = re.compile(r"_.*|(.*_)?(id|uuid|version)", re.IGNORECASE)
 
 
 def columns_of(records: Iterable[Any]) -> Columns:
@@ -33,10 +35,16 @@ def _find_text(columns: Columns) -> Key:
     named = [key for key in columns if len(key) == 1 and key[0].strip().lower() == "text"]
     strings = [key for key, is_string in columns.items() if is_string]
     outer = [key for key in strings if len(key) == 1]
-    for candidates in ([key for key in named if key == ("text",)], named, outer or strings):
+    chat = any(dotted(key).lower() in ("messages", "conversation", "conversations") for key in columns)
+    # Beside a list of turns or of records, the only string is an id or a version.
+    sole = (
+        []
+        if chat or len(outer or strings) > 1
+        else [key for key in outer or strings if not _LABEL.fullmatch(dotted(key))]
+    )
+    for candidates in ([key for key in named if key == ("text",)], named, sole):
         if len(candidates) == 1:
             return candidates[0]
-    chat = any(key[-1:] in (("messages",), ("conversations",)) for key in columns)
     raise Broken(
         f"can't tell which field holds the text. It has: {listing([dotted(key) for key in columns if key], 30)}. "
         f"Choose one with {'--messages-field or ' * chat}--text-field"

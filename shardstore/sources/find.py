@@ -32,8 +32,12 @@ def format_by_name(path: str) -> str | None:
     return EXTENSIONS.get(os.path.splitext(_COMPRESSED.sub("", remote.without_secrets(path)))[1].lower())
 
 
+def is_named_compressed(path: str) -> bool:
+    return bool(_COMPRESSED.search(remote.without_secrets(path)))
+
+
 def looks_compressed(path: str) -> bool:
-    return bool(_COMPRESSED.search(path)) or format_by_name(path) == "parquet"
+    return is_named_compressed(path) or format_by_name(path) == "parquet"
 
 
 def file_source(path: str) -> Source:
@@ -75,9 +79,10 @@ class _Finder:
         elif name.startswith("hf:"):
             self._dataset(datasets.load(name, "hub", self.options.dataset_config), name, "hub")
         elif matches := sorted(glob.glob(path, recursive=True), key=lambda match: match.split(os.sep)):
-            # `**` lists the files below a folder as well as the folder.
-            for match in matches:
-                if not self._is_output(match) and not ("**" in path and os.path.isdir(match)):
+            # `**` can match the files below a folder as well as the folder.
+            inside = self._is_output(re.split(r"[*?[]", path)[0] + "x")
+            for match, following in zip(matches, [*matches[1:], ""]):
+                if (inside or not self._is_output(match)) and not following.startswith(os.path.join(match, "")):
                     self._local(match)
         else:
             hint = " For a Hub dataset, write hf:NAME." * bool(re.fullmatch(r"[\w-]+/[\w-]+", name))
@@ -102,31 +107,41 @@ class _Finder:
         elif os.path.realpath(path) == self.output:
             raise InputError(f"{path} is both an input and the output. Write the store to a folder of its own.")
         else:
-            self.found.sources += map(file_source, self._data_files(list(self._walk(path, set())), path))
+            paths = list(self._walk(path, set()))
+            saved = {entry for entry in paths if os.path.isdir(entry)}
+            files = set(self._data_files([entry for entry in paths if entry not in saved], path, bool(saved)))
+            for entry in paths:
+                if entry in saved or entry in files:
+                    self._local(entry)
 
     def _walk(self, folder: str, seen: set[str]) -> Iterable[str]:
+        """The files and the saved datasets below a folder."""
         seen.add(os.path.realpath(folder))
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if not entry.is_dir():
                 yield entry.path
-            elif self._is_output(entry.path):
+            elif os.path.realpath(entry.path) == self.output:
                 continue
             elif entry.name.startswith((".", "__MACOSX")) or os.path.realpath(entry.path) in seen:
                 self.found.passed_over.append(entry.path)
+            elif datasets.is_saved(Path(entry.path)):
+                yield entry.path
             else:
                 yield from self._walk(entry.path, seen)
 
-    def _data_files(self, paths: list[str], folder: str) -> list[str]:
+    def _data_files(self, paths: list[str], folder: str, has_datasets: bool = False) -> list[str]:
         """Of a folder's files, those that are named like data. Beside tables, a README is not one of them."""
         formats = {path: self.options.format or format_by_name(path) for path in paths}
         names = {path: os.path.basename(path) for path in paths}
-        tables = any(kind not in (None, "text") and not _ABOUT.fullmatch(names[path]) for path, kind in formats.items())
+        tables = has_datasets or any(
+            kind not in (None, "text") and not _ABOUT.fullmatch(names[path]) for path, kind in formats.items()
+        )
         chosen: list[str] = []
         for path, name in names.items():
             known = formats[path] or (_COMPRESSED.search(name) and ".tar." not in name)
             wanted = known and not name.startswith(".") and not (tables and _ABOUT.fullmatch(name))
             (chosen if wanted else self.found.passed_over).append(path)
-        if not chosen:
+        if not chosen and not has_datasets:
             raise InputError(
                 f"{folder} has no data files; it holds: {listing(list(names.values()))}. "
                 "To read them whatever their names, give --format."
@@ -152,7 +167,7 @@ class _Finder:
 
 
 def find(inputs: Any, options: ReadOptions, output: Path | None = None, *, take_validation: bool = False) -> Found:
-    """List the sources of `inputs`: one input or several. Nothing under `output` is taken."""
+    """List the sources of `inputs`: one input or several. A folder or a glob around `output` leaves it out."""
     single = isinstance(inputs, str | os.PathLike) or datasets.is_dataset(inputs) or not isinstance(inputs, Iterable)
     finder = _Finder(options, output, take_validation)
     try:

@@ -43,33 +43,45 @@ def _count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
 
 
+def _separators(kind: str, options: ReadOptions) -> re.Pattern[bytes]:
+    if kind == "jsonl" or options.split_on == "line":
+        return re.compile(b"(\n)")
+    return (
+        _BLANK_LINES if options.split_on == "paragraph" else re.compile(b"(%b)" % re.escape(options.separator.encode()))
+    )
+
+
 def record_runs(
     blocks: Blocks, kind: str, first: Place, keys: tuple[Key, ...], options: ReadOptions
 ) -> Iterator[Batch]:
     find_end = _end_finder(kind, options)
-    held: list[bytes | memoryview] = []
+    held: list[bytes] = []
     size, too_large = 0, False
+
+    def passed(data: bytes) -> Place:
+        return first._replace(number=first.number + _count_lines(data))
+
     try:
         for block in blocks:
-            end = find_end(block)
-            if too_large:  # reported already: pass over the rest of it
-                first = first._replace(number=first.number + _count_lines(block[: end or len(block)]))
-                too_large = not end
-            elif end:
+            if end := find_end(block):
                 data = b"".join([*held, memoryview(block)[:end]])
-                held, size = [], 0
-                yield Batch(kind, data, first, len(data), keys)
-                first = first._replace(number=first.number + _count_lines(data))
-            if not too_large:
-                held.append(block[end:])
-                size += len(block) - end
+                if too_large and (match := _separators(kind, options).search(data)):  # pass over what is left of it
+                    first, data = passed(data[: match.end()]), data[match.end() :]
+                held, size, too_large = [], 0, False
+                if data:
+                    yield Batch(kind, data, first, len(data), keys)
+                first = passed(data)
+            held.append(block[end:])
+            size += len(block) - end
             if size > MAX_DOCUMENT:
-                yield Batch("rows", [Bad(TOO_LARGE)], first, size, places=[first.number])
-                first = first._replace(number=first.number + sum(_count_lines(bytes(part)) for part in held))
-                held, size, too_large = [], 0, True
+                if not too_large:
+                    yield Batch("rows", [Bad(TOO_LARGE)], first, size, places=[first.number])
+                for part in held[:-1]:
+                    first = passed(part)
+                held, size, too_large = held[-1:], 0, True
     except Broken as fault:
         raise Broken(fault.reason, first.number) from None
-    if size:
+    if size and not too_large:
         data = b"".join(held)
         held.clear()
         yield Batch(kind, data, first, size, keys)
@@ -82,8 +94,7 @@ def split_text(data: bytes, options: ReadOptions) -> tuple[list[bytes], list[int
     if options.split_on == "line":
         pieces = data.removesuffix(b"\n").split(b"\n")
         return pieces, list(range(len(pieces)))
-    marker = options.separator.encode()
-    parts = (_BLANK_LINES if options.split_on == "paragraph" else re.compile(b"(%b)" % re.escape(marker))).split(data)
+    parts = _separators("text", options).split(data)
     pieces, lines, line = parts[::2], [], 0
     for i, part in enumerate(parts):
         if i % 2 == 0:

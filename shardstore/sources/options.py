@@ -1,6 +1,5 @@
 """How inputs are read. Each option is declared once, for Python and the command line."""
 
-import codecs
 import dataclasses
 import difflib
 from dataclasses import dataclass
@@ -70,7 +69,7 @@ class ReadOptions:
         if self.delimiter is not None and len(self.delimiter) != 1:
             raise OptionError(f"--delimiter must be one character; got {self.delimiter!r}.")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "a".encode(self.encoding or "utf-8")
         except LookupError:
             raise OptionError(f"Unknown encoding {self.encoding!r}. Try cp1252, latin-1, shift_jis or gbk.") from None
 

@@ -13,7 +13,7 @@ from shardstore.sources import datasets, remote, streams
 from shardstore.sources.batch import BLOCK, MAX_DOCUMENT, Bad, Batch, Broken, Key, Place, Source, Tally, row_batches
 from shardstore.sources.delimited import delimited_rows
 from shardstore.sources.fields import choose, columns_of, dotted, pick
-from shardstore.sources.find import file_source, format_by_name
+from shardstore.sources.find import file_source, format_by_name, is_named_compressed
 from shardstore.sources.jsonarray import json_values
 from shardstore.sources.lines import record_runs
 from shardstore.sources.options import ReadOptions
@@ -188,6 +188,10 @@ class _Reader:
         source, options = self.source, self.options
         head, blocks = streams.peek(self._counted(self._chunks()))
         in_place = source.kind == "file" and source.size is not None
+        if is_named_compressed(source.path) and not head.strip(b"\0"):
+            raise Broken("it is empty, which no archive is. Fetch or copy the file again")
+        if is_named_compressed(source.path) and not streams.compression_of(head):
+            self.tally.counts["files named as archives but read as they are"] += 1
         while compression := streams.compression_of(head):
             head, blocks = streams.peek(streams.even(streams.decompress(blocks, compression)))
             in_place = False
@@ -209,7 +213,7 @@ class _Reader:
             return row_batches(self._picked(json_values(blocks), "JSON"), self.first)
         if kind != "text":
             return row_batches(delimited_rows(blocks, kind == "tsv", self.wanted, options, self.tally), self.first)
-        if len(self.wanted) > 1 or options.messages_field:
+        if any(self.wanted) and (options.text_field is None or not format_by_name(source.path)):
             raise Broken("it is plain text, which has no fields. If it is something else, say so with --format")
         self.tally.read_as.add("plain text")
         return record_runs(blocks if options.verbatim else streams.unix_newlines(blocks), kind, self.first, (), options)

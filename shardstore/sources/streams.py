@@ -86,7 +86,9 @@ def decompress(blocks: Blocks, name: str) -> Blocks:
                 try:
                     out = frame.decompress(data)
                 except fault as error:
-                    raise Broken(f"the {name} data is damaged ({error}). Fetch or copy the file again") from None
+                    raise Broken(
+                        f"the {name} data is damaged here or earlier ({error}). Fetch or copy it again"
+                    ) from None
                 yield out
                 data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:

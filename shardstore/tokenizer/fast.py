@@ -22,6 +22,15 @@ _PROBE = [
 ]
 
 
+def _overlap(raw: list[str], normalized: list[str]) -> bool:
+    """Whether two added tokens can share characters: then the engines match them in another order."""
+    if len(raw) * len(normalized) > 100_000:
+        return True
+    ends = [{text[i:] for text in texts for i in range(len(text))} for texts in (raw, normalized)]
+    starts = [{text[: i + 1] for text in texts for i in range(len(text))} for texts in (raw, normalized)]
+    return bool(ends[0] & starts[1] or ends[1] & starts[0]) or any(a in b or b in a for a in raw for b in normalized)
+
+
 def allowed(spec: Spec, parse: bool) -> bool:
     """Allow by structure: fastokens loads some tokenizers on which its ids differ."""
     model, added = spec["model"], spec["added_tokens"]
@@ -29,6 +38,8 @@ def allowed(spec: Spec, parse: bool) -> bool:
         return False
     matched = [token for token in added if parse or not token["special"]]
     if any(token["single_word"] or token["lstrip"] or token["rstrip"] for token in matched):
+        return False
+    if _overlap(*([token["content"] for token in matched if token["normalized"] == flag] for flag in (False, True))):
         return False
     if steps(spec, "normalizer") == _LLAMA_2:
         plain = not any(token["normalized"] for token in matched)

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 import tokenizers
 
-from shardstore.errors import TokenizerError
+from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer import spec as structure
 from shardstore.tokenizer.base import ROLES, Accelerator, Flat, Tokenizer, flatten
 from shardstore.tokenizer.fast import load_fastokens
@@ -77,25 +77,39 @@ class HuggingFaceTokenizer(Tokenizer):
         unknown = model.get("unk_id", self.vocab.get(model.get("unk_token")))
         return roles if unknown is None or unknown in roles.values() else roles | {"unk": unknown}
 
+    def _load(self, parse: bool) -> Any:
+        try:
+            reference = tokenizers.Tokenizer.from_buffer(self.data)
+        except Exception as error:
+            raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
+        reference.no_padding()
+        reference.no_truncation()
+        reference.post_processor = None
+        if getattr(reference.model, "dropout", None):
+            reference.model.dropout = None
+        reference.encode_special_tokens = not parse
+        return reference
+
     def reference(self, parse: bool) -> Any:
         """A private `tokenizers.Tokenizer`: one for each way of reading special tokens, so threads can share them."""
         if parse not in self._references:
-            try:
-                reference = tokenizers.Tokenizer.from_buffer(self.data)
-            except Exception as error:
-                raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
-            reference.no_padding()
-            reference.no_truncation()
-            reference.post_processor = None
-            if getattr(reference.model, "dropout", None):
-                reference.model.dropout = None
-            reference.encode_special_tokens = not parse
-            self._references[parse] = reference
+            self._references[parse] = self._load(parse)
         return self._references[parse]
+
+    @cached_property
+    def renamed(self) -> tuple[Any, dict[str, str], dict[int, int]]:
+        """A reference that knows the special tokens only by private names; those names; and their ids' true ids."""
+        reference, names = self._load(parse=False), {key: f"\ufdd3{i}\ufdd3" for key, i in self.special_tokens.items()}
+        flags = {
+            key: {flag: getattr(self.added[i], flag) for flag in _ADDED_FLAGS[1:-1]}
+            for key, i in self.special_tokens.items()
+        }
+        reference.add_tokens([tokenizers.AddedToken(names[key], **flags[key]) for key in names])
+        return reference, names, {reference.token_to_id(names[key]): i for key, i in self.special_tokens.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
-        kept = {key: value for key, value in vars(self).items() if key != "_read_piece"}
+        kept = {key: value for key, value in vars(self).items() if key not in ("_read_piece", "renamed")}
         return kept | {"_references": {}, "_accelerators": {}}
 
     def __copy__(self) -> "HuggingFaceTokenizer":
@@ -111,7 +125,7 @@ class HuggingFaceTokenizer(Tokenizer):
         try:
             encodings = self.reference(parse).encode_batch_fast(texts, add_special_tokens=False)
         except Exception as error:
-            raise TokenizerError(f"{self.name} failed on a text: {error}") from error
+            raise RecordError(f"{self.name} failed on the text: {error}") from error
         return flatten([encoding.ids for encoding in encodings])
 
     def accelerator(self, parse: bool) -> Accelerator | None:

@@ -110,7 +110,7 @@ def _from_file(path: Path, name: str) -> Tokenizer:
 def _from_folder(folder: Path, name: str) -> Tokenizer | None:
     if entry := _read_object(folder / "index.json").get("tokenizer"):
         return restore(entry["kind"], entry["special_ids"], lambda file: (folder / file).read_bytes(), name)
-    files = [folder / file for file in ("tokenizer.json", "tiktoken.json", *MODELS)]
+    files = [folder / file for file in ("tokenizer.json", "tiktoken.json", *MODELS, "tokenizer.pkl")]
     return next((_from_file(file, name) for file in files if file.is_file()), None)
 
 

@@ -15,6 +15,7 @@ class Rendered(NamedTuple):
     ids: np.ndarray
     mask: np.ndarray  # whether each token is scored
     size: int  # of the text, in UTF-8 bytes, without the control tokens
+    omitted: int = 0  # messages that the layout has no place for
 
 
 def read_messages(value: Any) -> list[Message]:
@@ -35,6 +36,11 @@ def read_messages(value: Any) -> list[Message]:
             raise RecordError(f"message {number} needs a role and a text; it has the keys {', '.join(turn)}")
         messages.append(message)
     return messages
+
+
+def is_scored(message: Message) -> bool:
+    """Chat data marks a reply that is only context with the weight 0."""
+    return message.get("weight", 1) != 0
 
 
 def encode_plain(engine: Engine, text: str, markers: set[int]) -> np.ndarray:

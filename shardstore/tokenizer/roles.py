@@ -12,7 +12,7 @@ import orjson
 from shardstore.errors import OptionError, RecordError, listing
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engine import Engine
-from shardstore.tokenizer.messages import Message, Rendered, encode_plain
+from shardstore.tokenizer.messages import Message, Rendered, encode_plain, is_scored
 
 _ALL = ["start", "text", "end"]
 NANOCHAT: dict[str, Any] = {
@@ -98,7 +98,8 @@ class RoleLayout:
         for message in messages:
             if message["role"] not in self.roles:
                 raise RecordError(f"the role {message['role']!r} isn't in the role spec ({listing(self.roles)})")
-            segments += self._segments(self.roles[message["role"]], message["content"])
+            turn = self._segments(self.roles[message["role"]], message["content"])
+            segments += [(run, scored and is_scored(message)) for run, scored in turn]
         runs = [
             encode_plain(self.engine, run, self.markers) if isinstance(run, str) else np.array(run, np.uint32)
             for run, _ in segments
@@ -106,4 +107,4 @@ class RoleLayout:
         table = self.engine.tokenizer.token_bytes
         size = sum(utf8_size(run) if isinstance(run, str) else int(table[run].sum()) for run, _ in segments)
         mask = np.repeat([scored for _, scored in segments], [len(run) for run in runs])
-        return Rendered(np.concatenate(runs), mask, size)
+        return Rendered(np.concatenate(runs), mask, size, sum(bool(message.get("tool_calls")) for message in messages))

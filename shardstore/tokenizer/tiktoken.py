@@ -1,12 +1,14 @@
 """A tiktoken `Encoding`, saved as JSON: its own pickle can run code when loaded."""
 
 import base64
+from functools import partial
 from typing import Any, Self
 
 import orjson
 
-from shardstore.errors import TokenizerError, require
+from shardstore.errors import RecordError, TokenizerError, require
 from shardstore.tokenizer.base import Flat, Tokenizer, flatten
+from shardstore.tokenizer.fast import is_failure
 from shardstore.tokenizer.markers import assign_roles
 
 
@@ -50,9 +52,13 @@ class TiktokenTokenizer(Tokenizer):
         return {"tiktoken.json": self.data}
 
     def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
-        if parse:
-            return flatten([self.encoding.encode(text, allowed_special="all") for text in texts])
-        return flatten([self.encoding.encode_ordinary(text) for text in texts])
+        encode = partial(self.encoding.encode, allowed_special="all") if parse else self.encoding.encode_ordinary
+        try:
+            return flatten([encode(text) for text in texts])
+        except BaseException as error:  # its regular expressions give up on a run of a million spaces
+            if not is_failure(error):
+                raise
+            raise RecordError(f"tiktoken failed on the text: {error}") from None
 
     def _decode(self, ids: list[int]) -> str:
         return b"".join(map(self.piece, ids)).decode(errors="replace")

@@ -14,7 +14,8 @@ from shardstore.tokenizer.base import Accelerator, Flat, Tokenizer
 from shardstore.tokenizer.fast import agrees
 from shardstore.tokenizer.spec import Spec, drops_spaces, kinds, normalizes_locally, steps
 
-CACHE_BYTES = 96 << 20
+CACHE_BYTES = 200_000_000
+_PLAIN_BREAK = re.compile("[\n\t](?=[\0-\u02ff\u0400-\u0482\u3041-\u3096\u4e00-\u9fa5])")
 _ENTRY_BYTES = 130  # a dict slot and the headers of two objects
 
 
@@ -44,9 +45,11 @@ class WordCache:
 
     def _words(self, text: str) -> list[str]:
         # SentencePiece's normalizer works on graphemes, and a mark joins a space before it but not a line break.
-        # So there a line break is left inside its word, unless the text can't hold a mark.
+        # So there a line break is left inside its word, unless what follows is sure to be no mark.
         if not self.graphemes or text.isascii():
             text = text.replace("\n", " ").replace("\t", " ")
+        else:
+            text = _PLAIN_BREAK.sub(" ", text)
         return list(filter(None, text.split(" ")))
 
     def _ask(self, words: list[str]) -> list[bytes]:

@@ -29,7 +29,7 @@ class Spans(NamedTuple):
 
 class View(ABC):
     FIELDS: ClassVar[tuple[str, ...]]
-    in_order: ClassVar[bool] = False  # whether it is one endless, already shuffled stream
+    _in_order: ClassVar[bool] = False  # whether it is one endless, already shuffled stream
     seq_len: int
     fields: tuple[str, ...]
     ignore_index: int

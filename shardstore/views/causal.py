@@ -25,7 +25,7 @@ def _padded(flat: np.ndarray, short: list[tuple[int, int]], width: int, filler: 
 
 class CausalView(StoreView):
     FIELDS = ("input_ids", "targets", "labels", "attention_mask", "position_ids", "segment_ids")
-    cross_documents: bool  # whether a document's first token is predicted from the one before
+    _crosses: bool  # whether a document's first token is predicted from the one before
 
     @abstractmethod
     def _runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,10 +51,10 @@ class CausalView(StoreView):
         short = [(row, int(sizes[row])) for row in np.flatnonzero(sizes < width).tolist()]
         ids = _padded(stream.gather(starts, stops), short, width, self.pad_id)
         segmented = "position_ids" in fields or "segment_ids" in fields
-        cuts = self._cuts(rows, starts, stops) if segmented or not self.cross_documents else None
+        cuts = self._cuts(rows, starts, stops) if segmented or not self._crosses else None
 
         out = {"input_ids": ids[:, :length], "labels": ids[:, :length], "targets": ids[:, 1:]}
-        if {"targets", "labels"} & set(fields) and (short or stream.has_mask or not self.cross_documents):
+        if {"targets", "labels"} & set(fields) and (short or stream.has_mask or not self._crosses):
             flat = np.empty(ids.size + 1, np.int32)  # widened first: in uint16, -100 would become 65,436
             labels = flat[:-1].reshape(ids.shape)
             labels[...], flat[-1] = ids, self.ignore_index
@@ -62,7 +62,7 @@ class CausalView(StoreView):
                 labels[row, size:] = self.ignore_index
             if stream.has_mask:
                 np.copyto(labels, self.ignore_index, where=~_padded(stream.scored(starts, stops), short, width, 0))
-            if not self.cross_documents:
+            if not self._crosses:
                 labels[cuts] = self.ignore_index
             # In rows of whole documents, the last target is the next row's first label, which is always ignored.
             out |= {"labels": labels[:, :length], "targets": flat[1:].reshape(ids.shape)[:, :length]}

@@ -57,6 +57,10 @@ class MaskedLM(StoreView):
             np.unique(lines.document_firsts(0, lines.documents)) if index.sentences else np.array([0, self._lines])
         )
         self._first_pairs = self._firsts - np.arange(len(self._firsts))
+        if store.num_tokens > 2 * self.seq_len * self._lines:
+            warn(
+                f"A row takes one line or document of {store.path}, so most of its tokens are trimmed. See --sentences."
+            )
         if pairs:
             self._rows = int(self._first_pairs[-1])
             self._check_neighbours()

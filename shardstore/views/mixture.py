@@ -4,7 +4,7 @@ import copy
 import math
 import numbers
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ class Mixture(View):
     at 0. `rows` is the length of one epoch of the mixture: by default, that of all sources together.
     """
 
-    in_order = True
+    _in_order = True
 
     def __init__(
         self,
@@ -81,6 +81,7 @@ class Mixture(View):
 
     def _named(self, weights: Any) -> dict[str, float]:
         names = list(self.sources)
+        weights = weights if isinstance(weights, Sized) else [weights]
         named = dict(weights) if isinstance(weights, Mapping) else dict(zip(names, weights))
         if len(weights) != len(names) or named.keys() != set(names):
             raise OptionError(f"Give one weight for each of {listing(names)} (0 turns one off); got {weights!r}.")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardstore.errors import OptionError, one_of
+from shardstore.errors import OptionError, one_of, warn
 from shardstore.format.documents import edges
 from shardstore.read.store import Store
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView
@@ -13,7 +13,7 @@ from shardstore.views.packing import Plan
 
 
 class _DocumentView(CausalView):
-    cross_documents = False
+    _crosses = False
     _packs: ClassVar[bool]
 
     def __init__(self, store: Store, seq_len: int, overflow: str, fields: Sequence[str], ignore_index: int) -> None:
@@ -24,6 +24,12 @@ class _DocumentView(CausalView):
         if not len(self._plan):
             raise OptionError(
                 f"No document of {store.path} makes a row of {seq_len}: {self._plan.stats}. Raise seq_len."
+            )
+
+        if unscored := self._plan.stats["unscored_rows"]:
+            warn(
+                f"Cutting the documents of {store.path} to {seq_len} tokens left {unscored:,} pieces with nothing to "
+                'score, which are dropped. Raise seq_len, or use overflow="drop" to keep only whole documents.'
             )
 
     def __len__(self) -> int:

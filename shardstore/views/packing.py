@@ -90,6 +90,13 @@ def _blocks(store: Store, length: int, overflow: str, pack: bool, stats: Counter
     yield [np.array([rows]), np.array([count]), np.zeros(0, np.int64), np.zeros(0, np.int64)]
 
 
+def _column(path: Path) -> np.ndarray:
+    try:
+        return np.asarray(np.memmap(path, "<i8", "r"))
+    except (OSError, ValueError):  # maps are refused here, or the file is empty
+        return np.fromfile(path, "<i8")
+
+
 class Plan:
     def __init__(self, store: Store, length: int, overflow: str, pack: bool) -> None:
         self.store, self.length, self.overflow, self.pack = store, length, overflow, pack
@@ -115,10 +122,7 @@ class Plan:
             about = read_json(folder / "plan.json")
             if [(folder / name).stat().st_size for name in _COLUMNS] != about["sizes"]:
                 return False
-            columns = [
-                np.asarray(np.memmap(folder / name, "<i8", "r")) if size else np.zeros(0, np.int64)
-                for name, size in zip(_COLUMNS, about["sizes"])
-            ]
+            columns = [_column(folder / name) for name in _COLUMNS]
         except (OSError, KeyError, TypeError, ValueError):
             return False
         self.first_rows, self.first_pieces, self.starts, self.stops = columns

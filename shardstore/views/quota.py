@@ -1,9 +1,9 @@
 """Deal an endless run of positions among sources, by exact quota and with no state.
 
-Sources are the leaves of a Huffman tree. Of its first n positions a node gives round(n * share) to its left child, so
+Sources are the leaves of a binary tree. Of its first n positions a node gives round(n * share) to its left child, so
 the source of any position, and how many it had before, follow from arithmetic alone. Rounding errs by half a row at
-each level, scaled down on the way to the leaf: a count is within half a row of its quota for two sources, and within
-two for any number.
+each level, scaled by the leaf's share of that level. So the tree pairs nodes of like weight, lightest first, which
+shrinks those shares fastest.
 """
 
 from fractions import Fraction
@@ -17,8 +17,10 @@ class Quota:
         # By its decimal digits, 0.001 is exactly a thousandth. A node is a name, or (share, left, right).
         nodes: list[tuple[Fraction, Any]] = [(Fraction(repr(w)), name) for name, w in sorted(weights.items()) if w]
         while len(nodes) > 1:
-            (light, left), (heavy, right), *nodes = sorted(nodes, key=lambda node: node[0])
-            nodes.append((light + heavy, (light / (light + heavy), left, right)))
+            nodes.sort(key=lambda node: node[0])
+            at = next((i for i in range(len(nodes) - 1) if nodes[i + 1][0] <= 2 * nodes[i][0]), 0)
+            (light, left), (heavy, right) = nodes[at : at + 2]
+            nodes[at : at + 2] = [(light + heavy, (light / (light + heavy), left, right))]
         self.root = nodes[0][1]
 
     @staticmethod

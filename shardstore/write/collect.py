@@ -1,6 +1,5 @@
 """The end of a build: gather the receipts of a plan's tasks, and commit their shards."""
 
-import sys
 from collections import Counter
 from typing import Any
 
@@ -42,10 +41,10 @@ def _check_filled(plan: Plan, splits: dict[str, Split], summary: Summary, filled
             raise BuildError(f"The {name} split would be empty: {reason}.")
 
 
-def _versions() -> dict[str, str]:
+def _versions(kind: str) -> dict[str, str]:
     from importlib.metadata import version
 
-    engines = ["tokenizers", "fastokens", *(name for name in ("tiktoken", "sentencepiece") if name in sys.modules)]
+    engines = ["tokenizers", "fastokens", *{kind} & {"tiktoken", "sentencepiece"}]
     return {"shardstore": __version__} | {name: version(name) for name in engines}
 
 
@@ -78,7 +77,14 @@ def collect(plan: Plan) -> Summary:
     if not options.overwrite and (earlier := earlier_build(folder, lambda other: record.items() <= other.items())):
         folder.discard()
         return earlier
-    record |= {"tokenizer": plan.job.tokenizer[1], "policy": options.policy, "versions": _versions()}
+    if folder.has_store() and not (options.append or options.overwrite):
+        folder.discard()
+        raise store.already_there(folder)
+    record |= {
+        "tokenizer": plan.job.tokenizer[1],
+        "policy": options.policy,
+        "versions": _versions(plan.job.tokenizer[0]),
+    }
     record["summary"] = summary.to_json()
     store.commit(folder, plan.index, splits, record, append=options.append, overwrite=options.overwrite)
     Budget.of(options).warn_if_unfilled(summary.documents, summary.tokens, filled)

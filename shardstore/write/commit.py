@@ -97,7 +97,8 @@ def commit(
     for name, split in added.items():
         earlier = splits.get(name, Split())
         splits[name] = join_splits([earlier, _numbered(name, split, len(earlier.shards), before)])
-    new = dataclasses.replace(base, splits=dict(sorted(splits.items())))
+    size = max(base.vocab_size, index.vocab_size)  # they differ only where no tokenizer is recorded
+    new = dataclasses.replace(base, vocab_size=size, splits=dict(sorted(splits.items())))
     waiting = {} if base is old else {name: f"{name}.{digest}" for name, digest in new.files.items()}
     data = new.to_bytes()
     builds = [*(read_history(folder.path) if base is old else []), record | {"index": checksum(data)}]

@@ -111,11 +111,12 @@ def divide(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> 
     found = find(inputs, options, output, take_validation=own_val)
     splits = {"train": found.sources, "val": found.validation}
     if val_input is not None:
-        held = find(val_input, options, output)
-        splits["val"] = held.sources
+        held = find(val_input, options, output, take_validation=True)
+        splits["val"] = held.validation or held.sources
+        found.passed_over += [f"{source.path} (split {source.split})" for source in held.sources if held.validation]
         found.passed_over += held.passed_over
         trained = {(source.path, source.split) for source in found.sources if source.kind != "object"}
-        if both := [source.path for source in held.sources if (source.path, source.split) in trained]:
+        if both := [source.path for source in splits["val"] if (source.path, source.split) in trained]:
             raise OptionError(f"Both the inputs and --val-input hold {listing(both)}. Take it out of one.")
     size = _task_size(splits["train"] + splits["val"], options)
     return Division(splits, found.passed_over, size, _tasks(splits, options, size))

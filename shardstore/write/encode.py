@@ -43,7 +43,11 @@ def with_markers(tokenizer: Tokenizer, options: BuildOptions) -> Tokenizer:
 
 
 def framing(tokenizer: Tokenizer, options: BuildOptions) -> tuple[list[int], list[int]]:
-    return ([], []) if options.messages_field else frame(tokenizer, options.bos, options.eos)
+    if options.messages_field:
+        return [], []
+    bos = True if options.bos is None and options.bos_token else options.bos
+    eos = True if options.eos is None and options.prompt_field else options.eos  # a completion must learn to end
+    return frame(tokenizer, bos, eos)
 
 
 def _sizes(texts: list[str]) -> np.ndarray:
@@ -85,7 +89,9 @@ class Encoder:
         text = "\n" if text is None else text
         if text in tokenizer.special_tokens:
             return [tokenizer.special_tokens[text]], 0
-        ids = tokenizer.encode(text, special_text="parse")
+        # Encoded as it would be after other text: at a text's start, some tokenizers put a space before it.
+        lead, ids = tokenizer.encode("a"), tokenizer.encode("a" + text, special_text="parse")
+        ids = ids[len(lead) :] if ids[: len(lead)] == lead else tokenizer.encode(text, special_text="parse")
         if text and not ids:
             raise OptionError(f"{tokenizer.name} makes no token of {text!r}. Give another --pair-separator.")
         return ids, int(tokenizer.token_bytes[ids].sum())
@@ -127,7 +133,9 @@ class Encoder:
         rendered = [self.layout.render(read_messages(value)) for value in values]
         if not all(one.mask[1:].any() for one in rendered):
             raise RecordError("the conversation has nothing to score: it needs a reply from the assistant")
-        ids, masks, sizes = zip(*rendered)
+        ids, masks, sizes, omitted = zip(*rendered)
+        if any(omitted):
+            self.tally.counts["messages or tool calls that the layout leaves out"] += sum(omitted)
         lengths = np.array([len(row) for row in ids])
         return Documents.whole(np.concatenate(ids).astype(self.dtype), lengths, np.concatenate(masks)), np.array(sizes)
 

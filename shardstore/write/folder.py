@@ -16,6 +16,8 @@ LOCK = ".shardstore-lock"
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise BuildError(f"The output must be a folder, not a URL like {path}. Build locally, then copy the store.")
         self.path = Path(os.path.abspath(os.path.expanduser(path)))
         self.work = self.path / WORK
         self.plan = self.work / "plan.json"
@@ -83,12 +85,11 @@ class Folder:
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):
+            with open(descriptor, "rb"), contextlib.suppress(OSError):  # closing it lets go of the lock
                 if not shared:
                     (self.path / LOCK).unlink()
                 if created:
                     self.path.rmdir()  # succeeds only if a refused build left it empty
-            os.close(descriptor)
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:

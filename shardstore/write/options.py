@@ -28,7 +28,7 @@ _MANNER = {
 def parse_size(size: int | str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]i?|t|)b?", str(size).strip().lower())
     if not match or float(match[1]) * _UNITS[match[2]] < 1:
-        raise OptionError(f"A shard size is a number of bytes, or one like 512MB or 1GiB; got {size!r}.")
+        raise OptionError(f"A size is a number of bytes, or one like 512MB or 1GiB; got {size!r}.")
     return int(float(match[1]) * _UNITS[match[2]])
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from shardstore import __version__
-from shardstore.errors import BuildError, differences
+from shardstore.errors import BuildError, differences, listing, warn
 from shardstore.format.files import checksum, json_bytes, read_json, write_atomically
 from shardstore.format.index import DTYPES, Framing, Index, TokenizerEntry, check_sizes, read_history, read_index
 from shardstore.sources.batch import Tally
@@ -17,7 +17,7 @@ from shardstore.write.encode import Encoder, with_markers
 from shardstore.write.folder import Folder
 from shardstore.write.options import BuildOptions
 from shardstore.write.summary import Summary
-from shardstore.write.task import Job
+from shardstore.write.task import Job, is_reusable
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def draft_plan(division: Division, folder: Folder, source: Any, options: BuildOp
     """Work out the plan and the tokenizer's files, and write nothing."""
     tokenizer, today = with_markers(load_tokenizer(source), options), datetime.now()
     encoder = Encoder(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)  # fails early
+    if options.messages_field and options.roles is None and not encoder.layout.replies.markers:
+        warn(f"The chat template of {tokenizer.name} puts no marker after a reply, so none teaches a model to stop.")
     index, files = store.describe(tokenizer, encoder.prefix, encoder.suffix, options.sentences)
     identity = {"fingerprint": tokenizer.fingerprint, "files": checksum(json_bytes(index.files))}
     described = tokenizer.kind, tokenizer.name, tuple(tokenizer.special_ids.items()), identity["files"]
@@ -78,6 +80,26 @@ def earlier_build(folder: Folder, matches: Any) -> Summary | None:
     return None
 
 
+def _check_manner(folder: Folder, earlier: Summary, options: BuildOptions) -> None:
+    policy = next(
+        record["policy"] for record in reversed(read_history(folder.path)) if record["summary"] == earlier.to_json()
+    )
+    if not is_reusable(options, policy, bool(earlier.places), earlier.engines):
+        raise BuildError(
+            f"{folder.path} has this build, but it was made by {listing(earlier.engines)}, and bad input was handled "
+            f"as `{policy}` ({earlier.counts}). To make it again as you now ask, give --overwrite."
+        )
+
+
+def _check_new(folder: Folder, plan: Plan) -> None:
+    def inputs(signature: dict[str, Any]) -> set[tuple[Any, ...]]:
+        return {tuple(value) for key, value in signature.items() if " input " in key and value[2] is not None}
+
+    before = set().union(*(inputs(record.get("signature", {})) for record in read_history(folder.path)))
+    if again := sorted(str(entry[0]) for entry in before & inputs(plan.signature)):
+        warn(f"The store has these inputs already, and will have them twice: {listing(again)}.")
+
+
 def prepare(plan: Plan, files: dict[str, bytes]) -> Plan | Summary:
     """Make the locked folder ready for the plan, keeping what an earlier run of it finished."""
     folder, options = plan.job.folder, plan.job.options
@@ -85,6 +107,10 @@ def prepare(plan: Plan, files: dict[str, bytes]) -> Plan | Summary:
     old = store.check_room(folder, plan.index, append=options.append, overwrite=options.overwrite)
     if old and (completed or not options.overwrite):
         earlier = earlier_build(folder, lambda record: record.get("signature") == plan.signature)
+        if earlier:
+            _check_manner(folder, earlier, options)
+        elif options.append:
+            _check_new(folder, plan)
         if earlier and not any(task.anonymous for task in plan.tasks):
             return earlier
         if not (earlier or options.append or options.overwrite):

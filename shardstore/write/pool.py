@@ -94,7 +94,7 @@ def workers_for(
     elif all(task.size is not None for task in tasks) and sum(task.size or 0 for task in tasks) < 1 << 20:
         yield Workers(Inline(), 1)
     else:
-        useful = sum(1 + task.stream * EXPANSION * (task.size or 1 << 60) // task_size for task in tasks)
+        useful = sum(1 + task.stream * 2 * EXPANSION * (task.size or 1 << 60) // task_size for task in tasks)
         count = min(options.workers or _cores(), useful)
         with _local_pool(count) as executor:
             yield Workers(executor, count)

@@ -69,6 +69,12 @@ class Receipt:
         return sum(split.documents for split in self.splits.values()), sum(s.tokens for s in self.splits.values())
 
 
+def is_reusable(options: BuildOptions, policy: str, met_faults: bool, engines: Iterable[str]) -> bool:
+    """Whether work that was done in another manner is what these options would give."""
+    distrusted = options.engine == "reference" and _ACCELERATORS.intersection(engines)
+    return not distrusted and (policy == options.policy or not met_faults)
+
+
 def _receipt_path(folder: Folder, task: Task, part: int) -> Path:
     return folder.receipts / f"{task.number}-{part}.json"
 
@@ -83,9 +89,7 @@ def read_receipt(job: Job, task: Task, part: int) -> Receipt | None:
     receipt = Receipt(
         **raw | {"splits": splits, "tally": Tally.from_json(raw["tally"]), "budget": Budget(*raw["budget"])}
     )
-    if receipt.policy != options.policy and receipt.tally.places:
-        return None
-    if options.engine == "reference" and _ACCELERATORS & receipt.characters.keys():
+    if not is_reusable(options, receipt.policy, bool(receipt.tally.places), receipt.characters):
         return None
     files = [
         shard.file(extension) for split in splits.values() for shard in split.shards for extension in shard.checksums

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from types import TracebackType
 from typing import Any, Self
@@ -66,8 +66,8 @@ class Writer:
 
     def add_texts(self, texts: Iterable[str], *, split: str = "train") -> None:
         """Add one document for each text."""
-        if isinstance(texts, str | bytes):
-            raise OptionError("add_texts takes an iterable of texts. For one, pass [text].")
+        if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
+            raise OptionError("add_texts takes an iterable of texts. For one, pass [text]; of a table, pass a column.")
         rows = ((number, (text,)) for number, text in enumerate(texts, self._count + 1))
         for batch in row_batches(rows, Place("add_texts", "text", 0)):
             self._count += len(batch.data)
