@@ -70,6 +70,7 @@ FORMS = {
     "objects.json": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "a.csv": table(),
     "semicolons.csv": "\ufeff" + table(";"),
+    "spaced.csv": "id, text\n" + "".join('1, "{}"\n'.format(text.replace('"', '""')) for text in TEXTS),
     "hint.csv": "sep=|\r\n" + table("|"),
     "title.csv": table(above=[["Export of 3 May"], []]),
     "padded title.csv": table(";", above=[["Text", "", ""], ["", "", ""]]),
@@ -239,6 +240,7 @@ BROKEN |= {
     "ragged.csv": ("id,text\n1,a\n2,a,b\n3,c", "line 3: the row has 3 cells"),
     "headless.csv": ("1,some text\n2,more", "header"),
     "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+    "old mac.jsonl": (LINES.replace(b"\n", b"\r"), "bare CR"),
     "a.zip": (zipped(), "zip archive"),
 }
 
@@ -316,6 +318,11 @@ def test_inputs_below_the_output_are_all_read(tmp_path, pattern):
         write(tmp_path / name, [name])
     build(f"{tmp_path}/{pattern}", tmp_path)
     assert texts_of(tmp_path) == ["raw/a.jsonl", "raw/sub/b.jsonl"]
+
+
+def test_an_empty_input_is_counted(tmp_path):
+    paths = [write(tmp_path / name, data) for name, data in (("a.jsonl", ""), ("b.csv", "id,text\n"), ("c.txt", "c"))]
+    assert build(paths, tmp_path / "out").counts == {"empty inputs": 2}
 
 
 def test_a_file_name_that_is_not_unicode(tmp_path):

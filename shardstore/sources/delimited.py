@@ -28,9 +28,9 @@ def _lines(blocks: Blocks) -> Iterator[str]:
     yield from io.StringIO("".join(held), newline="")
 
 
-def _reader(lines: Iterable[str], delimiter: str, options: ReadOptions, *, strict: bool) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, options: ReadOptions, **dialect: bool) -> Any:
     quoting = csv.QUOTE_MINIMAL if options.quoting else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **dialect)  # type: ignore[arg-type]
 
 
 def _width(row: list[str]) -> int:
@@ -95,7 +95,8 @@ def delimited_rows(
     if titles := sum(bool(_width(row)) for row in rows[:header]):
         tally.counts["rows above a header"] += titles
 
-    reader = _reader(chain(head, lines), delimiter, options, strict=True)
+    spaced = len(names) > 1 and all(cell.startswith(" ") for cell in rows[header][1:])  # as in "id, text"
+    reader = _reader(chain(head, lines), delimiter, options, strict=True, skipinitialspace=spaced)
     number, least = -1, _width(names)
     while True:
         line, number = reader.line_num + 1, number + 1

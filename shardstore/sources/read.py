@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, TypeVar
@@ -244,7 +245,11 @@ def read_batches(source: Source, options: ReadOptions, extra: tuple[str, ...] = 
     reported = 0
     try:
         _check_unchanged(source)
-        for batch in reader.batches():
+        batches = reader.batches()
+        nothing = Batch(
+            "rows", [], reader.first, tally=Tally(Counter({"empty inputs": 1} if source.stop is None else {}))
+        )
+        for batch in chain([next(batches, nothing)], batches):
             batch.consumed, reported = reader.consumed() - reported, reader.consumed()
             batch.tally.add(reader.tally)
             reader.tally.counts.clear()

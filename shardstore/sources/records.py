@@ -41,6 +41,8 @@ def parse_json(line: bytes) -> Any:
         return json.loads(line.decode("utf-8", "surrogateescape").lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         reason = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        if b"}\r{" in line:
+            reason = "its lines end in a bare CR; save the file with LF or CRLF"
         start = line[:60].decode(errors="replace")
         raise RecordError(f"it is not valid JSON ({reason}). The line starts {start!r}") from None
 
