@@ -11,7 +11,7 @@ from corpus import DATA, ensure
 
 TOKENIZERS = ["gpt2", "llama3-pattern", "smollm2", "bert", "t5", "bytes"]
 WRITERS = ["shardstore", "engine", "nanogpt", "datatrove", "megatron", "litdata"]
-LONG = 30  # seconds; a run that takes longer is timed once, unless --patient
+LONG = 30  # seconds; a peer's run that takes longer is timed once, unless --patient
 OUT = DATA / "out"
 
 
@@ -49,7 +49,7 @@ def beside_peers(tokenizer: str, writers: list[str], repeats: int, patient: bool
     digests = {}
     for _ in range(repeats):  # in turns, so that a slow spell of the machine falls on all
         for writer, done in runs.items():
-            if not done or done[0][0] < LONG or patient:
+            if not done or done[0][0] < LONG or patient or writer == "shardstore":
                 done.append(write(writer, tokenizer))
                 print(f"{tokenizer}, {writer}: {done[-1][0]:.2f} s", file=sys.stderr)
             if writer not in digests and writer != "engine":

@@ -105,6 +105,12 @@ def test_added_tokens_that_overlap_go_to_the_reference():
     assert ids.tolist() == reference.encode("fine").ids + reference.encode("x<think>").ids
 
 
+def test_berts_longest_words_keep_their_ids():
+    texts = ["x" * 5000, "see " + "ab1" * 2000 + "é.then " + "y" * 100, "\0" * 2000 + "hello"]
+    ours, theirs = engine.Engine(tokenizer_of(BERT)).encode(texts), tokenizer_of(BERT).encode_flat(texts)
+    np.testing.assert_equal(ours, theirs)
+
+
 def test_a_panic_of_the_reference_has_a_place(tmp_path):
     source = write(tmp_path / "in.jsonl", ["fine", "a" + " " * 1_200_000 + "b"])
     with pytest.raises(ss.ShardstoreError, match="line 2: tiktoken failed"):

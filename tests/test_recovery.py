@@ -58,11 +58,12 @@ def alive(process):
 
 
 @pytest.mark.parametrize("blow", ["kill the parent", "kill all", "ctrl-c", "kill a worker"])
-def test_a_killed_build_resumes(tmp_path, case, blow):
+def test_a_killed_build_resumes(tmp_path, case, blow, request):
     source, clean = case
     out, point = tmp_path / "out", random.Random(blow + source.name).randint(1, 8)
     command = [*COMMAND, "build", source, "-o", out, *FLAGS]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    request.addfinalizer(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
     while len(receipts(out)) < point:
         assert process.poll() is None
         time.sleep(0.001)

@@ -71,6 +71,10 @@ def has_known_byte_split(spec: Spec) -> bool:
     )
 
 
+def is_bert(spec: Spec) -> bool:
+    return (kinds(spec, "normalizer"), kinds(spec, "pre_tokenizer")) == (["BertNormalizer"], ["BertPreTokenizer"])
+
+
 def drops_spaces(spec: Spec) -> bool:
     """Whether the pre-tokenizer first cuts at whitespace, then treats each word on its own."""
     first, *rest = steps(spec, "pre_tokenizer") or [{"type": None}]
@@ -91,7 +95,10 @@ def cut_points(spec: Spec) -> re.Pattern[str] | None:
     if not normalizes_locally(spec):
         return None
     pre = steps(spec, "pre_tokenizer")
-    if has_known_byte_split(spec) or kinds(spec, "pre_tokenizer") == ["BertPreTokenizer"]:
+    if is_bert(spec):  # it also cuts around Chinese characters, unless told not to
+        chinese = "|[\u4e00-\u9fa5]" * steps(spec, "normalizer")[0]["handle_chinese_chars"]
+        pattern = re.compile(f"{_AFTER_WORD.pattern}|[0-9A-Za-z](?=[-+/:=]){chinese}")
+    elif has_known_byte_split(spec) or kinds(spec, "pre_tokenizer") == ["BertPreTokenizer"]:
         pattern = _BEFORE_WORD if "Precompiled" in kinds(spec, "normalizer") else _AFTER_WORD
     elif drops_spaces(spec) or (kinds(spec, "pre_tokenizer") == ["Metaspace"] and pre[0].get("split", True)):
         pattern = _BEFORE_WORD

@@ -11,8 +11,9 @@ from itertools import chain, filterfalse
 import numpy as np
 
 from shardstore.tokenizer.base import Accelerator, Flat, Tokenizer
+from shardstore.tokenizer.engine import LONGEST_UNCUT
 from shardstore.tokenizer.fast import agrees
-from shardstore.tokenizer.spec import Spec, drops_spaces, kinds, normalizes_locally, steps
+from shardstore.tokenizer.spec import Spec, drops_spaces, is_bert, kinds, normalizes_locally, steps
 
 CACHE_BYTES = 200_000_000
 _PLAIN_BREAK = re.compile("[\n\t](?=[\0-\u02ff\u0400-\u0482\u3041-\u3096\u4e00-\u9fa5])")
@@ -21,12 +22,11 @@ _ENTRY_BYTES = 130  # a dict slot and the headers of two objects
 
 def _bert_pieces(spec: Spec, parse: bool) -> re.Pattern[str] | None:
     """BERT also cuts around each punctuation mark and Chinese character, which leaves far fewer distinct words."""
-    normalizers = steps(spec, "normalizer")
-    if kinds(spec, "pre_tokenizer") != ["BertPreTokenizer"] or kinds(spec, "normalizer") != ["BertNormalizer"]:
+    if not is_bert(spec):
         return None
     if any(parse or not token["special"] for token in spec["added_tokens"]):  # one could match across a mark
         return None
-    alone = r"!-/:-@\[-`{-~" + "\u4e00-\u9fa5" * normalizers[0]["handle_chinese_chars"]
+    alone = r"!-/:-@\[-`{-~" + "\u4e00-\u9fa5" * steps(spec, "normalizer")[0]["handle_chinese_chars"]
     return re.compile(f"[^{alone}]+|[{alone}]")
 
 
@@ -36,12 +36,15 @@ class WordCache:
     def __init__(self, tokenizer: Tokenizer, spec: Spec, parse: bool) -> None:
         self.tokenizer, self.parse = tokenizer, parse
         self.graphemes, self.pieces = "Precompiled" in kinds(spec, "normalizer"), _bert_pieces(spec, parse)
+        # To WordPiece a word past its limit is the unknown token however long it is, so the reference needn't hold it.
+        limit = self.pieces and spec["model"].get("max_input_chars_per_word")
+        self.overlong = limit and re.compile(f"([0-9A-Za-z]{{{limit + 1}}})[0-9A-Za-z]+")
         self.known: dict[str, bytes] = {}
         self.size = 0
         self.lock = threading.Lock()
 
     def accepts(self, text: str) -> bool:
-        return True
+        return len(text) <= LONGEST_UNCUT
 
     def _words(self, text: str) -> list[str]:
         # SentencePiece's normalizer works on graphemes, and a mark joins a space before it but not a line break.
@@ -53,6 +56,8 @@ class WordCache:
         return list(filter(None, text.split(" ")))
 
     def _ask(self, words: list[str]) -> list[bytes]:
+        if self.overlong:
+            words = [self.overlong.sub(r"\1", word) if len(word) > 1000 else word for word in words]
         ids, lengths = self.tokenizer.encode_flat([" " + word for word in words], self.parse)
         data, ends = ids.tobytes(), (np.cumsum(lengths) * 4).tolist()
         return [data[start:end] for start, end in zip([0, *ends], ends)]
