@@ -18,6 +18,7 @@ from shardstore.tokenizer.spec import PATTERNS
 MAKERS = {name: lambda name=name: name for name in (GPT2, SMOL, BERT, T5, XLMR, "bytes")}
 MAKERS |= {name: lambda name=name: made.with_pattern(PATTERNS[name]) for name in PATTERNS}
 MAKERS |= {"llama 2": made.byte_fallback, "unigram": made.unigram}
+MAKERS |= {"digits": lambda: made.with_digits(True), "numbers": lambda: made.with_digits(False)}
 FRAGMENTS = [*" \n\t\r.,'=#/-", "  ", "\r\n", "the", "Se", "'s", "'LL", "12", "345", "é", "\u0301", "\u0338", "ſ", "Σ"]
 FRAGMENTS += ["\u180e", "日本", "。", "한", "\u1161", "\u0600", "\u200d", "\u3000", "\x0b", "\0", "ﬁ", "▁", "🦊", "мир"]
 FRAGMENTS += ["</s>", "[SEP]", "<|endoftext|>", "<eos>", "\u00a8", "\u0e33", "\uff76\uff9e"]
@@ -41,9 +42,24 @@ def test_cutting_and_accelerating_never_change_the_ids(name, parse, texts):
     assert [row.tolist() for row in rows] == [tokenizer.encode_flat([text], parse)[0].tolist() for text in texts]
 
 
-@pytest.mark.parametrize("name", [*PATTERNS, "llama 2"])
+@pytest.mark.parametrize("name", [*PATTERNS, "llama 2", "digits", "numbers"])
 def test_known_structures_run_on_the_fast_engine(name):
     assert tokenizer_of(name).accelerator(False).name == "fastokens"
+
+
+@pytest.mark.parametrize("name", ["digits", "numbers"])
+def test_both_engines_take_the_same_characters_for_numbers(name):
+    points = [*range(0x3400), *range(0xA000, 0xAC00), *range(0xF900, 0x20000)]  # all but ideographs and Hangul
+    texts = ["".join(f"a{c}  {c}1{c}.{c}" for c in map(chr, points[i : i + 16])) for i in range(0, len(points), 16)]
+    np.testing.assert_equal(engine.Engine(tokenizer_of(name)).encode(texts), tokenizer_of(name).encode_flat(texts))
+
+
+def test_a_too_new_tokenizers_library_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(hf, "__version__", "1.0.0")
+    with pytest.raises(ss.ShardstoreError, match="tokenizers<1"):
+        ss.train_tokenizer(write(tmp_path / "in.jsonl", real_texts(50)), tmp_path / "out.json", 300)
+    with pytest.raises(ss.ShardstoreError, match="tokenizers<1"):
+        ss.load_tokenizer(made.with_digits(True))
 
 
 def test_an_unknown_pattern_or_normalizer_goes_to_the_reference():

@@ -61,6 +61,21 @@ def byte_level(*special, size=500):
     return trained(hf.models.BPE(), trainer, None, *steps)
 
 
+def showing_cuts(pre_tokenizer):
+    """Each of a few characters merges with every byte on either side, so a cut beside one changes the ids."""
+    alphabet = sorted(hf.pre_tokenizers.ByteLevel.alphabet())
+    merges = list(dict.fromkeys(pair for one in "Ġa1." for byte in alphabet for pair in [(one, byte), (byte, one)]))
+    vocab = {token: i for i, token in enumerate([*alphabet, *map("".join, merges)])}
+    tokenizer = hf.Tokenizer(hf.models.BPE(vocab, merges))
+    tokenizer.pre_tokenizer = pre_tokenizer
+    return tokenizer
+
+
+def with_digits(individual):
+    steps = hf.pre_tokenizers
+    return showing_cuts(steps.Sequence([steps.Digits(individual), steps.ByteLevel(add_prefix_space=False)]))
+
+
 def tiktoken_encoding(special=("<|bos|>",)):
     import tiktoken
 

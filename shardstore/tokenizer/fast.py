@@ -1,5 +1,7 @@
 """fastokens, for the tokenizers on which it is known to give the reference's ids, 30 to 50 times sooner."""
 
+import re
+
 import numpy as np
 import orjson
 
@@ -11,6 +13,8 @@ _LLAMA_2 = [
     {"type": "Prepend", "prepend": "\u2581"},
     {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
 ]
+# Where each new Unicode version adds scripts. Digits knows the latest one's numbers, and the engine's patterns may not.
+_RARE_SCRIPTS = re.compile("[\U00010000-\U0001cfff\U0001e000-\U0001efff]")
 _PROBE = [
     FINGERPRINT_TEXT,
     " ",
@@ -61,18 +65,33 @@ def agrees(accelerator: Accelerator, tokenizer: Tokenizer, spec: Spec, parse: bo
     return False
 
 
+def _pre_tokenizer(spec: Spec) -> Spec | None:
+    """Digits + ByteLevel become the one pattern that cuts at the same places, which runs three times as fast."""
+    if kinds(spec, "pre_tokenizer") != ["Digits", "ByteLevel"]:
+        return spec.get("pre_tokenizer")
+    digits, byte_level = steps(spec, "pre_tokenizer")
+    number = r"\p{N}" if digits["individual_digits"] else r"\p{N}+"
+    # GPT-2's pattern, except that a number takes no space before it, and ends a run of spaces as the text's end does.
+    pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|" + number + r"| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    return {"type": "Sequence", "pretokenizers": [split, byte_level | {"use_regex": False}]}
+
+
 class Fastokens:
     name = "fastokens"
 
     def __init__(self, spec: Spec, parse: bool) -> None:
         import fastokens
 
-        self.parse = parse
-        self.engine = fastokens.Tokenizer.from_json_str(orjson.dumps(spec | {"decoder": None}).decode())
+        self.parse, self.digits = parse, "Digits" in kinds(spec, "pre_tokenizer")
+        spec = spec | {"pre_tokenizer": _pre_tokenizer(spec), "decoder": None}
+        self.engine = fastokens.Tokenizer.from_json_str(orjson.dumps(spec).decode())
 
     def accepts(self, text: str) -> bool:
+        if text.isascii():
+            return True
         # Its regular expressions take U+180E for a space, and don't fold U+017F to "s" everywhere.
-        return text.isascii() or ("\u180e" not in text and "\u017f" not in text)
+        return not ("\u180e" in text or "\u017f" in text or (self.digits and _RARE_SCRIPTS.search(text)))
 
     def encode(self, texts: list[str]) -> Flat:
         ids, offsets = self.engine.encode_batch_flat(

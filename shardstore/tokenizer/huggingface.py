@@ -18,6 +18,12 @@ from shardstore.tokenizer.words import load_word_cache
 _ADDED_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
 
+def check_library() -> None:
+    """pip upgrades past a bound with no more than a warning."""
+    if not tokenizers.__version__.startswith("0."):
+        raise TokenizerError(f'tokenizers {tokenizers.__version__} is too new. Run: pip install "tokenizers<1"')
+
+
 def _spelling(value: Any) -> Any:
     return value.get("content") if isinstance(value, dict) else value
 
@@ -78,6 +84,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return roles if unknown is None or unknown in roles.values() else roles | {"unk": unknown}
 
     def _load(self, parse: bool) -> Any:
+        check_library()
         try:
             reference = tokenizers.Tokenizer.from_buffer(self.data)
         except Exception as error:

@@ -49,6 +49,9 @@ def train(
     pattern: str,
 ) -> bytes:
     """Return a tokenizer.json. Special tokens take the lowest ids, and count towards `vocab_size`."""
+    from shardstore.tokenizer.huggingface import check_library
+
+    check_library()
     from tokenizers import pre_tokenizers, processors, trainers
 
     one_of("model", model, MODELS)
