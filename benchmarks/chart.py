@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 NAMES = {
     "nanogpt": "nanoGPT",
     "megatron": "megatron-core",
+    "tokenizers1": "bare loop, tokenizers 1.0",
     "engine": "limit: engine alone",
     "widening": "limit: widening alone",
 }

@@ -5,12 +5,13 @@ import compileall
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from common import HERE, SHARDSTORE, medians, report, timed
 from corpus import DATA, ensure
 
 TOKENIZERS = ["gpt2", "llama3-pattern", "smollm2", "bert", "t5", "bytes"]
-WRITERS = ["shardstore", "engine", "nanogpt", "datatrove", "megatron", "litdata"]
+WRITERS = ["shardstore", "engine", "nanogpt", "datatrove", "megatron", "litdata", "tokenizers1"]
 LONG = 30  # seconds; a peer's run that takes longer is timed once, unless --patient
 OUT = DATA / "out"
 
@@ -28,6 +29,14 @@ def build(tokenizer: str, *inputs: object) -> tuple[float, float]:
     return timed([*SHARDSTORE, "build", *inputs, "-o", OUT, "-t", source, "--workers", 2])
 
 
+def tokenizers_1() -> Path:
+    """It can't share an environment with the version that everything else needs, so it gets a folder of its own."""
+    if not (folder := DATA / "tokenizers1").exists():
+        install = ["install", "--quiet", "--no-deps", "--target", folder, "tokenizers==1.0.*"]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return folder
+
+
 def write(writer: str, tokenizer: str) -> tuple[float, float]:
     if writer == "shardstore":
         return build(tokenizer, DATA / "whole.jsonl")
@@ -35,7 +44,8 @@ def write(writer: str, tokenizer: str) -> tuple[float, float]:
     folder = DATA / "tokenizers" / tokenizer
     eos = 2 if tokenizer == "bytes" else (folder / "eos").read_text()
     command = [sys.executable, HERE / "writers.py", writer, folder, eos, OUT, *sorted((DATA / "halves").iterdir())]
-    return timed(command, RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    path = {"PYTHONPATH": str(tokenizers_1())} if writer == "tokenizers1" else {}
+    return timed(command, **path, RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 def can(writer: str, tokenizer: str) -> bool:

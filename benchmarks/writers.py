@@ -104,6 +104,24 @@ def litdata(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
     )
 
 
+def write_compiled(folder: Path, eos: int, output: Path, part: Path) -> None:
+    import orjson
+    import tokenizers
+
+    tokenizers.set_max_threads(1)
+    compiled, end = reference(folder).compile(), np.uint16(eos).tobytes()
+    with part.open("rb") as lines, (output / f"{part.stem}.ds").open("wb", 1 << 20) as out:
+        for line in lines:
+            ids = compiled.encode(orjson.loads(line)["text"], add_special_tokens=False).ids_dlpack
+            out.write(np.from_dlpack(ids).astype(np.uint16).tobytes() + end)
+
+
+def tokenizers1(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
+    """A bare loop over tokenizers 1.0, with no index, checksum or fsync."""
+    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
+        pool.map(partial(write_compiled, folder, eos, output), parts, 1)
+
+
 def encode_only(folder: Path, part: Path) -> int:
     import orjson
 
@@ -143,5 +161,5 @@ if __name__ == "__main__":
     else:
         peer, folder, eos, output, *parts = sys.argv[1:]
         Path(output).mkdir(parents=True)
-        writer = {write.__name__: write for write in (nanogpt, datatrove, megatron, litdata, engine)}[peer]
+        writer = {write.__name__: write for write in (nanogpt, datatrove, megatron, litdata, tokenizers1, engine)}[peer]
         writer(Path(folder), int(eos), Path(output), list(map(Path, parts)))
