@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # the optimizer would import it later, when it would keep the process group for ever
 from tiny_gpt import TinyGPT, bits_per_byte, train_step
 from torch.nn.parallel import DistributedDataParallel
 
@@ -70,7 +69,6 @@ def main() -> None:
     if loader.rank == 0:
         print(f"validation bits per byte {result:.6f}")
     if dist.is_initialized():
-        del trained  # gloo's threads end with the group's last holder; left running, they can abort Python's exit
         dist.destroy_process_group()
 
 

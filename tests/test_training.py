@@ -128,6 +128,22 @@ def test_the_example_resumes_under_torchrun_with_the_same_losses(tmp_path):
     assert train(3, "b", 14) == pytest.approx(unbroken[9:], abs=1e-4)  # sums in another order round differently
 
 
+def test_a_program_may_end_right_after_the_meters_sum(tmp_path):
+    code = """
+import weakref, torch, torch.distributed as dist, shardstore as ss
+dist.init_process_group("gloo")
+sums, all_reduce = [], dist.all_reduce
+dist.all_reduce = lambda tensor, **options: sums.append(weakref.ref(work := all_reduce(tensor, **options))) or work
+meter = ss.BitsPerByte([1])
+meter.update(torch.ones(1), torch.zeros(1))
+meter.compute()
+del meter
+print("held" if sums[0]() else "left to gloo's thread")
+dist.destroy_process_group()
+"""
+    assert torchrun(2, write(tmp_path / "end.py", code)).count("held") == 2
+
+
 def test_the_meter_sums_ranks_before_dividing(tmp_path):
     code = """
 import math, torch, torch.distributed as dist, shardstore as ss

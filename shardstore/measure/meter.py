@@ -9,6 +9,10 @@ import numpy as np
 from shardstore.device import import_torch
 from shardstore.errors import OptionError
 
+# If gloo's thread is the last to hold a tensor, it needs the GIL to free it. A program that ends right after `compute`
+# would then abort or hang now and then, so the last sum is held here.
+_LAST_SUM: list[Any] = []
+
 
 class BitsPerByte:
     """Sums the loss and the bytes of the targets that stand for text. It takes tensors or NumPy arrays.
@@ -58,7 +62,9 @@ class BitsPerByte:
         if across_ranks and distributed and distributed.is_available() and distributed.is_initialized():
             torch, device = import_torch(), "cuda" if distributed.get_backend() == "nccl" else "cpu"
             totals = torch.tensor([nats, size], dtype=torch.float64, device=device)  # exact to 2^53 bytes
-            distributed.all_reduce(totals)
+            work = distributed.all_reduce(totals, async_op=True)
+            work.wait()
+            _LAST_SUM[:] = [work] if device == "cpu" else []
             nats, size = totals.tolist()
         if not size:
             raise OptionError("No target has stood for text yet, so there are no bits per byte. Call update first.")
