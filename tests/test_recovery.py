@@ -9,6 +9,7 @@ import resource
 import signal
 import subprocess
 import time
+from functools import partial
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -62,7 +63,10 @@ def test_a_killed_build_resumes(tmp_path, case, blow, request):
     source, clean = case
     out, point = tmp_path / "out", random.Random(blow + source.name).randint(1, 8)
     command = [*COMMAND, "build", source, "-o", out, *FLAGS]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=interruptible
+    )
     request.addfinalizer(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
     while len(receipts(out)) < point:
         assert process.poll() is None
