@@ -51,7 +51,7 @@ def warm_rates(streams: dict) -> dict:
     """In turns, so that a slow spell of the machine falls on all."""
     for batches in streams.values():
         next(batches)
-        rate(batches, 0.4)
+        rate(batches, 1)
     rounds = [{key: rate(batches, 0.12) for key, batches in streams.items()} for _ in range(ROUNDS)]
     return {key: statistics.median(rates[key] for rates in rounds) for key in streams}
 

@@ -9,8 +9,8 @@ import resource
 import signal
 import subprocess
 import time
-from functools import partial
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest

@@ -5,6 +5,7 @@ import mmap
 import pickle
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from helpers import byte_ids, documents, real_texts, run_python, sparse_store, store_of
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.read import files
+from shardstore.read.mapping import map_file
 
 EXPECTED = [byte_ids(text) for text in real_texts(300, 60)]
 FLAT = np.concatenate(EXPECTED)
@@ -67,7 +69,7 @@ def test_a_pickle_holds_paths_and_not_ids(unsharded):
 
 
 def test_an_array_outlives_its_mapping(store, monkeypatch):
-    monkeypatch.setattr(files, "_capacity", lambda: 2)
+    monkeypatch.setattr(files, "MOST_MAPPED", 2)
     opened = ss.open(store.path)
     first = opened.documents[0]
     assert documents(opened) == EXPECTED
@@ -75,6 +77,34 @@ def test_an_array_outlives_its_mapping(store, monkeypatch):
     del opened
     gc.collect()
     assert first.tolist() == EXPECTED[0]
+
+
+def test_shards_beyond_the_cache_give_the_same_rows(store, monkeypatch):
+    def rows():
+        opened, generator = ss.open(store.path), torch.Generator().manual_seed(0)
+        drawn = [opened.get_batch(4, 9, generator=generator)[0].numpy() for _ in range(30)]
+        return drawn, ss.Chunks(opened, 50, fields=ss.Chunks.FIELDS).take(range(99))
+
+    expected = rows()
+    monkeypatch.setattr(files, "MOST_MAPPED", 2)
+    np.testing.assert_equal(rows(), expected)
+
+
+def test_a_mapping_holds_no_descriptor_and_ends_with_its_last_array(tmp_path):
+    path, process = tmp_path / "ids.bin", psutil.Process()
+    path.write_bytes(data := bytes(range(251)) * 40)
+    array = map_file(str(path))
+    assert isinstance(array, np.memmap)
+    assert array.tobytes() == data
+    assert str(path) not in [file.path for file in process.open_files()]
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.flags.writeable = True
+    tail = array[-3:]
+    del array
+    assert str(path) in [mapping.path for mapping in process.memory_maps()]
+    assert tail.tolist() == [248, 249, 250]
+    del tail
+    assert str(path) not in [mapping.path for mapping in process.memory_maps()]
 
 
 def test_pread_needs_no_mapping(store, monkeypatch):

@@ -1,13 +1,11 @@
 """Bytes from files that don't change: through one bounded cache of mappings for the process, or by pread.
 
-A mapping holds a file descriptor, so their number is bounded. One is evicted by dropping the reference, never by
-closing it: an array that still points into it keeps it alive.
+A mapping is evicted by dropping the reference, never by closing it: an array that points into it keeps it alive.
 """
 
 import contextlib
 import mmap
 import os
-import resource
 import threading
 import weakref
 from collections import OrderedDict
@@ -17,16 +15,13 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format.index import size_fault
+from shardstore.read.mapping import map_file
 
+MOST_MAPPED = 16384  # a quarter of what Linux allows a process by default
 _MAPPED: OrderedDict[tuple[int, int], "weakref.ref[Files]"] = OrderedDict()
 _LOCK = threading.RLock()
 os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 _PAGE = mmap.PAGESIZE
-
-
-def _capacity() -> int:
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 16384 if limit == resource.RLIM_INFINITY else max(min(limit // 4, 16384), 4)
 
 
 def _forget(owner: int, views: list[memoryview | None]) -> None:
@@ -42,7 +37,6 @@ class Files:
     def __init__(self, count: int, describe: Callable[[int], tuple[str, int]], *, mapped: bool) -> None:
         self.describe, self.mapped = describe, mapped
         self.views: list[memoryview | None] = [None] * count
-        self.room = _capacity()
         weakref.finalize(self, _forget, id(self), self.views)
 
     def _gone(self, number: int, error: Exception | None) -> StoreError:
@@ -59,7 +53,7 @@ class Files:
             return view
         path, size = self.describe(number)
         try:
-            view = np.memmap(path, np.uint8, "r").data
+            view = map_file(path).data
         except (OSError, ValueError) as error:
             raise self._gone(number, error) from None
         if len(view) != size:
@@ -67,7 +61,7 @@ class Files:
         with _LOCK:
             self.views[number] = view
             _MAPPED[id(self), number] = weakref.ref(self)
-            while len(_MAPPED) > self.room:
+            while len(_MAPPED) > MOST_MAPPED:
                 (_, oldest), owner = _MAPPED.popitem(last=False)
                 if (files := owner()) is not None:
                     files.views[oldest] = None
@@ -75,7 +69,7 @@ class Files:
 
     def _worth_mapping(self) -> bool:
         """With more shards than the cache holds, a mapping would be evicted before its second use."""
-        return self.mapped and (len(_MAPPED) < self.room or len(self.views) <= self.room // 4)
+        return self.mapped and (len(_MAPPED) < MOST_MAPPED or len(self.views) <= MOST_MAPPED // 4)
 
     def pread(self, number: int, start: int, size: int) -> bytes:
         try:
@@ -109,7 +103,7 @@ class Files:
         try:
             return b"".join([views[n][start:stop] for n, start, stop in zip(numbers, starts, stops)])  # type: ignore[index]
         except TypeError:  # one of them isn't mapped
-            # Each piece is copied at once, or it would hold its mapping's descriptor past an eviction.
+            # Each piece is copied at once, or it would keep its mapping past an eviction.
             return b"".join(
                 [bytes(self.read(n, start, stop - start)) for n, start, stop in zip(numbers, starts, stops)]
             )

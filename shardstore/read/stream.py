@@ -9,11 +9,12 @@ import numpy as np
 
 from shardstore.format.documents import edges
 from shardstore.format.foreign import TokenFile
-from shardstore.read.files import Files
+from shardstore.read.files import MOST_MAPPED, Files
 
 # A hint costs about as much as a warm read, and saves a hundred times that on a cold one. So spans are hinted until
 # enough gathers in a row have been as quick as memory.
 _QUICK_SPAN, _QUICK_BYTE, _QUICK_GATHERS = 8e-6, 1e-9, 8
+_QUICK_UNMAPPED_SPAN = 40e-6  # the hint and the read each open and close the file
 
 
 class Stream:
@@ -31,6 +32,7 @@ class Stream:
         self.ids = Files(
             len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
         )
+        self.quick_span = _QUICK_SPAN if mapped and len(shards) <= MOST_MAPPED else _QUICK_UNMAPPED_SPAN
 
         def mask_file(number: int) -> tuple[str, int]:
             path, tokens = shards[number].mask or "", shards[number].tokens
@@ -63,14 +65,14 @@ class Stream:
         return self._timed(data, len(starts), began)
 
     def _timed(self, data: bytes, spans: int, began: float) -> np.ndarray:
-        slow = time.perf_counter() - began > _QUICK_SPAN * (spans + 4) + _QUICK_BYTE * len(data)
+        slow = time.perf_counter() - began > self.quick_span * (spans + 4) + _QUICK_BYTE * len(data)
         self.quick = 0 if slow else self.quick + 1
         return np.frombuffer(data, self.dtype)
 
     def windows(self, starts: list[int], length: int) -> np.ndarray:
         """`gather` for a few spans of one length, for which plain Python is quicker than NumPy's calls."""
         views: Any = self.ids.views
-        if self.quick >= _QUICK_GATHERS and len(views) <= self.ids.room:
+        if self.quick >= _QUICK_GATHERS and len(views) <= MOST_MAPPED:
             began, ends, origins, width = time.perf_counter(), self.ends, self.origin_list, self.dtype.itemsize
             size, rows = length * width, []
             with contextlib.suppress(TypeError):  # a shard that isn't mapped
