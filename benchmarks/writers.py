@@ -126,13 +126,18 @@ def encode_only(folder: Path, part: Path) -> int:
     import orjson
 
     import shardstore as ss
+    from shardstore.tokenizer.engine import Engine
 
     tokenizer = ss.load_tokenizer("bytes" if folder.name == "bytes" else folder)
     accelerator = tokenizer.accelerator(False)
     encode, count = accelerator.encode if accelerator else tokenizer.encode_flat, 0
     with part.open("rb") as file:
         while lines := file.readlines(1 << 20):
-            count += len(encode([orjson.loads(line)["text"] for line in lines])[0])
+            texts = [orjson.loads(line)["text"] for line in lines]
+            try:
+                count += len(encode(texts)[0])
+            except ValueError:  # fastokens refuses a byte that SmolLM2 has no token for
+                count += len(Engine(tokenizer).encode(texts)[0])
     return count
 
 

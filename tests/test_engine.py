@@ -107,6 +107,13 @@ def test_a_panic_sends_the_text_to_the_reference(monkeypatch):
     assert list(running.characters) == ["tokenizers"]
 
 
+def test_only_the_text_that_the_engine_fails_on_goes_to_the_reference():
+    texts = [*real_texts(20), "SmolLM2 has no token for \x14.", *real_texts(9)]
+    running = engine.Engine(tokenizer_of(SMOL))
+    np.testing.assert_equal(running.encode(texts), tokenizer_of(SMOL).encode_flat(texts))
+    assert running.characters["tokenizers"] == len(texts[20])
+
+
 def test_a_text_that_cannot_be_cut_is_refused_with_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "LONGEST_UNCUT", 100_000)
     source = write(tmp_path / "in.jsonl", ["fine", "a" * 200_000])

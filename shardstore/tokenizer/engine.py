@@ -89,7 +89,10 @@ class Engine:
         except BaseException as error:
             if isinstance(error, AuditError) or not is_failure(error):
                 raise
-            return self._reference(texts)
+            if len(texts) == 1:
+                return self._reference(texts)
+            half = len(texts) // 2  # so that the other texts don't wait for the reference too
+            return _join([self._accelerated(texts[:half]), self._accelerated(texts[half:])])
         self.characters[self.accelerator.name] += sum(map(len, texts))
         return flat
 
