@@ -21,7 +21,7 @@ def draw(axes, title: str, bars: dict[str, float]) -> None:
     drawn = axes.barh([NAMES.get(name, name) for name in names], [bars[name] for name in names], color=colours)
     axes.bar_label(drawn, fmt=lambda value: f"{value:,.0f}" if value >= 10 else f"{value:.1f}", padding=3)
     axes.set_title(title, fontsize=11)
-    axes.margins(x=0.14)
+    axes.margins(x=0.2)
     axes.spines[["top", "right"]].set_visible(False)
 
 

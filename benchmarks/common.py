@@ -1,5 +1,7 @@
 """What the benchmarks share: a quiet environment, timing a whole process, and printing."""
 
+import contextlib
+import ctypes
 import json
 import os
 import statistics
@@ -19,6 +21,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     SHARDSTORE_CACHE=str(DATA / "cache"),
 )
+PR_SET_CHILD_SUBREAPER = 36
 HERE = Path(__file__).parent
 SHARDSTORE = [sys.executable, "-m", "shardstore"]
 
@@ -26,6 +29,7 @@ SHARDSTORE = [sys.executable, "-m", "shardstore"]
 def timed(command: list, **environment: str) -> tuple[float, float]:
     """Run a command. Return its seconds, and the peak resident MB of its largest process."""
     log = DATA / "last.log"
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a fork server outlives its parent, and must count
     with log.open("wb") as out:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=out, env=os.environ | environment)
@@ -33,7 +37,11 @@ def timed(command: list, **environment: str) -> tuple[float, float]:
         seconds = time.perf_counter() - began
     if status:
         sys.exit(f"{command} failed:\n{log.read_text(errors='replace')[-3000:]}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    peak = usage.ru_maxrss
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            peak = max(peak, os.wait4(-1, 0)[2].ru_maxrss)
+    return seconds, peak * 1024 / 1e6
 
 
 def medians(runs: list[tuple[float, float]]) -> dict:
