@@ -100,6 +100,10 @@ def position(index: Any, length: int, noun: str) -> int:
     return number % length
 
 
+def counted(number: int, plural: str) -> str:
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
+
+
 def listing(items: Collection[str | Path], most: int = 10) -> str:
     shown = ", ".join(str(item) for item, _ in zip(items, range(most)))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "") or "none"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, foreign
-from shardstore.errors import listing, printable
+from shardstore.errors import counted, listing, printable
 
 
 def _split_facts(store: Any) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def _info(arguments: Any) -> None:
         lines.append(f"  tokenizer: {name}{tokenizer['kind']}, {facts['vocab_size']:,} ids; special: {special}")
     lines.append(f"  ids before a document: {framing['prefix']}; after it: {framing['suffix']}")
     for name, split in facts["splits"].items():
-        sizes = [f"{split[key]:,} {key}" for key in ("documents", "tokens", "shards") if split[key] is not None]
+        sizes = [counted(split[key], key) for key in ("documents", "tokens", "shards") if split[key] is not None]
         notes = ["with a loss mask"] * split["masked"] + ["shuffled"] * (split["order"] == "shuffled")
         lines += [
             f"  {name}: {', '.join(sizes + notes + ['by line'] * facts['sentences'])}",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardstore.errors import listing, printable
+from shardstore.errors import counted, listing, printable
 from shardstore.format.index import Split
 
 
@@ -34,7 +34,7 @@ class Summary:
         lines = [f"{self.path} has this build already; nothing was done." if self.repeated else f"Wrote {self.path}"]
         for name, split in self.splits.items():
             ratio = f", {split['bytes'] / split['tokens']:.2f} bytes per token" if split.get("bytes") else ""
-            counts = ", ".join(f"{split[key]:,} {key}" for key in ("documents", "tokens", "shards") if key in split)
+            counts = ", ".join(counted(split[key], key) for key in ("documents", "tokens", "shards") if key in split)
             lines.append(f"  {name}: {counts}{ratio}")
         total = sum(self.engines.values())
         shares = [f"{name} ({count / total:.2%})" for name, count in self.engines.items() if count]
