@@ -136,9 +136,9 @@ sums, all_reduce = [], dist.all_reduce
 dist.all_reduce = lambda tensor, **options: sums.append(weakref.ref(work := all_reduce(tensor, **options))) or work
 meter = ss.BitsPerByte([1])
 meter.update(torch.ones(1), torch.zeros(1))
-meter.compute()
+meter.compute(), meter.compute()
 del meter
-print("held" if sums[0]() else "left to gloo's thread")
+print("held" if sums[0]() and sums[1]() else "left to gloo's thread")
 dist.destroy_process_group()
 """
     assert torchrun(2, write(tmp_path / "end.py", code)).count("held") == 2

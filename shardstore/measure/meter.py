@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from shardstore.device import import_torch
 from shardstore.errors import OptionError
 
 # If gloo's thread is the last to hold a tensor, it needs the GIL to free it. A program that ends right after `compute`
-# would then abort or hang now and then, so the last sum is held here.
-_LAST_SUM: list[Any] = []
+# would then abort or hang now and then, so the sums are held here. One isn't enough: gloo has several threads.
+_RECENT_SUMS: deque[Any] = deque(maxlen=256)
 
 
 class BitsPerByte:
@@ -64,7 +65,8 @@ class BitsPerByte:
             totals = torch.tensor([nats, size], dtype=torch.float64, device=device)  # exact to 2^53 bytes
             work = distributed.all_reduce(totals, async_op=True)
             work.wait()
-            _LAST_SUM[:] = [work] if device == "cpu" else []
+            if device == "cpu":
+                _RECENT_SUMS.append(work)
             nats, size = totals.tolist()
         if not size:
             raise OptionError("No target has stood for text yet, so there are no bits per byte. Call update first.")
