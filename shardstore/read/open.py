@@ -58,28 +58,25 @@ def _natural(path: str) -> list[Any]:
 
 def _token_files(path: Path) -> dict[str, list[str]]:
     """Another tool's files by split, which their paths below `path` tell. What is named in no split counts as train."""
-    name = str(path)
-    if path.is_dir():
+    name, is_folder, is_file = str(path), path.is_dir(), path.is_file()
+    if is_folder:
         root, listed = name, glob.glob(glob.escape(name) + "/**/*", recursive=True)
-    elif path.is_file() or os.path.isfile(name + ".bin"):  # the second is Megatron's prefix
-        root, listed = (
-            str(path.parent),
-            [name if path.is_file() and path.suffix != ".idx" else name.removesuffix(".idx") + ".bin"],
-        )
+    elif is_file and path.suffix != ".idx":
+        root, listed = str(path.parent), [name]
+    elif is_file or os.path.isfile(name + ".bin"):  # Megatron's index, or its prefix
+        root, listed = str(path.parent), [name.removesuffix(".idx") + ".bin"]
     else:
         root, listed = os.path.dirname(re.split(r"[*?[]", name)[0]), glob.glob(name, recursive=True)
-    paths = [
-        file for file in listed if path.is_file() or (file.endswith(_TOKEN_FILES) and not file.endswith(TOKEN_BYTES))
-    ]
+    paths = [file for file in listed if is_file or (file.endswith(_TOKEN_FILES) and not file.endswith(TOKEN_BYTES))]
     for index in (file for file in listed if file.endswith((".idx", ".ds.index"))):
         if not os.path.exists(data := re.sub(r"\.idx$", ".bin", index).removesuffix(".index")):
             raise StoreError(f"{data} is missing, though {index} is there. Restore the one, or remove the other.")
-    if stores := [file for file in listed if path.is_dir() and os.path.basename(file) == INDEX]:
+    if stores := [file for file in listed if is_folder and os.path.basename(file) == INDEX]:
         raise StoreError(
             f"{path} is not a store, but holds some: {listing([os.path.dirname(file) for file in stores])}."
         )
     if not paths:
-        reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if path.is_dir() else "nothing has that name"
+        reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if is_folder else "nothing has that name"
         raise StoreError(f"{path} is not a store: {reason}. Make one with `shardstore build`.")
     splits: dict[str, list[str]] = {}
     for file in sorted(paths, key=_natural):
@@ -145,10 +142,7 @@ def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: An
     samples = _samples(shards, dtype)
     entry, vocab_size = None, 0
     if tokenizer is not None:
-        entry, vocab_size = (
-            _entry(tokenizer),
-            tokenizer.vocab_size,
-        )
+        entry, vocab_size = _entry(tokenizer), tokenizer.vocab_size
         if (largest := max(*(int(sample.max()) for sample in samples), *framing.prefix, *framing.suffix)) >= vocab_size:
             raise StoreError(
                 f"{path} has the id {largest}, and {tokenizer.name} only {vocab_size} ids. Check -t and --dtype."
