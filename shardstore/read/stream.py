@@ -32,7 +32,7 @@ class Stream:
         self.ids = Files(
             len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
         )
-        self.quick_span = _QUICK_SPAN if mapped and len(shards) <= MOST_MAPPED else _QUICK_UNMAPPED_SPAN
+        self.mappable = mapped and len(shards) <= MOST_MAPPED  # all the shards at once
 
         def mask_file(number: int) -> tuple[str, int]:
             path, tokens = shards[number].mask or "", shards[number].tokens
@@ -65,14 +65,15 @@ class Stream:
         return self._timed(data, len(starts), began)
 
     def _timed(self, data: bytes, spans: int, began: float) -> np.ndarray:
-        slow = time.perf_counter() - began > self.quick_span * (spans + 4) + _QUICK_BYTE * len(data)
+        quick_span = _QUICK_SPAN if self.mappable else _QUICK_UNMAPPED_SPAN
+        slow = time.perf_counter() - began > quick_span * (spans + 4) + _QUICK_BYTE * len(data)
         self.quick = 0 if slow else self.quick + 1
         return np.frombuffer(data, self.dtype)
 
     def windows(self, starts: list[int], length: int) -> np.ndarray:
         """`gather` for a few spans of one length, for which plain Python is quicker than NumPy's calls."""
         views: Any = self.ids.views
-        if self.quick >= _QUICK_GATHERS and len(views) <= MOST_MAPPED:
+        if self.quick >= _QUICK_GATHERS and self.mappable:
             began, ends, origins, width = time.perf_counter(), self.ends, self.origin_list, self.dtype.itemsize
             size, rows = length * width, []
             with contextlib.suppress(TypeError):  # a shard that isn't mapped

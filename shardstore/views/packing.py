@@ -18,6 +18,7 @@ from shardstore.cache import cache_folder
 from shardstore.errors import warn
 from shardstore.format.documents import edges
 from shardstore.format.files import checksum, json_bytes, read_json
+from shardstore.read.mapping import map_file
 from shardstore.read.store import Store
 
 BLOCK = 1 << 16  # documents
@@ -92,7 +93,7 @@ def _blocks(store: Store, length: int, overflow: str, pack: bool, stats: Counter
 
 def _column(path: Path) -> np.ndarray:
     try:
-        return np.asarray(np.memmap(path, "<i8", "r"))
+        return np.asarray(map_file(str(path))).view("<i8")
     except (OSError, ValueError):  # maps are refused here, or the file is empty
         return np.fromfile(path, "<i8")
 
