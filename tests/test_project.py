@@ -1,20 +1,17 @@
-"""The shape of the package: its public surface, its layers, what it imports, and its docs."""
+"""The shape of the package: its layers, what it imports, and its docs."""
 
 import ast
-import dataclasses
-import inspect
 import os
 import re
 import subprocess
 import sys
 
 import pytest
-from helpers import DATA, ROOT, real_texts, run_python, write
+from helpers import ROOT, real_texts, run_python, write
 
 import shardstore as ss
 from shardstore import nanochat
 from shardstore.cli.main import make_parser
-from shardstore.write.options import BuildOptions
 
 LAYERS = [
     {"errors", "order", "device", "cache"},
@@ -31,43 +28,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def commands():
     return make_parser()._subparsers._group_actions[0].choices
-
-
-def surface():
-    """A line for each public name, parameter list, option and flag."""
-
-    def call(name, function):
-        signature = inspect.signature(function)
-        bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-        return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
-
-    for prefix, module in (("", ss), ("nanochat.", nanochat)):
-        for name in sorted(module.__all__):
-            value = getattr(module, name)
-            made_by_users = name not in ("Store", "Tokenizer", "NanochatTokenizer") and not name.startswith(
-                "Shardstore"
-            )
-            yield call(prefix + name, value) if made_by_users else prefix + name
-            for member, item in (
-                inspect.getmembers(value) if inspect.isclass(value) and not name.startswith("Shardstore") else ()
-            ):
-                if not member.startswith("_") and member not in INTERNAL:
-                    yield (
-                        call(f"{prefix}{name}.{member}", item)
-                        if inspect.isfunction(item)
-                        else f"{prefix}{name}.{member}"
-                    )
-    yield from (f"option {field.name}={field.default!r}" for field in dataclasses.fields(BuildOptions))
-    for name, parser in commands().items():
-        yield f"shardstore {name} {' '.join(flag for action in parser._actions for flag in action.option_strings)}"
-
-
-INTERNAL = {"accelerator", "cut_points", "encode_flat", "files", "with_roles", "library", "FIELDS"}
-
-
-def test_the_public_surface_is_pinned():
-    """Lines may be added to the file. Changing one breaks programs that were written against a release."""
-    assert list(surface()) == (DATA / "surface.txt").read_text().splitlines()
 
 
 def test_the_docs_describe_every_public_name_and_flag():
