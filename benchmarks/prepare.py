@@ -10,7 +10,7 @@ import zstandard
 from corpus import DATA, ensure
 
 import shardstore as ss
-from shardstore.tokenizer.spec import PATTERNS
+from shardstore.tokenizer.structure import PATTERNS
 
 HUB = {
     "gpt2": "openai-community/gpt2",

@@ -126,7 +126,7 @@ def encode_only(folder: Path, part: Path) -> int:
     import orjson
 
     import shardstore as ss
-    from shardstore.tokenizer.engine import Engine
+    from shardstore.tokenizer.engines.engine import Engine
 
     tokenizer = ss.load_tokenizer("bytes" if folder.name == "bytes" else folder)
     accelerator = tokenizer.accelerator(False)

@@ -7,14 +7,17 @@ line starts at once and a trainer never loads the writer.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__version__ = "0.1.0"
+from shardstore import moved as _moved
+
+__version__ = "0.2.0.dev0"
+_moved.install()
 
 _HOMES = {
     "ShardstoreError": "errors",
     "ShardstoreWarning": "errors",
-    "build": "write.build",
-    "Writer": "write.writer",
-    "read_documents": "write.documents",
+    "build": "pipeline.api",
+    "Writer": "pipeline.writer",
+    "read_documents": "pipeline.documents",
     "open": "read.open",
     "Store": "read.store",
     "verify": "read.verify",
@@ -29,7 +32,7 @@ _HOMES = {
     "Loader": "loader",
     "load_tokenizer": "tokenizer.load",
     "Tokenizer": "tokenizer.base",
-    "CompositeTokenizer": "tokenizer.composite",
+    "CompositeTokenizer": "tokenizer.kinds.composite",
     "train_tokenizer": "measure.train",
     "compare": "measure.compare",
     "BitsPerByte": "measure.meter",
@@ -46,11 +49,14 @@ if _TYPE_CHECKING:
     from shardstore.measure.evaluate import evaluate_bpb as evaluate_bpb
     from shardstore.measure.meter import BitsPerByte as BitsPerByte
     from shardstore.measure.train import train_tokenizer as train_tokenizer
+    from shardstore.pipeline.api import build as build
+    from shardstore.pipeline.documents import read_documents as read_documents
+    from shardstore.pipeline.writer import Writer as Writer
     from shardstore.read.open import open as open
     from shardstore.read.store import Store as Store
     from shardstore.read.verify import verify as verify
     from shardstore.tokenizer.base import Tokenizer as Tokenizer
-    from shardstore.tokenizer.composite import CompositeTokenizer as CompositeTokenizer
+    from shardstore.tokenizer.kinds.composite import CompositeTokenizer as CompositeTokenizer
     from shardstore.tokenizer.load import load_tokenizer as load_tokenizer
     from shardstore.views.chunks import Chunks as Chunks
     from shardstore.views.masked import MaskedLM as MaskedLM
@@ -59,9 +65,6 @@ if _TYPE_CHECKING:
     from shardstore.views.packed import Padded as Padded
     from shardstore.views.sample import sample as sample
     from shardstore.views.varlen import varlen as varlen
-    from shardstore.write.build import build as build
-    from shardstore.write.documents import read_documents as read_documents
-    from shardstore.write.writer import Writer as Writer
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,15 +7,15 @@ from typing import Any
 
 import orjson
 
+from shardstore.chat.messages import read_messages
+from shardstore.chat.roles import NANOCHAT, RoleLayout
 from shardstore.device import import_torch
 from shardstore.errors import OptionError, RecordError, StateError, TokenizerError, listing
 from shardstore.loader import Loader
 from shardstore.read.open import open as open_store
 from shardstore.tokenizer.base import unflatten
-from shardstore.tokenizer.engine import Engine
+from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.load import load_tokenizer
-from shardstore.tokenizer.messages import read_messages
-from shardstore.tokenizer.roles import NANOCHAT, RoleLayout
 from shardstore.views.chunks import Chunks
 from shardstore.views.packed import Packed
 

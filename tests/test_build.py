@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.tokenizer.engine import Engine
+from shardstore.tokenizer.engines.engine import Engine
 
 TEXTS = real_texts(200, 60)
 LARGE = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 3)]  # about 5 MB: several tasks at this shard size
@@ -70,7 +70,7 @@ assert "torch" not in sys.modules and dict(os.environ) == before
 def test_byte_ranges_take_each_line_once(fresh, texts, size):
     folder = fresh()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardstore.write.divide.SMALLEST_TASK", size)
+        patch.setattr("shardstore.pipeline.divide.SMALLEST_TASK", size)
         build(write(folder / "in.jsonl", texts), folder / "out")
     assert texts_of(folder / "out") == texts
 

@@ -16,7 +16,7 @@ from helpers import DATA, contents, store_of
 import shardstore as ss
 from shardstore import nanochat
 from shardstore.cli.main import make_parser
-from shardstore.write.options import BuildOptions
+from shardstore.pipeline.options import BuildOptions
 
 FROZEN = DATA / "version-1"
 BUILDS = json.loads((FROZEN / "builds/requests.json").read_text())

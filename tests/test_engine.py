@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.tokenizer import engine, fast, words
 from shardstore.tokenizer.base import unflatten
-from shardstore.tokenizer.spec import PATTERNS
+from shardstore.tokenizer.engines import engine, fast, words
+from shardstore.tokenizer.structure import PATTERNS
 
 MAKERS = {name: lambda name=name: name for name in (GPT2, SMOL, BERT, T5, XLMR, "bytes")}
 MAKERS |= {name: lambda name=name: made.with_pattern(PATTERNS[name]) for name in PATTERNS}

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.sources import lines, read, streams
+from shardstore.inputs import lines, read, streams
 
 TEXTS = real_texts(40, 80)
 RECORDS = [{"id": i, "text": text, "url": f"u{i}"} for i, text in enumerate(TEXTS)]

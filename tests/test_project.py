@@ -14,9 +14,10 @@ from shardstore import nanochat
 from shardstore.cli.main import make_parser
 
 LAYERS = [
-    {"errors", "order", "device", "cache"},
-    {"format", "tokenizer", "sources"},
-    {"read", "write"},
+    {"errors", "order", "device", "cache", "moved"},
+    {"format", "tokenizer", "inputs"},
+    {"read", "write", "chat"},
+    {"pipeline"},
     {"views"},
     {"loader"},
     {"measure", "conversion", "nanochat"},

@@ -18,7 +18,7 @@ import zstandard
 from helpers import COMMAND, GPT2, build, contents, jsonl, real_texts, texts_of, write
 
 import shardstore as ss
-from shardstore.format.shards import ShardWriter
+from shardstore.write.shards import ShardWriter
 
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 12)]  # about 20 parts
 FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05", "--workers", "2", "--no-progress"]

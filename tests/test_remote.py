@@ -12,7 +12,7 @@ import pytest
 from helpers import build, jsonl, real_texts, run_python, texts_of, write
 
 import shardstore as ss
-from shardstore.sources import remote
+from shardstore.inputs import remote
 
 TEXTS = real_texts(4000)
 

@@ -8,7 +8,7 @@ import tokenizers as hf
 from helpers import GPT2, real_texts
 
 import shardstore as ss
-from shardstore.tokenizer.spec import PATTERNS
+from shardstore.tokenizer.structure import PATTERNS
 
 
 def trained(model, trainer, normalizer=None, pre_tokenizer=None, decoder=None):

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError, printable, require
-from shardstore.sources.options import ReadOptions
+from shardstore.inputs.options import ReadOptions
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
     "vocab_size": ("vocab", ",.0f", 1),

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
-from shardstore.write.options import BuildOptions
+from shardstore.pipeline.options import BuildOptions
 
 _MANNER = ("workers", "progress")
 
@@ -12,7 +12,7 @@ _MANNER = ("workers", "progress")
 def _request(arguments: Any) -> dict[str, Any]:
     tokenizer = arguments.tokenizer
     if arguments.completion_tokenizer:
-        from shardstore.tokenizer.composite import CompositeTokenizer
+        from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 
         tokenizer = CompositeTokenizer(tokenizer, arguments.completion_tokenizer)
     request = {"inputs": arguments.inputs, "output": arguments.output, "val_input": arguments.val_input}
@@ -20,27 +20,27 @@ def _request(arguments: Any) -> dict[str, Any]:
 
 
 def _build(arguments: Any) -> None:
-    from shardstore.write.build import build
+    from shardstore.pipeline.api import build
 
     print(build(**_request(arguments)))
 
 
 def _plan(arguments: Any) -> None:
-    from shardstore.write.build import plan_build
+    from shardstore.pipeline.api import plan_build
 
     tasks = plan_build(**_request(arguments))
     print(f"Planned {tasks:,} tasks in {arguments.output}" if tasks else f"{arguments.output} has this build already.")
 
 
 def _run(arguments: Any) -> None:
-    from shardstore.write.build import run_plan
+    from shardstore.pipeline.api import run_plan
 
     tasks = run_plan(arguments.store, arguments.rank, arguments.world_size, **given(arguments, BuildOptions))
     print(f"Rank {arguments.rank} of {arguments.world_size} has finished its {tasks:,} tasks.")
 
 
 def _commit(arguments: Any) -> None:
-    from shardstore.write.build import commit_plan
+    from shardstore.pipeline.api import commit_plan
 
     print(commit_plan(arguments.store))
 

@@ -14,6 +14,8 @@ from shardstore.conversion import export, gather
 from shardstore.errors import BuildError, OptionError, StoreError, differences, listing, one_of, warn, whole
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.format.index import DTYPES, ORDERS, Framing, Index, dtype_for
+from shardstore.pipeline.options import BuildOptions, parse_size
+from shardstore.pipeline.sink import Sink
 from shardstore.read.open import is_store, split_names
 from shardstore.read.open import open as open_store
 from shardstore.read.store import Store
@@ -21,8 +23,6 @@ from shardstore.read.verify import verify
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.write import commit
 from shardstore.write.folder import Folder
-from shardstore.write.options import BuildOptions, parse_size
-from shardstore.write.sink import Sink
 from shardstore.write.summary import Summary, totals
 
 TARGETS = ("store", "nanogpt", "llmc", "megatron")

@@ -10,13 +10,13 @@ import numpy as np
 
 from shardstore.errors import InputError, OptionError, TokenizerError
 from shardstore.format.index import DTYPES, dtype_for
-from shardstore.sources.find import find
-from shardstore.sources.options import ReadOptions
+from shardstore.inputs.find import find
+from shardstore.inputs.options import ReadOptions
+from shardstore.pipeline.documents import read_records
 from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
-from shardstore.tokenizer.engine import Engine
+from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.tokenizer.markers import frame
-from shardstore.write.documents import read_records
 
 MAX_GROUPS = 500
 

@@ -8,13 +8,13 @@ from xxhash import xxh3_64_intdigest
 
 from shardstore.errors import InputError, OptionError, warn, whole
 from shardstore.format.files import write_atomically
-from shardstore.sources.options import ReadOptions
+from shardstore.inputs.options import ReadOptions
+from shardstore.pipeline.documents import read_texts
+from shardstore.pipeline.options import parse_size
 from shardstore.tokenizer.base import utf8_size
-from shardstore.tokenizer.engine import Engine
-from shardstore.tokenizer.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 from shardstore.tokenizer.train import train
-from shardstore.write.documents import read_texts
-from shardstore.write.options import parse_size
 
 HELD_OUT = 20  # one piece in so many
 _PIECE = 1 << 13

@@ -9,10 +9,10 @@ import orjson
 
 from shardstore.errors import TokenizerError
 from shardstore.tokenizer.base import Tokenizer
-from shardstore.tokenizer.byte import ByteTokenizer
 from shardstore.tokenizer.hub import MODELS, hub_folder
-from shardstore.tokenizer.sentencepiece import SentencePieceTokenizer
-from shardstore.tokenizer.tiktoken import TiktokenTokenizer
+from shardstore.tokenizer.kinds.byte import ByteTokenizer
+from shardstore.tokenizer.kinds.sentencepiece import SentencePieceTokenizer
+from shardstore.tokenizer.kinds.tiktoken import TiktokenTokenizer
 
 
 def load_tokenizer(source: Any) -> Tokenizer:
@@ -56,7 +56,7 @@ def restore(kind: str, special_ids: dict[str, int], read: Callable[[str], bytes]
     elif kind == "sentencepiece":
         tokenizer = SentencePieceTokenizer(read("tokenizer.model"), name)
     elif kind == "composite":
-        from shardstore.tokenizer.composite import CompositeTokenizer
+        from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 
         def side(key: str) -> Tokenizer:
             entry = orjson.loads(read("composite.json"))[key]
@@ -69,7 +69,7 @@ def restore(kind: str, special_ids: dict[str, int], read: Callable[[str], bytes]
 
 
 def _huggingface(data: bytes, config: dict[str, Any], name: str) -> Tokenizer:
-    from shardstore.tokenizer.huggingface import HuggingFaceTokenizer
+    from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 
     return HuggingFaceTokenizer(data, config, name)
 

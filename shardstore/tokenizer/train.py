@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardstore.errors import OptionError, one_of
-from shardstore.tokenizer.spec import PATTERNS
+from shardstore.tokenizer.structure import PATTERNS
 
 MODELS = ("bpe", "wordpiece")
 SPLIT_PATTERNS = ("gpt2", "gpt4", "nanochat")
@@ -49,7 +49,7 @@ def train(
     pattern: str,
 ) -> bytes:
     """Return a tokenizer.json. Special tokens take the lowest ids, and count towards `vocab_size`."""
-    from shardstore.tokenizer.huggingface import check_library
+    from shardstore.tokenizer.kinds.huggingface import check_library
 
     check_library()
     from tokenizers import pre_tokenizers, processors, trainers

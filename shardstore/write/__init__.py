@@ -1,1 +1,1 @@
-"""A build is plan, then independent tasks, then commit. Every executor writes the same bytes."""
+"""From batches of tokens to a committed store. Nothing here knows where the tokens came from."""

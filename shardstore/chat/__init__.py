@@ -1,0 +1,1 @@
+"""Lay out a conversation as ids and a loss mask, by a chat template or by a role spec."""

@@ -1,0 +1,110 @@
+"""Lay out a conversation by a role spec: a start and an end marker for each role, and what is scored."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from shardstore.chat.messages import Message, Rendered, encode_plain, is_scored
+from shardstore.errors import OptionError, RecordError, listing
+from shardstore.tokenizer.base import utf8_size
+from shardstore.tokenizer.engines.engine import Engine
+
+_ALL = ["start", "text", "end"]
+NANOCHAT: dict[str, Any] = {
+    "start": "<|bos|>",
+    "system": "merge",
+    "roles": {
+        "user": {"start": "<|user_start|>", "end": "<|user_end|>"},
+        "assistant": {"start": "<|assistant_start|>", "end": "<|assistant_end|>", "scored": ["text", "end"]},
+    },
+    "parts": {
+        "python": {"start": "<|python_start|>", "end": "<|python_end|>", "scored": _ALL},
+        "python_output": {"start": "<|output_start|>", "end": "<|output_end|>"},
+    },
+}
+_EXAMPLE = '{"start": "<s>", "roles": {"user": {"start": "<u>"}, "assistant": {"end": "</s>", "scored": ["text"]}}}'
+
+
+def read_role_spec(source: Any) -> dict[str, Any]:
+    """Take a dict, the path of a JSON file, or "nanochat", and check its shape."""
+    spec = NANOCHAT if source == "nanochat" else source
+    try:
+        if isinstance(spec, str | os.PathLike):
+            spec = orjson.loads(Path(spec).read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        if unknown := spec.keys() - {"start", "system", "roles", "parts"}:
+            raise ValueError(f"unknown keys {listing(unknown)}")
+        if spec.get("system", "merge") != "merge" or not isinstance(spec.get("start", ""), str):
+            raise ValueError('`system` can only be "merge", and `start` is a string')
+        for name, entry in [*spec["roles"].items(), *spec.get("parts", {}).items()]:
+            if entry.keys() - {"start", "end", "scored"} or set(entry.get("scored", [])) - set(_ALL):
+                raise ValueError(f"{name} may have start, end and scored, which lists some of {_ALL}")
+            if not all(isinstance(entry.get(key) or "", str) for key in ("start", "end")):
+                raise ValueError(f"the markers of {name} must be strings")
+        if not any(entry.get("scored") for entry in spec["roles"].values()):
+            raise ValueError("no role is scored")
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise OptionError(f"Can't use the role spec {source!r:.80}: {error}. One looks like {_EXAMPLE}") from None
+    return spec
+
+
+@dataclass(frozen=True)
+class _Role:
+    start: list[int]
+    end: list[int]
+    scored: list[str]
+
+
+class RoleLayout:
+    def __init__(self, engine: Engine, spec: dict[str, Any], resolve: Callable[[str], list[int]] | None = None) -> None:
+        """`resolve` gives a marker's ids; by default, it must be one token of the vocabulary."""
+        self.engine, self.merge_system = engine, "system" in spec
+        self.resolve = resolve or (lambda spelling: [engine.tokenizer.token_id(spelling)])
+        self.start = self._marker(spec.get("start"))
+        self.roles, self.parts = (
+            {
+                name: _Role(self._marker(entry.get("start")), self._marker(entry.get("end")), entry.get("scored", []))
+                for name, entry in spec.get(key, {}).items()
+            }
+            for key in ("roles", "parts")
+        )
+        layouts = [*self.roles.values(), *self.parts.values()]
+        self.markers = {*self.start, *(token for role in layouts for token in role.start + role.end)}
+
+    def _marker(self, spelling: str | None) -> list[int]:
+        return self.resolve(spelling) if spelling else []
+
+    def _segments(self, role: _Role, content: str | list[Any]) -> list[tuple[list[int] | str, bool]]:
+        inner: list[tuple[list[int] | str, bool]] = []
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            kind = part.get("type", "text") if isinstance(part, dict) else None
+            if kind not in ["text", *self.parts] or not isinstance(part.get("text"), str):
+                raise RecordError(f"a message has a part of the type {kind!r}, or with no text; add it under `parts`")
+            scored = "text" in role.scored
+            inner += [(part["text"], scored)] if kind == "text" else self._segments(self.parts[kind], part["text"])
+        return [(role.start, "start" in role.scored), *inner, (role.end, "end" in role.scored)]
+
+    def render(self, messages: list[Message]) -> Rendered:
+        if self.merge_system and messages and messages[0]["role"] == "system":
+            system, user, *rest = messages if len(messages) > 1 else [*messages, {"role": None}]
+            if user["role"] != "user" or not all(isinstance(turn["content"], str) for turn in (system, user)):
+                raise RecordError("a system message must be followed by a user's text")
+            messages = [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
+        segments: list[tuple[list[int] | str, bool]] = [(self.start, False)]
+        for message in messages:
+            if message["role"] not in self.roles:
+                raise RecordError(f"the role {message['role']!r} isn't in the role spec ({listing(self.roles)})")
+            turn = self._segments(self.roles[message["role"]], message["content"])
+            segments += [(run, scored and is_scored(message)) for run, scored in turn]
+        runs = [
+            encode_plain(self.engine, run, self.markers) if isinstance(run, str) else np.array(run, np.uint32)
+            for run, _ in segments
+        ]
+        table = self.engine.tokenizer.token_bytes
+        size = sum(utf8_size(run) if isinstance(run, str) else int(table[run].sum()) for run, _ in segments)
+        mask = np.repeat([scored for _, scored in segments], [len(run) for run in runs])
+        return Rendered(np.concatenate(runs), mask, size, sum(bool(message.get("tool_calls")) for message in messages))

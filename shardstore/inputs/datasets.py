@@ -1,0 +1,71 @@
+"""Hugging Face `datasets`: objects, saved folders and Hub names."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from shardstore.errors import InputError, listing
+from shardstore.inputs.batch import Source
+
+VALIDATION = ("validation", "val", "valid", "dev")
+
+
+def is_dataset(value: Any) -> bool:
+    return any(kind.__module__.split(".")[0] == "datasets" for kind in type(value).__mro__)
+
+
+def is_saved(folder: Path) -> bool:
+    files = {name for name in ("dataset_dict.json", "dataset_info.json", "state.json") if (folder / name).is_file()}
+    return "dataset_dict.json" in files or len(files) > 1
+
+
+def load(path: str, kind: str, config: str | None) -> Any:
+    import datasets
+
+    name = path.removeprefix("hf:")
+    try:
+        return datasets.load_from_disk(path) if kind == "saved" else datasets.load_dataset(name, config, streaming=True)
+    except Exception as error:
+        message = f"Can't load the dataset {path}: {error}"
+        if "script" in str(error).lower() or name.split("/")[-1] == "bookcorpus":
+            message += (
+                "\n`datasets` no longer runs loading scripts. Use a copy that holds only data files, "
+                "such as hf:rojagtap/bookcorpus for BookCorpus."
+            )
+        elif "config" in str(error).lower():
+            message += "\nChoose a configuration with --dataset-config."
+        raise InputError(message) from None
+
+
+def choose_splits(dataset: Any, path: str, wanted: str | None) -> tuple[str | None, str | None, list[str]]:
+    """The split to read, the dataset's own validation split, and the names of the others."""
+    if not isinstance(dataset, Mapping):
+        return None, None, []
+    names = [str(name) for name in dataset]
+    chosen = wanted or (names[0] if len(names) == 1 else "train")
+    if chosen not in names:
+        raise InputError(f"{path} has no split {chosen!r}. Choose one with --dataset-split: {listing(names)}.")
+    others = [name for name in names if name != chosen]
+    return chosen, None if wanted else next((name for name in VALIDATION if name in others), None), others
+
+
+def describe(dataset: Any, path: str, kind: str, split: str | None) -> Source:
+    part = dataset[split] if split else dataset
+    if not hasattr(part, "_fingerprint"):  # streaming
+        return Source(path, kind, split=split, dataset=dataset)
+    size = part.data.nbytes * len(part) // max(part.data.num_rows, 1)
+    stamp = None if has_transform(part) else part._fingerprint
+    if kind == "saved":  # a fingerprint outlives a change to the files
+        stamp = str(max(file.stat().st_mtime_ns for file in Path(path).rglob("*.arrow")))
+    return Source(path, kind, size, stamp, split=split, dataset=dataset)
+
+
+def has_transform(dataset: Any) -> bool:
+    return dataset.format["type"] == "custom"
+
+
+def streamed(dataset: Any, path: str) -> Iterator[Any]:
+    try:
+        yield from dataset
+    except Exception as error:
+        raise InputError(f"Reading the dataset {path} failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""Encode many texts at once, with the ids that the tokenizer's own library gives."""

@@ -1,0 +1,1 @@
+"""One class for each library that can define a tokenizer's ids."""

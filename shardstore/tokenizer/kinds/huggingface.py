@@ -1,0 +1,184 @@
+"""A tokenizer.json, run by Hugging Face `tokenizers`."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import orjson
+import tokenizers
+
+from shardstore.errors import RecordError, TokenizerError
+from shardstore.tokenizer import structure
+from shardstore.tokenizer.base import ROLES, Accelerator, Flat, Tokenizer, flatten
+from shardstore.tokenizer.engines.fast import load_fastokens
+from shardstore.tokenizer.engines.words import load_word_cache
+from shardstore.tokenizer.markers import assign_roles
+
+_ADDED_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def check_library() -> None:
+    """pip upgrades past a bound with no more than a warning."""
+    if not tokenizers.__version__.startswith("0."):
+        raise TokenizerError(f'tokenizers {tokenizers.__version__} is too new. Run: pip install "tokenizers<1"')
+
+
+def _spelling(value: Any) -> Any:
+    return value.get("content") if isinstance(value, dict) else value
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    kind = "huggingface"
+    library = "tokenizers"
+
+    def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
+        """`config` is in the style of tokenizer_config.json: `eos_token` or `eos_token_id`, and `chat_template`."""
+        self.data, self.name = data, name
+        self._references: dict[bool, Any] = {}
+        self._accelerators: dict[bool, Accelerator | None] = {}
+        reference = self.reference(parse=False)
+        self.spec = orjson.loads(data) | {"truncation": None, "padding": None, "post_processor": None}
+        model = self.spec["model"]
+        model["type"] = type(reference.model).__name__
+        if model.get("dropout"):
+            model["dropout"] = None
+        # The library renumbers added tokens as it loads them, so its word counts, not the file's.
+        self.added = dict(sorted(reference.get_added_tokens_decoder().items()))
+        self.spec["added_tokens"] = [
+            {"id": token, **{flag: getattr(added, flag) for flag in _ADDED_FLAGS}}
+            for token, added in self.added.items()
+        ]
+        vocab = model["vocab"]
+        self.vocab: dict[str, int] = vocab if isinstance(vocab, dict) else {row[0]: i for i, row in enumerate(vocab)}
+        self.vocab_size = max([len(vocab) - 1, *self.vocab.values(), *self.added]) + 1
+        if not 0 < self.vocab_size <= 1 << 31:
+            raise TokenizerError(f"{name} has {self.vocab_size:,} ids; a store takes 1 to 2^31.")
+        self.special_tokens = {added.content: token for token, added in self.added.items() if added.special}
+        self.config = self._portable(config)
+        self.chat_template = self.config.get("chat_template")
+        self.special_ids = self._roles(config)
+
+    @staticmethod
+    def _portable(config: dict[str, Any]) -> dict[str, Any]:
+        """The part of the configuration that a chat template can see."""
+        kept = {key: _spelling(value) for key, value in config.items() if key.endswith("_token")}
+        template = config.get("chat_template")
+        if isinstance(template, list):
+            template = {entry["name"]: entry["template"] for entry in template}
+        kept["chat_template"] = template.get("default") if isinstance(template, dict) else template
+        return {key: value for key, value in sorted(kept.items()) if isinstance(value, str)}
+
+    def _roles(self, config: dict[str, Any]) -> dict[str, int]:
+        declared = {}
+        for role in ROLES:
+            token = self.reference(False).token_to_id(self.config.get(f"{role}_token", ""))
+            if token is None and config.get(f"{role}_token_id") in list(self.special_tokens.values()):
+                token = config[f"{role}_token_id"]
+            if token is not None and role != "unk":  # GPT-2 declares an unknown token that it never emits
+                declared[role] = token
+        added = {added.content: token for token, added in self.added.items()}
+        roles = assign_roles(added, declared)
+        model = self.spec["model"]
+        unknown = model.get("unk_id", self.vocab.get(model.get("unk_token")))
+        return roles if unknown is None or unknown in roles.values() else roles | {"unk": unknown}
+
+    def _load(self, parse: bool) -> Any:
+        check_library()
+        try:
+            reference = tokenizers.Tokenizer.from_buffer(self.data)
+        except Exception as error:
+            raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
+        reference.no_padding()
+        reference.no_truncation()
+        reference.post_processor = None
+        if getattr(reference.model, "dropout", None):
+            reference.model.dropout = None
+        reference.encode_special_tokens = not parse
+        return reference
+
+    def reference(self, parse: bool) -> Any:
+        """A private `tokenizers.Tokenizer`: one for each way of reading special tokens, so threads can share them."""
+        if parse not in self._references:
+            self._references[parse] = self._load(parse)
+        return self._references[parse]
+
+    @cached_property
+    def renamed(self) -> tuple[Any, dict[str, str], dict[int, int]]:
+        """A reference that knows the special tokens only by private names; those names; and their ids' true ids."""
+        reference, names = self._load(parse=False), {key: f"\ufdd3{i}\ufdd3" for key, i in self.special_tokens.items()}
+        flags = {
+            key: {flag: getattr(self.added[i], flag) for flag in _ADDED_FLAGS[1:-1]}
+            for key, i in self.special_tokens.items()
+        }
+        reference.add_tokens([tokenizers.AddedToken(names[key], **flags[key]) for key in names])
+        return reference, names, {reference.token_to_id(names[key]): i for key, i in self.special_tokens.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
+        kept = {key: value for key, value in vars(self).items() if key not in ("_read_piece", "renamed")}
+        return kept | {"_references": {}, "_accelerators": {}}
+
+    def __copy__(self) -> "HuggingFaceTokenizer":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def files(self) -> dict[str, bytes]:
+        config = orjson.dumps(self.config, option=orjson.OPT_INDENT_2)
+        return {"tokenizer.json": self.data, "tokenizer_config.json": config}
+
+    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+        try:
+            encodings = self.reference(parse).encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:
+            raise RecordError(f"{self.name} failed on the text: {error}") from error
+        return flatten([encoding.ids for encoding in encodings])
+
+    def accelerator(self, parse: bool) -> Accelerator | None:
+        if parse not in self._accelerators:
+            self._accelerators[parse] = load_fastokens(self, self.spec, parse) or load_word_cache(
+                self, self.spec, parse
+            )
+        return self._accelerators[parse]
+
+    @cached_property
+    def cut_points(self) -> re.Pattern[str] | None:  # type: ignore[override]
+        return structure.cut_points(self.spec)
+
+    def _decode(self, ids: list[int]) -> str:
+        if structure.is_byte_level(self.spec):  # also right for a tokenizer that was saved without a decoder
+            return b"".join(map(self.piece, ids)).decode(errors="replace")
+        return self.reference(False).decode(ids, skip_special_tokens=False)
+
+    @cached_property
+    def _read_piece(self) -> Any:
+        return structure.piece_reader(self.spec)
+
+    def piece(self, token: int) -> bytes:
+        spelling = self.reference(False).id_to_token(token)
+        if spelling is None:
+            return b""
+        # An added token is matched as it is spelled, unless it only repeats a token that the model has anyway.
+        if token in self.added and (self.added[token].special or self.vocab.get(spelling) != token):
+            return spelling.encode()
+        return self._read_piece(spelling)
+
+    def _byte_lengths(self) -> np.ndarray:
+        model = self.spec["model"]
+        marked = any(model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"))
+        if marked or not structure.is_byte_level(self.spec):
+            return super()._byte_lengths()
+        table = np.zeros(self.vocab_size, np.int32)  # a character a byte: ten times faster than reading each piece
+        table[list(self.vocab.values())] = list(map(len, self.vocab))
+        table[list(self.added)] = [len(self.piece(token)) for token in self.added]
+        return table
+
+    def _vocabulary(self) -> Any:
+        spellings = [""] * self.vocab_size
+        for spelling, token in self.vocab.items():
+            spellings[token] = spelling
+        for token, added in self.added.items():
+            spellings[token] = added.content
+        merges = self.spec["model"].get("merges", [])
+        return [spellings, [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]]
