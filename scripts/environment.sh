@@ -15,4 +15,5 @@ if ! cmp -s "$root/pyproject.toml" "$venv/installed-$1"; then
   "$venv/bin/python" -m pip install --quiet --editable "$root[$1]"
   cp "$root/pyproject.toml" "$venv/installed-$1"
 fi
+"$venv/bin/python" "$root/scripts/compile_native.py" || true  # a build says so too if it is missing
 export PATH="$venv/bin:$PATH"

@@ -1,0 +1,36 @@
+"""Two passes over every id of a build. NumPy makes them where the extension is missing, several times more slowly."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardstore import native
+from shardstore.texts import Texts
+
+_STEP = 1 << 16  # NumPy widens indices to 64 bits, so its look-ups go in steps
+
+
+def join_ranges(
+    array: np.ndarray, starts: np.ndarray, stops: np.ndarray, before: Sequence[int] = (), after: Sequence[int] = ()
+) -> np.ndarray:
+    """Join `array[start:stop]` for each range, each between `before` and `after`.
+
+    >>> join_ranges(np.array([1, 2, 3, 4]), np.array([0, 3]), np.array([2, 4]), after=[9])
+    array([1, 2, 9, 4, 9])
+    """
+    head, tail = np.array(before, array.dtype), np.array(after, array.dtype)
+    if not native.IS_COMPILED:
+        ranges = zip(starts.tolist(), stops.tolist())
+        return np.concatenate([array[:0], *(run for start, stop in ranges for run in (head, array[start:stop], tail))])
+    size = int((stops - starts).sum()) + len(starts) * (len(head) + len(tail))
+    joined = np.empty(size, array.dtype)
+    in_bytes = Texts(np.ascontiguousarray(array).view(np.uint8), starts * array.itemsize, stops * array.itemsize)
+    native.extension.join_ranges(in_bytes, head, tail, joined)
+    return joined
+
+
+def sum_by_id(table: np.ndarray, ids: np.ndarray) -> int:
+    """`table[ids].sum()`, for an int32 table with no negative entry, and ids of 2 or 4 bytes."""
+    if native.IS_COMPILED:
+        return native.extension.sum_by_id(table, np.ascontiguousarray(ids), ids.itemsize)
+    return sum(int(table.take(ids[start : start + _STEP]).sum()) for start in range(0, len(ids), _STEP))

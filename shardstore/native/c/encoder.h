@@ -1,0 +1,64 @@
+/* From texts to ids. Start reading here.
+ *
+ * A text goes through the same steps as in the reference:
+ *
+ * 1. Take out the added tokens that are matched as they are spelled (added.c).
+ * 2. Normalize what lies between them (normalize.c).
+ * 3. Take out the added tokens that are matched after normalizing.
+ * 4. Split the rest into words (pretokenize.c), and encode each word (bpe.c, wordpiece.c or unigram.c).
+ *
+ * Step 4 is slow, but text repeats itself. So pieces.c cuts the text into pieces of about a word, looks each up in a
+ * cache, and has new_pieces.c take step 4 only for those that are new.
+ */
+
+#pragma once
+
+#include "model.h"
+
+#define MOST_WAITING 32
+
+/* A piece that isn't in the cache. It waits to be encoded with others, and meanwhile has a gap in the result. */
+typedef struct {
+    Piece piece;
+    Key key;
+    size_t gap;    /* where it starts in `ids`. It has room for one id for each byte of the piece. */
+    size_t twin;   /* the first waiting piece with the same text, which may be this one */
+    size_t first;  /* where its ids start in `work.ids` */
+    size_t count;
+} NewPiece;
+
+/* What one thread needs in order to encode: its caches and its buffers. */
+typedef struct {
+    const Model *model;
+    const Scanner *scanner;
+    const Reference *reference; /* during a call of `encode_texts` */
+    Cache piece_ids;
+    Cache normalizer_answers;
+
+    Buffer normalized;
+    Buffer spaced;
+    Buffer words; /* the text that step 4 works on */
+    Buffer kinds; /* of each byte of `words` */
+    NewPiece waiting[MOST_WAITING];
+    size_t waiting_count;
+    Workspace work;
+    Buffer ids; /* the result, in ids of `model->id_size` bytes */
+} Encoder;
+
+/* The cache of pieces takes 96 << cache_bits bytes. */
+Status encoder_new(const Model *model, const Scanner *scanner, unsigned cache_bits, Encoder **encoder);
+void encoder_free(Encoder *encoder);
+
+/* Leaves the ids of all texts in `encoder->ids`, and how many each has in `lengths`. An unproven text gets the length
+ * -1 and no ids. `characters` counts those of the others. */
+Status encode_texts(Encoder *encoder, const Reference *reference, const Texts *texts, int64_t *lengths,
+                    size_t *characters);
+
+/* Frees any buffer that a very long text has left large. Call it once the ids have been taken. */
+void encoder_shrink(Encoder *encoder);
+
+/* Step 4 for `encoder->words`. */
+Status encode_pieces(Encoder *encoder);
+
+/* Encodes the waiting pieces, caches their ids, and puts those in their gaps. */
+Status encode_new_pieces(Encoder *encoder);

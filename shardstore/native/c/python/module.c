@@ -1,0 +1,259 @@
+/* The extension module. Each function reads its arguments, releases the GIL, and calls the engine. _native.pyi says
+ * what they take and give. */
+
+#include "arguments.h"
+
+#include "../arrays.h"
+#include "../encoder.h"
+#include "../jsonl.h"
+
+#define MODEL "shardstore.native.Model"
+#define ENCODER "shardstore.native.Encoder"
+
+static const Scanner *best_scanner;
+
+static const Scanner *choose_scanner(int portable) {
+    return portable ? &PORTABLE_SCANNER : best_scanner;
+}
+
+/* Runs `call` without the GIL, unless reading the arguments has failed, and then gives their buffers back. */
+#define RUN(status, arguments, call)                                                                                   \
+    do {                                                                                                               \
+        (status) = ASKING_FAILED;                                                                                      \
+        if (!(arguments).failed) {                                                                                     \
+            PyThreadState *thread_ = PyEval_SaveThread();                                                              \
+            (status) = (call);                                                                                         \
+            PyEval_RestoreThread(thread_);                                                                             \
+        }                                                                                                              \
+        give_back(&(arguments));                                                                                       \
+    } while (0)
+
+static PyObject *raise_for(Status status) {
+    if (PyErr_Occurred()) return NULL;
+    if (status == NO_MEMORY) return PyErr_NoMemory();
+    PyErr_SetString(PyExc_ValueError, "An offset, an id or a table is past the engine's limits.");
+    return NULL;
+}
+
+/* Models and encoders */
+
+static void destroy_model(PyObject *capsule) {
+    model_free(PyCapsule_GetPointer(capsule, MODEL));
+}
+
+static PyObject *new_model(PyObject *Py_UNUSED(module), PyObject *object) {
+    Arguments arguments = {0};
+    Tables tables = read_tables(&arguments, object);
+    Model *model = NULL;
+    Status status;
+    RUN(status, arguments, model_new(&tables, &model));
+    if (status != OK) return raise_for(status);
+    PyObject *capsule = PyCapsule_New(model, MODEL, destroy_model);
+    if (capsule == NULL) model_free(model);
+    return capsule;
+}
+
+typedef struct {
+    Encoder *encoder;
+    PyObject *model; /* The encoder points into it, so it must stay alive. */
+    bool is_busy;
+} Handle;
+
+static void free_handle(Handle *handle) {
+    encoder_free(handle->encoder);
+    Py_DECREF(handle->model);
+    free(handle);
+}
+
+static void destroy_encoder(PyObject *capsule) {
+    free_handle(PyCapsule_GetPointer(capsule, ENCODER));
+}
+
+static PyObject *new_encoder(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *model_capsule;
+    unsigned cache_bits;
+    int portable;
+    if (!PyArg_ParseTuple(args, "OIp", &model_capsule, &cache_bits, &portable)) return NULL;
+    const Model *model = PyCapsule_GetPointer(model_capsule, MODEL);
+    if (model == NULL) return NULL;
+    Handle *handle = calloc(1, sizeof(Handle));
+    if (handle == NULL) return PyErr_NoMemory();
+    Status status = encoder_new(model, choose_scanner(portable), cache_bits, &handle->encoder);
+    if (status != OK) {
+        free(handle);
+        return raise_for(status);
+    }
+    handle->model = Py_NewRef(model_capsule);
+    PyObject *capsule = PyCapsule_New(handle, ENCODER, destroy_encoder);
+    if (capsule == NULL) free_handle(handle);
+    return capsule;
+}
+
+/* Questions to the reference. They come from the middle of a call, so each takes the GIL back for its while. */
+
+static Status ask_to_describe(void *oracle, uint32_t code, uint8_t *traits) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = PyObject_CallMethod(oracle, "describe", "I", code);
+    if (answer != NULL) *traits = (uint8_t)PyLong_AsLong(answer);
+    Status status = PyErr_Occurred() ? ASKING_FAILED : OK;
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+    return status;
+}
+
+static Status append_answer(PyObject *answer, Buffer *out) {
+    char *bytes;
+    Py_ssize_t size;
+    if (answer == Py_None) return UNPROVEN;
+    if (answer == NULL || PyBytes_AsStringAndSize(answer, &bytes, &size) != 0) return ASKING_FAILED;
+    return append(out, bytes, (size_t)size);
+}
+
+static Status ask_to_normalize(void *oracle, Text text, Buffer *out) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = PyObject_CallMethod(oracle, "normalize", "y#", text.bytes, (Py_ssize_t)text.size);
+    Status status = append_answer(answer, out);
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* Encoding */
+
+static PyObject *copy_to_bytes(Text text) {
+    PyObject *copy = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)text.size);
+    if (copy == NULL || text.size == 0) return copy;
+    char *target = PyBytes_AsString(copy);
+    /* Getting the GIL back may mean waiting, which is worth it only for a large copy. */
+    PyThreadState *thread = text.size > 1 << 16 ? PyEval_SaveThread() : NULL;
+    memcpy(target, text.bytes, text.size);
+    if (thread != NULL) PyEval_RestoreThread(thread);
+    return copy;
+}
+
+static PyObject *encode_with(Encoder *encoder, PyObject *oracle, PyObject *texts_object, PyObject *lengths_object) {
+    Arguments arguments = {0};
+    Texts texts = read_texts(&arguments, texts_object);
+    size_t size;
+    int64_t *lengths = (int64_t *)read_writable(&arguments, lengths_object, sizeof(int64_t), &size);
+    bool fits = size == texts.count * sizeof(int64_t);
+    Reference reference = {oracle, ask_to_describe, ask_to_normalize};
+    size_t characters = 0;
+    Status status;
+    RUN(status, arguments, fits ? encode_texts(encoder, &reference, &texts, lengths, &characters) : BAD_ARGUMENT);
+    if (status != OK) return raise_for(status);
+    return Py_BuildValue("Nn", copy_to_bytes(text_of(&encoder->ids)), (Py_ssize_t)characters);
+}
+
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule, *oracle, *texts, *lengths;
+    if (!PyArg_ParseTuple(args, "OOOO", &capsule, &oracle, &texts, &lengths)) return NULL;
+    Handle *handle = PyCapsule_GetPointer(capsule, ENCODER);
+    if (handle == NULL) return NULL;
+    if (handle->is_busy) return PyErr_Format(PyExc_RuntimeError, "An encoder serves one call at a time.");
+    handle->is_busy = true;
+    PyObject *result = encode_with(handle->encoder, oracle, texts, lengths);
+    encoder_shrink(handle->encoder);
+    handle->is_busy = false;
+    return result;
+}
+
+/* Reading inputs */
+
+static PyObject *read_jsonl(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *lines_object, *path_object, *out_object;
+    int portable;
+    if (!PyArg_ParseTuple(args, "OOOp", &lines_object, &path_object, &out_object, &portable)) return NULL;
+    Arguments arguments = {0};
+    Text lines = read_buffer(&arguments, lines_object, 1);
+    Texts path = read_texts(&arguments, path_object);
+    size_t size;
+    uint8_t *out = read_writable(&arguments, out_object, 1, &size);
+    const Scanner *scanner = choose_scanner(portable);
+    Buffer fields = {0};
+    Status status;
+    RUN(status, arguments, size >= lines.size ? read_json_lines(scanner, lines, &path, out, &fields) : BAD_ARGUMENT);
+
+    PyObject *result;
+    if (status == OK) {
+        result = copy_to_bytes(text_of(&fields));
+    } else {
+        result = status == UNPROVEN ? Py_NewRef(Py_None) : raise_for(status);
+    }
+    release(&fields);
+    return result;
+}
+
+static Status check_each(const Texts *texts, uint8_t *verdicts, size_t size) {
+    if (size != texts->count) return BAD_ARGUMENT;
+    for (size_t i = 0; i < texts->count; i++) {
+        Text text;
+        TRY(text_at(texts, i, &text));
+        verdicts[i] = (uint8_t)check_text(text);
+    }
+    return OK;
+}
+
+static PyObject *check_texts(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *texts_object, *verdicts_object;
+    if (!PyArg_ParseTuple(args, "OO", &texts_object, &verdicts_object)) return NULL;
+    Arguments arguments = {0};
+    Texts texts = read_texts(&arguments, texts_object);
+    size_t size;
+    uint8_t *verdicts = read_writable(&arguments, verdicts_object, 1, &size);
+    Status status;
+    RUN(status, arguments, check_each(&texts, verdicts, size));
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+/* Arrays */
+
+static PyObject *join(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *ranges_object, *before_object, *after_object, *out_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &ranges_object, &before_object, &after_object, &out_object)) return NULL;
+    Arguments arguments = {0};
+    Texts ranges = read_texts(&arguments, ranges_object);
+    Text before = read_buffer(&arguments, before_object, 1);
+    Text after = read_buffer(&arguments, after_object, 1);
+    size_t size;
+    uint8_t *out = read_writable(&arguments, out_object, 1, &size);
+    Status status;
+    RUN(status, arguments, join_ranges(&ranges, before, after, out, size));
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *table_object, *ids_object;
+    unsigned id_size;
+    if (!PyArg_ParseTuple(args, "OOI", &table_object, &ids_object, &id_size)) return NULL;
+    Arguments arguments = {0};
+    Numbers table = read_numbers(&arguments, table_object);
+    Text ids = read_buffer(&arguments, ids_object, 1);
+    uint64_t total = 0;
+    Status status;
+    RUN(status, arguments, sum_by_id(table, ids, id_size, &total));
+    return status == OK ? PyLong_FromUnsignedLongLong(total) : raise_for(status);
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"new_model", new_model, METH_O, NULL},
+    {"new_encoder", new_encoder, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},
+    {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
+    {"check_texts", check_texts, METH_VARARGS, NULL},
+    {"join_ranges", join, METH_VARARGS, NULL},
+    {"sum_by_id", sum, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef DEFINITION = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = FUNCTIONS};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    best_scanner = fastest_scanner();
+    PyObject *module = PyModule_Create(&DEFINITION);
+    if (module == NULL) return NULL;
+    if (PyModule_AddObjectRef(module, "HAS_AVX2", best_scanner == &PORTABLE_SCANNER ? Py_False : Py_True) != 0) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

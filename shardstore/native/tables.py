@@ -1,0 +1,147 @@
+"""A tokenizer as the C code takes it. The enums have the numbers of their twins in `c/`."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
+
+import numpy as np
+
+from shardstore.texts import Texts
+
+NO_ID = (1 << 32) - 1
+MOST_IDS = (1 << 21) - 1
+
+
+class Kind(IntEnum):
+    """How a pre-tokenizer sees a character."""
+
+    LETTER = 1  # a lower-case letter, or any letter where the pattern ignores case
+    UPPER = 2
+    CASELESS = 3
+    MARK = 4
+    DIGIT = 5
+    SYMBOL = 6
+    APOSTROPHE = 7
+    SLASH = 8
+    SPACE = 9
+    NEWLINE = 10
+    OTHER_SPACE = 11
+    CONTROL = 12
+    UNPROVEN = 15  # a text with this character goes to the reference
+
+
+class Trait(IntFlag):
+    """How a normalizer sees a character."""
+
+    CHANGES = 0x10
+    JOINS_PREVIOUS = 0x20
+    JOINS_NEXT = 0x40
+
+
+class Added(IntFlag):
+    STRIPS_LEFT = 1  # it also takes the whitespace before it
+    STRIPS_RIGHT = 2
+    STAYS_TEXT = 4
+    NEEDS_REFERENCE = 8
+
+
+class Prefix(IntEnum):
+    """When a space is put before a text."""
+
+    NEVER = 0
+    ALWAYS = 1
+    IF_MISSING = 2
+    IF_MISSING_AT_START = 3  # of the document, and so not after an added token
+
+
+class Pattern(IntEnum):
+    NONE = 0
+    GPT2 = 1
+    GPT4 = 2
+    O200K = 3
+    DEEPSEEK = 4
+    BERT = 5
+
+
+class Algorithm(IntEnum):
+    BYTE_BPE = 0
+    CHARACTER_BPE = 1
+    WORDPIECE = 2
+    UNIGRAM = 3
+
+
+def _no_numbers() -> np.ndarray:
+    return np.zeros(0, np.uint32)
+
+
+@dataclass(frozen=True)
+class AddedTable:
+    spellings: Texts
+    ids: np.ndarray  # uint32
+    flags: np.ndarray  # uint32, of `Added`
+
+    @classmethod
+    def of(cls, tokens: dict[str, tuple[int, Added]]) -> "AddedTable":
+        ids = np.array([token for token, _ in tokens.values()], np.uint32)
+        flags = np.array([flag for _, flag in tokens.values()], np.uint32)
+        return cls(Texts.of(tokens), ids, flags)
+
+
+@dataclass(frozen=True)
+class SpaceRule:
+    collapse: bool = False  # a run of spaces into one
+    strip_left: bool = False
+    strip_right: bool = False
+    prefix: Prefix = Prefix.NEVER
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """A pre-tokenizer: one of the patterns in c/pretokenize.c, and its variations."""
+
+    pattern: Pattern
+    longest_number: int = 0  # in digits; 0 for no limit
+    isolates_numbers: bool = False  # an earlier step cuts them out
+    has_contractions: bool = False  # for O200K: whether "it's" is one word
+    joins_final_spaces: bool = False  # whitespace that ends the document is one word, even with a line break in it
+
+
+@dataclass(frozen=True)
+class WordModel:
+    """What turns a word into ids. Each algorithm reads only its own fields."""
+
+    algorithm: Algorithm
+    vocabulary: Texts  # each id's bytes; empty for an id that no text can give
+    fallback_ids: np.ndarray = field(default_factory=_no_numbers)  # uint32 by byte, to spell an unknown character
+    unknown_id: int = NO_ID
+
+    # BPE takes either a list of merges or a rank for each token.
+    merges: Texts = field(default_factory=lambda: Texts.of([]))  # left half, right half, left half, ...
+    token_ranks: np.ndarray = field(default_factory=_no_numbers)  # uint32 by id
+    prefers_whole_words: bool = False  # a word that is a token is taken as it is, whatever the merges would do
+    drops_unknown_bytes: bool = False
+
+    # WordPiece
+    continuation_prefix: bytes = b""
+    longest_word: int = 0  # in characters
+
+    # Unigram
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0))  # float64 by id
+    unknown_score: float = 0.0
+    sums_in_float32: bool = False
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The steps of encoding, in their order."""
+
+    raw_tokens: AddedTable
+    normalizes: bool  # whether any character may change
+    ascii_normalized: bytes  # 128; 0 for a character that joins another, or doesn't become one byte
+    normalizer_spaces: SpaceRule
+    normalized_tokens: AddedTable
+    splitter_spaces: SpaceRule
+    ascii_kinds: bytes  # 128
+    cut_rules: bytes  # see `CutRules` in c/scan.h
+    splitting: Splitting
+    model: WordModel
+    id_size: int  # of the result's ids: 2 or 4 bytes

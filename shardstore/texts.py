@@ -1,0 +1,70 @@
+"""`Texts`: many strings in one buffer of UTF-8, as Arrow keeps them and as the native engine takes them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import overload
+
+import numpy as np
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each run of these lengths starts, and then where the last one ends.
+
+    >>> offsets_of(np.array([3, 0, 2]))
+    array([0, 3, 3, 5])
+    """
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Texts(Sequence[str]):
+    """Text i is `data[starts[i]:stops[i]]`. It becomes a `str` only when it is asked for, and choosing copies no text.
+
+    >>> texts = Texts.of(["né", "", "ok"])
+    >>> texts.sizes, list(texts[texts.sizes > 0])
+    (array([3, 0, 2]), ['né', 'ok'])
+    """
+
+    data: np.ndarray  # uint8
+    starts: np.ndarray  # int64, contiguous
+    stops: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Texts":
+        if isinstance(texts, Texts):
+            return texts
+        return cls.of_bytes([text.encode() for text in texts])
+
+    @classmethod
+    def of_bytes(cls, encoded: Sequence[bytes]) -> "Texts":
+        offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets[:-1], offsets[1:])
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """In bytes."""
+        return self.stops - self.starts
+
+    def views(self) -> Iterator[memoryview]:
+        """Each text's bytes."""
+        data = self.data.data
+        return (data[start:stop] for start, stop in zip(self.starts.tolist(), self.stops.tolist()))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __iter__(self) -> Iterator[str]:
+        return (str(view, "utf-8") for view in self.views())
+
+    @overload
+    def __getitem__(self, key: int) -> str: ...
+
+    @overload
+    def __getitem__(self, key: slice | np.ndarray) -> "Texts": ...
+
+    def __getitem__(self, key: int | slice | np.ndarray) -> "str | Texts":
+        if isinstance(key, slice | np.ndarray):
+            return Texts(self.data, np.ascontiguousarray(self.starts[key]), np.ascontiguousarray(self.stops[key]))
+        return str(self.data[self.starts[key] : self.stops[key]].data, "utf-8")
