@@ -17,6 +17,15 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="try every code point and the whole benchmark corpus")
+
+
+@pytest.fixture(scope="session")
+def exhaustive(request):
+    return request.config.getoption("exhaustive")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_caches(tmp_path_factory):
     os.environ["SHARDSTORE_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -1,57 +1,53 @@
-"""Fast never means different."""
+"""Which engine gets a text, and what happens when one of them fails."""
 
-from functools import cache
+import dataclasses
+import logging
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tokenizers as hf
 import vocabularies as made
-from helpers import BERT, GPT2, SMOL, T5, XLMR, build, documents, real_texts, write
+from families import tokenizer_of
+from helpers import GPT2, build, documents, real_texts, run_python, store_of, write
 from hypothesis import given
 from hypothesis import strategies as st
+from test_exactness import awkward
 
 import shardstore as ss
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import unflatten
-from shardstore.tokenizer.engines import engine, fast, words
-from shardstore.tokenizer.structure import PATTERNS
-
-MAKERS = {name: lambda name=name: name for name in (GPT2, SMOL, BERT, T5, XLMR, "bytes")}
-MAKERS |= {name: lambda name=name: made.with_pattern(PATTERNS[name]) for name in PATTERNS}
-MAKERS |= {"llama 2": made.byte_fallback, "unigram": made.unigram}
-MAKERS |= {"digits": lambda: made.with_digits(True), "numbers": lambda: made.with_digits(False)}
-FRAGMENTS = [*" \n\t\r.,'=#/-", "  ", "\r\n", "the", "Se", "'s", "'LL", "12", "345", "é", "\u0301", "\u0338", "ſ", "Σ"]
-FRAGMENTS += ["\u180e", "日本", "。", "한", "\u1161", "\u0600", "\u200d", "\u3000", "\x0b", "\0", "ﬁ", "▁", "🦊", "мир"]
-FRAGMENTS += ["</s>", "[SEP]", "<|endoftext|>", "<eos>", "\u00a8", "\u0e33", "\uff76\uff9e"]
-awkward = st.lists(st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8"), max_size=60).map("".join)
-
-
-@cache
-def tokenizer_of(name):
-    return ss.load_tokenizer(MAKERS[name]())
+from shardstore.tokenizer.engines import engine, isolate, reference
+from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.engines.native import NativeEngine
 
 
 @pytest.mark.parametrize("parse", [False, True])
-@pytest.mark.parametrize("name", MAKERS)
-@given(texts=st.lists(awkward, min_size=1, max_size=12))
-def test_cutting_and_accelerating_never_change_the_ids(name, parse, texts):
+@pytest.mark.parametrize("name", ["gpt2", "smollm2", "bert", "t5", "llama 3", "qwen 3.5", "o200k", "own unigram"])
+@given(texts=st.lists(awkward, min_size=1, max_size=6))
+def test_cutting_a_text_for_the_reference_never_changes_its_ids(name, parse, texts):
     tokenizer = tokenizer_of(name)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "PIECE", 6)
-        patch.setattr(words, "CACHE_BYTES", 20_000)
-        rows = unflatten(engine.Engine(tokenizer, parse=parse).encode(texts))
+        patch.setattr(reference, "PIECE", 6)
+        rows = unflatten(Engine(tokenizer, parse=parse, fast=False).encode(texts))
     assert [row.tolist() for row in rows] == [tokenizer.encode_flat([text], parse)[0].tolist() for text in texts]
 
 
-@pytest.mark.parametrize("name", [*PATTERNS, "llama 2", "digits", "numbers"])
-def test_known_structures_run_on_the_fast_engine(name):
-    assert tokenizer_of(name).accelerator(False).name == "fastokens"
+def test_only_the_unproven_texts_go_to_the_reference():
+    tokenizer, unproven = tokenizer_of("qwen"), "a single-word token: ſ"
+    texts = [unproven, *real_texts(20), unproven, unproven, "", "last"]
+    running = Engine(tokenizer)
+    np.testing.assert_equal(running.encode(texts), tokenizer.encode_flat(texts))
+    assert running.characters == {"tokenizers": 3 * len(unproven), "native": len("".join(real_texts(20))) + 4}
 
 
-@pytest.mark.parametrize("name", ["digits", "numbers"])
-def test_both_engines_take_the_same_characters_for_numbers(name):
-    points = [*range(0x3400), *range(0xA000, 0xAC00), *range(0xF900, 0x20000)]  # all but ideographs and Hangul
-    texts = ["".join(f"a{c}  {c}1{c}.{c}" for c in map(chr, points[i : i + 16])) for i in range(0, len(points), 16)]
-    np.testing.assert_equal(engine.Engine(tokenizer_of(name)).encode(texts), tokenizer_of(name).encode_flat(texts))
+def test_threads_can_share_an_engine():
+    tokenizer = ss.load_tokenizer(made.changed(made.byte_level("</s>"), normalizer=hf.normalizers.NFKC()))
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda _: Engine(tokenizer).encode(real_texts()), range(16)))
+    np.testing.assert_equal(results, [tokenizer.encode_flat(real_texts())] * 16)
 
 
 def test_a_too_new_tokenizers_library_is_named(monkeypatch, tmp_path):
@@ -62,79 +58,135 @@ def test_a_too_new_tokenizers_library_is_named(monkeypatch, tmp_path):
         ss.load_tokenizer(made.with_digits(True))
 
 
-def test_an_unknown_pattern_or_normalizer_goes_to_the_reference():
-    lowercase = made.byte_level("</s>")
-    lowercase.normalizer = hf.normalizers.Lowercase()
-    for tokenizer in (made.with_pattern(r"\w+$|\s+|."), lowercase):
-        assert ss.load_tokenizer(tokenizer).accelerator(False) is None
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: made.with_pattern(r"\w+$|\s+|."), "split pattern"),
+        (lambda: made.changed(made.byte_level("</s>"), normalizer=hf.normalizers.Replace("ab", "c")), "Replace"),
+        (lambda: hf.Tokenizer(hf.models.WordLevel({"a": 0}, "a")), "WordLevel"),
+        (lambda: made.tiktoken_encoding(pattern=r"\S+|\s+"), "split pattern"),
+        (lambda: made.sentencepiece_processor(byte_fallback=False), "without byte fallback"),
+    ],
+)
+def test_an_unknown_structure_goes_to_the_reference_and_the_log_says_why(caplog, make, reason):
+    with caplog.at_level(logging.INFO, "shardstore"):
+        assert Engine(ss.load_tokenizer(make())).native is None
+    assert reason in caplog.text
 
 
-def sabotage(monkeypatch, fault, when):
-    honest = fast.Fastokens.encode
+@pytest.mark.parametrize("settings", [{}, {"pattern": "gpt4"}, {"single_digits": True}, {"model": "wordpiece"}])
+def test_the_tokenizers_that_we_train_run_on_the_native_engine(tmp_path, settings):
+    ss.train_tokenizer(write(tmp_path / "in.jsonl", real_texts()), tmp_path / "own.json", 400, **settings)
+    assert Engine(ss.load_tokenizer(tmp_path / "own.json")).native is not None
+
+
+def sabotage(monkeypatch, when):
+    honest = NativeEngine.encode
 
     def encode(self, texts):
-        ids, lengths = honest(self, texts)
-        return (fault(ids) if when(texts) else ids), lengths
+        result = honest(self, texts)
+        return result._replace(ids=result.ids ^ 1) if when(texts) else result
 
-    monkeypatch.setattr(fast.Fastokens, "encode", encode)
+    monkeypatch.setattr(NativeEngine, "encode", encode)
 
 
 def test_a_failed_probe_falls_back_with_a_warning(monkeypatch):
-    sabotage(monkeypatch, lambda ids: ids ^ 1, lambda texts: True)
+    sabotage(monkeypatch, lambda texts: True)
     with pytest.warns(ss.ShardstoreWarning, match="other ids"):
-        assert ss.load_tokenizer(made.byte_level("</s>")).accelerator(False) is None
+        assert Engine(ss.load_tokenizer(made.byte_level("</s>"))).native is None
 
 
 def test_the_audit_stops_a_build_and_the_reference_finishes_it(tmp_path, monkeypatch):
     texts = [f"line {i} of the input" for i in range(9000)]
-    source, reference = write(tmp_path / "in.jsonl", texts), made.byte_level("</s>", size=501)
-    sabotage(monkeypatch, lambda ids: ids ^ 1, lambda batch: len(batch) > 100)  # past the probe and the first text
+    source, theirs = write(tmp_path / "in.jsonl", texts), made.byte_level("</s>", size=501)
+    sabotage(monkeypatch, lambda batch: len(batch) > 100)  # past the probe and the first text
     with pytest.raises(ss.ShardstoreError, match="--engine reference"):
-        build(source, tmp_path / "out", reference)
+        build(source, tmp_path / "out", theirs)
     assert not (tmp_path / "out/index.json").exists()
-    assert list(build(source, tmp_path / "out", reference, engine="reference").engines) == ["tokenizers"]
-    assert documents(ss.open(tmp_path / "out")) == [[*reference.encode(text).ids, 0] for text in texts]
+    assert list(build(source, tmp_path / "out", theirs, engine="reference").engines) == ["tokenizers"]
+    assert documents(ss.open(tmp_path / "out")) == [[*theirs.encode(text).ids, 0] for text in texts]
 
 
-def test_a_panic_sends_the_text_to_the_reference(monkeypatch):
-    def panic(ids):
-        raise type("PanicException", (BaseException,), {})
-
-    tokenizer = tokenizer_of(GPT2)
-    running = engine.Engine(tokenizer)
-    sabotage(monkeypatch, panic, lambda texts: True)
-    assert np.array_equal(running.encode(real_texts(20))[0], tokenizer.encode_flat(real_texts(20))[0])
-    assert list(running.characters) == ["tokenizers"]
+def test_the_audit_also_samples_long_texts(monkeypatch):
+    running = Engine(tokenizer_of("gpt2"))
+    sabotage(monkeypatch, lambda batch: batch.sizes.min() > 2000)
+    with pytest.raises(ss.ShardstoreError, match="audit"):
+        running.encode(["".join(real_texts(3000))] * 40)
 
 
-def test_only_the_text_that_the_engine_fails_on_goes_to_the_reference():
-    texts = [*real_texts(20), "SmolLM2 has no token for \x14.", *real_texts(9)]
-    running = engine.Engine(tokenizer_of(SMOL))
-    np.testing.assert_equal(running.encode(texts), tokenizer_of(SMOL).encode_flat(texts))
-    assert running.characters["tokenizers"] == len(texts[20])
+def test_an_exception_in_a_question_to_the_reference_comes_through():
+    def interrupt(character):
+        if not character.isascii():
+            raise KeyboardInterrupt
+        return 1
+
+    recipe = Engine(tokenizer_of("gpt2")).native.recipe
+    asking = NativeEngine(dataclasses.replace(recipe, oracle=dataclasses.replace(recipe.oracle, kind_of=interrupt)), 9)
+    with pytest.raises(KeyboardInterrupt):
+        asking.encode(Texts.of(["é"]))
+    assert asking.encode(Texts.of(["the"])).ids.tolist() == [1169]
 
 
 def test_a_text_that_cannot_be_cut_is_refused_with_its_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "LONGEST_UNCUT", 100_000)
+    monkeypatch.setattr(reference, "LONGEST_UNCUT", 100_000)
     source = write(tmp_path / "in.jsonl", ["fine", "a" * 200_000])
     with pytest.raises(ss.ShardstoreError, match=r"line 2: 200,000 characters.*limit is 100,000"):
         build(source, tmp_path / "out", GPT2, engine="reference")
 
 
-def test_added_tokens_that_overlap_go_to_the_reference():
-    reference = made.byte_level("</s>")
-    reference.add_tokens(["x<t", hf.AddedToken("<think>", normalized=False)])
-    ids, _ = engine.Engine(ss.load_tokenizer(reference)).encode(["fine", "x<think>"])
-    assert ids.tolist() == reference.encode("fine").ids + reference.encode("x<think>").ids
-
-
 def test_berts_longest_words_keep_their_ids():
     texts = ["x" * 5000, "see " + "ab1" * 2000 + "é.then " + "y" * 100, "\0" * 2000 + "hello"]
-    ours, theirs = engine.Engine(tokenizer_of(BERT)).encode(texts), tokenizer_of(BERT).encode_flat(texts)
-    np.testing.assert_equal(ours, theirs)
+    np.testing.assert_equal(Engine(tokenizer_of("bert")).encode(texts), tokenizer_of("bert").encode_flat(texts))
 
 
 def test_a_panic_of_the_reference_has_a_place(tmp_path):
     source = write(tmp_path / "in.jsonl", ["fine", "a" + " " * 1_200_000 + "b"])
     with pytest.raises(ss.ShardstoreError, match="line 2: tiktoken failed"):
-        build(source, tmp_path / "out", made.tiktoken_encoding())
+        build(source, tmp_path / "out", made.tiktoken_encoding(), engine="reference")
+
+
+@pytest.fixture
+def isolating(monkeypatch):
+    """Texts of over 1,000 characters get a process of their own."""
+    monkeypatch.setattr(engine, "LARGEST_IN_PROCESS", 1000)
+    monkeypatch.setattr(reference, "LONGEST_IN_PROCESS", 1000)
+
+
+@pytest.mark.parametrize("which", ["auto", "reference"])
+def test_a_huge_text_gets_the_same_ids_in_a_process_of_its_own(tmp_path, isolating, which):
+    texts, theirs = ["short", "long" * 500], made.byte_level("</s>")
+    store = store_of(tmp_path, texts, theirs, engine=which, eos=False)
+    assert documents(store) == [theirs.encode(text).ids for text in texts]
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT])
+@pytest.mark.parametrize("which", ["auto", "reference"])
+def test_a_document_that_exhausts_memory_is_named(tmp_path, isolating, monkeypatch, which, death):
+    die = f"import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.kill(os.getpid(), {int(death)})"
+    monkeypatch.setattr(isolate, "_CHILD", die)
+    source = write(tmp_path / "in.jsonl", ["a", "long" * 500, "b"])
+    with pytest.raises(ss.ShardstoreError, match=r"in\.jsonl, line 2: .*memory"):
+        build(source, tmp_path / "out", GPT2, engine=which)
+    with pytest.warns(ss.ShardstoreWarning, match="line 2"):
+        assert build(source, tmp_path / "out", GPT2, engine=which, on_error="skip").documents == 2
+
+
+def test_an_interrupted_child_is_not_taken_for_a_bad_document(tmp_path, isolating, monkeypatch):
+    monkeypatch.setattr(isolate, "_CHILD", f"import os; os.kill(os.getpid(), {int(signal.SIGTERM)})")
+    with pytest.raises(ss.ShardstoreError, match="ended with the status -15"):
+        build(write(tmp_path / "in.jsonl", ["a", "long" * 500]), tmp_path / "out", GPT2, on_error="skip")
+
+
+def test_without_the_extension_a_build_is_the_same_and_says_once_that_it_is_slow(tmp_path):
+    source = write(tmp_path / "in.jsonl", real_texts())
+    code = """
+import sys
+sys.modules["shardstore.native._native"] = None
+sys.stderr = sys.stdout
+from shardstore.cli.main import run
+sys.exit(run(sys.argv[1:]))
+"""
+    printed = run_python(code, "build", source, "-o", tmp_path / "slow", "-t", GPT2, "--val", 0.1, env=os.environ)
+    assert (printed.count("slower"), "native engine is missing" in printed) == (1, True)
+    build(source, tmp_path / "fast", GPT2, val=0.1)
+    assert (tmp_path / "slow/index.json").read_bytes() == (tmp_path / "fast/index.json").read_bytes()

@@ -34,21 +34,21 @@ def reference_ids(reference, texts, parse=False):
 
 
 @pytest.mark.parametrize(
-    ("name", "eos", "dtype", "engine"),
+    ("name", "eos", "dtype"),
     [
-        (GPT2, 50256, "uint16", "fastokens"),
-        (ROBERTA, 2, "uint16", "fastokens"),
-        (SMOL, 2, "uint16", "fastokens"),
-        (BERT, 102, "uint16", "word cache"),
-        (T5, 1, "uint16", "word cache"),
-        (XLMR, 2, "int32", "word cache"),
+        (GPT2, 50256, "uint16"),
+        (ROBERTA, 2, "uint16"),
+        (SMOL, 2, "uint16"),
+        (BERT, 102, "uint16"),
+        (T5, 1, "uint16"),
+        (XLMR, 2, "int32"),
     ],
 )
-def test_a_build_has_the_references_ids(tmp_path, name, eos, dtype, engine):
+def test_a_build_has_the_references_ids(tmp_path, name, eos, dtype):
     summary = build(write(tmp_path / "in.jsonl", TEXTS), tmp_path / "out", name)
     store = ss.open(tmp_path / "out")
     assert documents(store) == [[*ids, eos] for ids in reference_ids(hf.Tokenizer.from_pretrained(name), TEXTS)]
-    assert (store.dtype, next(iter(summary.engines))) == (dtype, engine)
+    assert (store.dtype, next(iter(summary.engines))) == (dtype, "native")
     assert store.num_bytes == sum(len(text.encode()) for text in TEXTS)
     assert store.tokenizer.fingerprint == ss.load_tokenizer(name).fingerprint
 
@@ -123,12 +123,6 @@ def with_gaps():
     return made.from_spec(spec)
 
 
-def sentencepiece_processor():
-    import sentencepiece
-
-    return sentencepiece.SentencePieceProcessor(model_proto=made.sentencepiece_model())
-
-
 LOSSLESS = {
     "bytes": lambda: "bytes",
     "gpt2": lambda: GPT2,
@@ -137,7 +131,7 @@ LOSSLESS = {
     "added tokens": with_added_tokens,
     "gaps": with_gaps,
     "tiktoken": made.tiktoken_encoding,
-    "sentencepiece": sentencepiece_processor,
+    "sentencepiece": made.sentencepiece_processor,
 }
 
 
@@ -164,7 +158,7 @@ def test_wordpiece_bytes():
 
 
 def test_tiktoken_and_sentencepiece_keep_their_own_ids_and_need_no_pickle(tmp_path):
-    encoding, processor = made.tiktoken_encoding(), sentencepiece_processor()
+    encoding, processor = made.tiktoken_encoding(), made.sentencepiece_processor()
     source, model = (
         write(tmp_path / "in.jsonl", real_texts(4000)),
         write(tmp_path / "sp.model", made.sentencepiece_model()),

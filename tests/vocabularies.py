@@ -8,6 +8,7 @@ import tokenizers as hf
 from helpers import GPT2, real_texts
 
 import shardstore as ss
+from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 from shardstore.tokenizer.structure import PATTERNS
 
 
@@ -26,11 +27,24 @@ def from_spec(spec):
     return hf.Tokenizer.from_str(json.dumps(spec))
 
 
+def splitting_by(*patterns):
+    splits = [hf.pre_tokenizers.Split(hf.Regex(pattern), "isolated") for pattern in patterns]
+    return hf.pre_tokenizers.Sequence([*splits, hf.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
 def with_pattern(pattern):
-    spec = gpt2_spec()
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, spec["pre_tokenizer"] | {"use_regex": False}]}
-    return from_spec(spec)
+    tokenizer = from_spec(gpt2_spec())
+    tokenizer.pre_tokenizer = splitting_by(pattern)
+    return tokenizer
+
+
+def changed(tokenizer, *, added=(), **parts):
+    """The tokenizer, or the one of that name, with other parts and more added tokens."""
+    tokenizer = hf.Tokenizer.from_pretrained(tokenizer) if isinstance(tokenizer, str) else tokenizer
+    for name, part in parts.items():
+        setattr(tokenizer, name, part)
+    tokenizer.add_tokens(list(added))
+    return from_spec(json.loads(tokenizer.to_str()))
 
 
 def byte_fallback(prefix=True, metaspace=False):
@@ -76,30 +90,39 @@ def with_digits(individual):
     return showing_cuts(steps.Sequence([steps.Digits(individual), steps.ByteLevel(add_prefix_space=False)]))
 
 
-def tiktoken_encoding(special=("<|bos|>",)):
+def tiktoken_encoding(special=("<|bos|>",), pattern=PATTERNS["nanochat"]):
     import tiktoken
 
     gpt2 = ss.load_tokenizer(GPT2)
     ranks = {gpt2.piece(token): token for token in range(2000)}
     special_tokens = {name: 2010 + i for i, name in enumerate(special)}  # after a gap
-    return tiktoken.Encoding(
-        "local", pat_str=PATTERNS["nanochat"], mergeable_ranks=ranks, special_tokens=special_tokens
-    )
+    return tiktoken.Encoding("local", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special_tokens)
 
 
 @cache
-def sentencepiece_model():
+def sentencepiece_model(**settings):
     import sentencepiece
 
     model = io.BytesIO()
     lossless = {"byte_fallback": True, "add_dummy_prefix": False, "remove_extra_whitespaces": False}
+    usual = {"vocab_size": 700, "model_type": "bpe", "normalization_rule_name": "identity", **lossless}
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(real_texts()),
-        model_writer=model,
-        vocab_size=700,
-        model_type="bpe",
-        normalization_rule_name="identity",
-        minloglevel=2,
-        **lossless,
+        sentence_iterator=iter(real_texts()), model_writer=model, minloglevel=2, **usual | settings
     )
     return model.getvalue()
+
+
+def sentencepiece_processor(**settings):
+    import sentencepiece
+
+    return sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model(**settings))
+
+
+def unigram_spec(vocab):
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
+    return {"pre_tokenizer": metaspace, "model": {"type": "Unigram", "unk_id": 0, "vocab": vocab}}
+
+
+def from_file(spec):
+    """As if loaded from a tokenizer.json with just this text, which the library hasn't had a chance to tidy."""
+    return HuggingFaceTokenizer(json.dumps({"added_tokens": [], **spec}).encode(), {}, "crafted")

@@ -44,7 +44,7 @@ def _check_filled(plan: Plan, splits: dict[str, Split], summary: Summary, filled
 def _versions(kind: str) -> dict[str, str]:
     from importlib.metadata import version
 
-    engines = ["tokenizers", "fastokens", *{kind} & {"tiktoken", "sentencepiece"}]
+    engines = ["tokenizers", *{kind} & {"tiktoken", "sentencepiece"}]
     return {"shardstore": __version__} | {name: version(name) for name in engines}
 
 

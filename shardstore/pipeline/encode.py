@@ -162,9 +162,9 @@ class Encoder:
             start, stop = spans.pop()
             try:
                 encoded = self._encode(records.values[start:stop])
-            except RecordError as error:
+            except (RecordError, MemoryError) as error:
                 if stop - start == 1:
-                    self.tally.reject(records.place(start), str(error), self.options.on_error)
+                    self.tally.reject(records.place(start), str(error) or "no memory", self.options.on_error)
                 else:
                     spans += [(i, i + 1) for i in reversed(range(start, stop))]
             else:

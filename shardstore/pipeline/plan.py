@@ -14,6 +14,7 @@ from shardstore.pipeline.divide import Division, Task, signature
 from shardstore.pipeline.encode import Encoder, with_markers
 from shardstore.pipeline.options import BuildOptions
 from shardstore.pipeline.task import Job, is_reusable
+from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.write import commit as store
 from shardstore.write.folder import Folder
@@ -57,6 +58,8 @@ class Plan:
 def draft_plan(division: Division, folder: Folder, source: Any, options: BuildOptions) -> tuple[Plan, dict[str, bytes]]:
     """Work out the plan and the tokenizer's files, and write nothing."""
     tokenizer, today = with_markers(load_tokenizer(source), options), datetime.now()
+    if options.engine == "auto":
+        warn_if_not_compiled(tokenizer)
     encoder = Encoder(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)  # fails early
     if options.messages_field and options.roles is None and not encoder.layout.replies.markers:
         warn(f"The chat template of {tokenizer.name} puts no marker after a reply, so none teaches a model to stop.")

@@ -32,7 +32,7 @@ from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.load import restore
 from shardstore.write.folder import Folder
 
-_ACCELERATORS = {"fastokens", "word cache"}
+_ACCELERATORS = {"native", "fastokens", "word cache"}
 _LOADING = threading.Lock()
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import orjson
@@ -25,16 +25,6 @@ FINGERPRINT_TEXT = (
 )
 
 
-class Accelerator(Protocol):
-    """Gives the reference's ids sooner, for the texts that it accepts."""
-
-    name: str
-
-    def accepts(self, text: str) -> bool: ...
-
-    def encode(self, texts: list[str]) -> Flat: ...
-
-
 def flatten(rows: Sequence[Sequence[int]]) -> Flat:
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     return np.fromiter(chain.from_iterable(rows), np.uint32, int(lengths.sum())), lengths
@@ -43,6 +33,12 @@ def flatten(rows: Sequence[Sequence[int]]) -> Flat:
 def unflatten(flat: Flat) -> list[np.ndarray]:
     ends = np.cumsum(flat[1]).tolist()
     return [flat[0][start:end] for start, end in zip([0, *ends], ends)]
+
+
+def join_flat(parts: list[Flat]) -> Flat:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([ids for ids, _ in parts]), np.concatenate([lengths for _, lengths in parts])
 
 
 def utf8_size(text: str) -> int:
@@ -82,9 +78,6 @@ class Tokenizer(ABC):
 
     def _byte_lengths(self) -> np.ndarray:
         return np.array([len(self.piece(token)) for token in range(self.vocab_size)], np.int32)
-
-    def accelerator(self, parse: bool) -> Accelerator | None:
-        return None
 
     def encode(self, text: str, *, special_text: str = "text") -> list[int]:
         """The ids of `text`, unframed. `special_text="parse"` turns a spelled special token into its id."""

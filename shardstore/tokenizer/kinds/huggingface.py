@@ -10,9 +10,7 @@ import tokenizers
 
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer import structure
-from shardstore.tokenizer.base import ROLES, Accelerator, Flat, Tokenizer, flatten
-from shardstore.tokenizer.engines.fast import load_fastokens
-from shardstore.tokenizer.engines.words import load_word_cache
+from shardstore.tokenizer.base import ROLES, Flat, Tokenizer, flatten
 from shardstore.tokenizer.markers import assign_roles
 
 _ADDED_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
@@ -36,7 +34,6 @@ class HuggingFaceTokenizer(Tokenizer):
         """`config` is in the style of tokenizer_config.json: `eos_token` or `eos_token_id`, and `chat_template`."""
         self.data, self.name = data, name
         self._references: dict[bool, Any] = {}
-        self._accelerators: dict[bool, Accelerator | None] = {}
         reference = self.reference(parse=False)
         self.spec = orjson.loads(data) | {"truncation": None, "padding": None, "post_processor": None}
         model = self.spec["model"]
@@ -116,8 +113,8 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
-        kept = {key: value for key, value in vars(self).items() if key not in ("_read_piece", "renamed")}
-        return kept | {"_references": {}, "_accelerators": {}}
+        kept = {key: value for key, value in vars(self).items() if key not in ("_read_piece", "renamed", "merges")}
+        return kept | {"_references": {}}
 
     def __copy__(self) -> "HuggingFaceTokenizer":
         other = object.__new__(type(self))
@@ -134,13 +131,6 @@ class HuggingFaceTokenizer(Tokenizer):
         except Exception as error:
             raise RecordError(f"{self.name} failed on the text: {error}") from error
         return flatten([encoding.ids for encoding in encodings])
-
-    def accelerator(self, parse: bool) -> Accelerator | None:
-        if parse not in self._accelerators:
-            self._accelerators[parse] = load_fastokens(self, self.spec, parse) or load_word_cache(
-                self, self.spec, parse
-            )
-        return self._accelerators[parse]
 
     @cached_property
     def cut_points(self) -> re.Pattern[str] | None:  # type: ignore[override]
@@ -164,6 +154,12 @@ class HuggingFaceTokenizer(Tokenizer):
             return spelling.encode()
         return self._read_piece(spelling)
 
+    @cached_property
+    def merges(self) -> list[str]:
+        """Each as "left right". A file has them either so, or as pairs."""
+        merges = self.spec["model"].get("merges", [])
+        return merges if not merges or isinstance(merges[0], str) else list(map(" ".join, merges))
+
     def _byte_lengths(self) -> np.ndarray:
         model = self.spec["model"]
         marked = any(model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"))
@@ -180,5 +176,4 @@ class HuggingFaceTokenizer(Tokenizer):
             spellings[token] = spelling
         for token, added in self.added.items():
             spellings[token] = added.content
-        merges = self.spec["model"].get("merges", [])
-        return [spellings, [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]]
+        return [spellings, self.merges]

@@ -8,7 +8,6 @@ import orjson
 
 from shardstore.errors import RecordError, TokenizerError, require
 from shardstore.tokenizer.base import Flat, Tokenizer, flatten
-from shardstore.tokenizer.engines.fast import is_failure
 from shardstore.tokenizer.markers import assign_roles
 
 
@@ -48,6 +47,9 @@ class TiktokenTokenizer(Tokenizer):
             reason = str(error).splitlines()[0]
             raise TokenizerError(f"Can't load tiktoken:{name}: {reason} tiktoken knows: {known}.") from None
 
+    def pattern_and_ranks(self) -> tuple[str, dict[bytes, int]]:
+        return self.encoding._pat_str, self.encoding._mergeable_ranks
+
     def files(self) -> dict[str, bytes]:
         return {"tiktoken.json": self.data}
 
@@ -56,7 +58,7 @@ class TiktokenTokenizer(Tokenizer):
         try:
             return flatten([encode(text) for text in texts])
         except BaseException as error:  # its regular expressions give up on a run of a million spaces
-            if not is_failure(error):
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
             raise RecordError(f"tiktoken failed on the text: {error}") from None
 

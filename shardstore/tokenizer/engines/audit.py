@@ -1,0 +1,58 @@
+"""Hold the native engine to the reference on about a thousandth of the text, while a build runs."""
+
+import numpy as np
+
+from shardstore.errors import RecordError, TokenizerError
+from shardstore.order import hash64
+from shardstore.texts import Texts, offsets_of
+from shardstore.tokenizer.base import Tokenizer
+from shardstore.tokenizer.engines.native import NativeEngine, NativeResult
+
+ONE_IN = 1000
+WINDOW = 1 << 13  # bytes; of a longer text, one stretch of this size is checked, and so much more often
+FIRST_BYTES = 1000  # of an auditor's first text, which is always checked
+
+
+class AuditError(TokenizerError):
+    """The native engine gave wrong ids, so nothing else that it made can be trusted."""
+
+
+class Auditor:
+    def __init__(self, engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> None:
+        self.engine, self.tokenizer, self.parse = engine, tokenizer, parse
+        self.texts_seen = 0
+
+    def check(self, texts: Texts, result: NativeResult) -> None:
+        """Check a sample of the texts, chosen by a hash of their number and size."""
+        if not self.texts_seen:
+            self._check_stretch(texts, 0, 0, FIRST_BYTES)
+        sizes = texts.sizes
+        draws = hash64(sizes, np.arange(self.texts_seen, self.texts_seen + len(texts)))
+        self.texts_seen += len(texts)
+        is_chosen = (draws % (ONE_IN * WINDOW)).astype(np.int64) < np.maximum(sizes, WINDOW)
+        is_chosen[result.unproven] = False
+        for i in np.flatnonzero(is_chosen).tolist():
+            if sizes[i] > WINDOW:
+                self._check_stretch(texts, i, int(draws[i] >> 32) % int(sizes[i] - WINDOW), WINDOW)
+            else:
+                start, stop = offsets_of(result.lengths)[i : i + 2]
+                self._compare(texts[i], result.ids[start:stop])
+
+    def _check_stretch(self, texts: Texts, i: int, offset: int, size: int) -> None:
+        """Encode a part of text i as a text of its own, both ways. The engine answers from the same cache."""
+        start = texts.starts[i] + offset
+        stretch = texts.data[start : min(start + size, texts.stops[i])].tobytes().decode(errors="ignore")
+        result = self.engine.encode(Texts.of([stretch]))
+        if not len(result.unproven):
+            self._compare(stretch, result.ids)
+
+    def _compare(self, text: str, ids: np.ndarray) -> None:
+        try:
+            is_same = np.array_equal(ids, self.tokenizer.encode_flat([text], self.parse)[0])
+        except RecordError:
+            is_same = False
+        if not is_same:
+            raise AuditError(
+                f"The audit found that the native engine gives other ids than {self.tokenizer.library} for the text "
+                f"that starts {text[:60]!r}. Run again with --engine reference, and please report this."
+            )

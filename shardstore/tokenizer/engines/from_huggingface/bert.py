@@ -1,0 +1,49 @@
+"""WordPiece, on words that are split at whitespace and around each punctuation mark."""
+
+from collections.abc import Callable
+from typing import Any
+
+from shardstore.native.tables import Algorithm, Kind, Pattern, Splitting, WordModel
+from shardstore.texts import Texts
+from shardstore.tokenizer.engines.cuts import cut_rules_of
+from shardstore.tokenizer.engines.from_huggingface.parts import Parts, character_normalizer
+from shardstore.tokenizer.engines.oracle import Oracle
+from shardstore.tokenizer.engines.recipe import Recipe, require_that
+
+# Each of these drops some characters or makes them words of their own, whatever stands around them.
+_KNOWN_STEPS = [
+    {"type": "BertPreTokenizer"},
+    {"type": "WhitespaceSplit"},
+    {"type": "Punctuation", "behavior": "Isolated"},
+    {"type": "Digits", "individual_digits": True},
+]
+
+
+def _classifier(pre_tokenizer: Any) -> Callable[[str], Kind]:
+    def kind_of(character: str) -> Kind:
+        words = pre_tokenizer.pre_tokenize_str(f"a{character}a")
+        return {1: Kind.LETTER, 2: Kind.SPACE, 3: Kind.SYMBOL}[len(words)]
+
+    return kind_of
+
+
+def read(parts: Parts) -> Recipe:
+    steps, vocab = parts.pre_tokenizers, parts.tokenizer.vocab
+    require_that(steps and all(step in _KNOWN_STEPS for step in steps), "its pre-tokenizer is not BERT's")
+    require_that(parts.model.unk_token in vocab, "its unknown token has no id")
+    model = WordModel(
+        Algorithm.WORDPIECE,
+        parts.by_id(Texts.of(vocab)),
+        unknown_id=vocab[parts.model.unk_token],
+        continuation_prefix=parts.model.continuing_subword_prefix.encode(),
+        longest_word=parts.model.max_input_chars_per_word,
+    )
+    splitting = Splitting(Pattern.BERT)
+    return Recipe(
+        oracle=Oracle(_classifier(parts.reference.pre_tokenizer), character_normalizer(parts.normalizers)),
+        raw_tokens=parts.added_tokens(normalized=False),
+        normalized_tokens=parts.added_tokens(normalized=True),
+        cut_rules=cut_rules_of(splitting),
+        splitting=splitting,
+        model=model,
+    )

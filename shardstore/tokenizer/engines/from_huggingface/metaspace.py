@@ -1,0 +1,166 @@
+"""Tokenizers that were converted from SentencePiece, and write U+2581 for a space.
+
+Converters have spelled the same few rules about spaces in many ways, some as normalizers and some as pre-tokenizers.
+`_Spaces` reads them all. The engine keeps a space as a space, and also turns a U+2581 in the text into one. Where a
+step tells those two apart, a text that has a U+2581 is left to the reference.
+"""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+from tokenizers import pre_tokenizers
+
+from shardstore.native.tables import NO_ID, Added, Algorithm, Prefix, SpaceRule, WordModel
+from shardstore.texts import Texts, offsets_of
+from shardstore.tokenizer.engines.cuts import BEFORE_SPACES, CutRules, apart_from, plain_kind
+from shardstore.tokenizer.engines.from_huggingface.parts import Parts, Spellings, character_normalizer, settings_of
+from shardstore.tokenizer.engines.oracle import Oracle
+from shardstore.tokenizer.engines.recipe import SPACE_MARK, AddedTokens, Recipe, require_that, with_plain_spaces
+from shardstore.tokenizer.structure import Spec
+
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+_PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
+_COLLAPSE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+_COLLAPSE_AND_MARK = _COLLAPSE | {"content": SPACE_MARK}
+_STRIP_RIGHT = {"type": "Strip", "strip_left": False, "strip_right": True}
+_SPLIT_AT_WHITESPACE = {"type": "WhitespaceSplit"}
+_PREFIXES = {"never": Prefix.NEVER, "always": Prefix.IF_MISSING, "first": Prefix.IF_MISSING_AT_START}
+_UNKNOWN_PENALTY = 10
+_FALLBACK_IN_MERGE = re.compile("<0x[0-9A-F]{2}>")
+_FIRST_OF_EACH_SIZE = [0x80, 0x800, 0x10000]  # the code points from which UTF-8 takes 2, 3 and 4 bytes
+_WHITESPACE = re.compile(r"[^\S ]")
+
+
+def _take_last(steps: list[Spec], step: Spec) -> bool:
+    """Remove the last step if it is this one."""
+    if steps and steps[-1] == step:
+        steps.pop()
+        return True
+    return False
+
+
+class _Spaces:
+    """What the steps do to spaces. `character_steps` are the normalizers that come before all of those."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.character_steps = steps = parts.normalizers.copy()
+        self.is_marked_early = _take_last(steps, _MARK_SPACES)
+        prepends = _take_last(steps, _PREPEND)
+        collapse_marks = _take_last(steps, _COLLAPSE_AND_MARK)
+        collapses = collapse_marks or _take_last(steps, _COLLAPSE)
+        strips = _take_last(steps, _STRIP_RIGHT)
+        self.normalizer = SpaceRule(collapses, strip_right=strips, prefix=Prefix.ALWAYS if prepends else Prefix.NEVER)
+
+        self.splitter, self.splits_words, self.drops_whitespace = SpaceRule(), False, False
+        if self.is_marked_early:  # Gemma then splits at spaces, of which none is left
+            splits = [step for step in parts.pre_tokenizers if step["type"] == "Split" and not step["invert"]]
+            has_no_effect = splits == parts.pre_tokenizers and all(one["pattern"] == {"String": " "} for one in splits)
+            require_that(has_no_effect, "its pre-tokenizer is not a known one")
+        else:
+            self._read_metaspace(parts.pre_tokenizers, has_early_marks=prepends or collapse_marks)
+
+    def _read_metaspace(self, steps: list[Spec], has_early_marks: bool) -> None:
+        *before, last = steps or [{"type": None}]
+        is_metaspace = last["type"] == "Metaspace" and last["replacement"] == SPACE_MARK
+        require_that(is_metaspace and before in ([], [_SPLIT_AT_WHITESPACE]), "its pre-tokenizer is not a known one")
+        prefix = _PREFIXES[last["prepend_scheme"]]
+        self.drops_whitespace = bool(before)
+        self.splits_words = self.drops_whitespace or last["split"]
+        if self.drops_whitespace:  # to split at whitespace and put a space before each word is to collapse and strip
+            require_that(prefix == Prefix.IF_MISSING and not has_early_marks, "only some words get a space")
+            self.splitter = SpaceRule(collapse=True, strip_left=True, strip_right=True, prefix=prefix)
+        else:
+            self.splitter = SpaceRule(prefix=prefix)
+
+    @property
+    def tells_marks_from_spaces(self) -> bool:
+        return self.normalizer.collapse or self.normalizer.strip_right or self.drops_whitespace
+
+
+def _normalizer(spaces: _Spaces) -> Callable[[str], str | None]:
+    normalize_characters = character_normalizer(spaces.character_steps) or str
+    split = pre_tokenizers.WhitespaceSplit().pre_tokenize_str
+
+    def normalize(cluster: str) -> str | None:
+        # "At the start" goes by places in the original text, so it matters whether the first character vanishes.
+        if spaces.splitter.prefix == Prefix.IF_MISSING_AT_START and not normalize_characters(cluster[0]):
+            return None
+        normalized = normalize_characters(cluster)
+        if spaces.tells_marks_from_spaces and SPACE_MARK in normalized:
+            return None
+        if spaces.drops_whitespace:  # Python's whitespace takes in a few characters more than the reference's
+            normalized = _WHITESPACE.sub(lambda match: match[0] if split(match[0]) else " ", normalized)
+        elif spaces.normalizer.strip_right and _WHITESPACE.search(normalized):
+            return None
+        return normalized.replace(SPACE_MARK, " ")
+
+    return normalize
+
+
+def _normalized_tokens(parts: Parts, spaces: _Spaces) -> AddedTokens:
+    """These are matched once whitespace has become spaces, which is earlier here than in the reference."""
+    tokens: AddedTokens = {}
+    for spelling, (token, flags) in parts.added_tokens(normalized=True).items():
+        has_space = SPACE_MARK in spelling or any(map(str.isspace, spelling))
+        require_that(spaces.is_marked_early or not has_space, "an added token holds a space")
+        depends_on_place = spaces.character_steps and spaces.splitter.prefix == Prefix.IF_MISSING_AT_START
+        if flags & (Added.STRIPS_LEFT | Added.STRIPS_RIGHT) or depends_on_place:
+            flags |= Added.NEEDS_REFERENCE
+        tokens[with_plain_spaces(spelling)] = token, flags
+    return tokens
+
+
+def _in_utf8(spellings: Spellings) -> Texts:
+    """What `with_plain_spaces` does, for many tokens at once."""
+    codes = np.where(spellings.codes == ord(SPACE_MARK), np.uint32(ord(" ")), spellings.codes)
+    offsets = offsets_of(1 + np.searchsorted(_FIRST_OF_EACH_SIZE, codes, "right"))
+    data = np.frombuffer(codes.tobytes().decode("utf-32-le").encode(), np.uint8)
+    starts, stops = offsets[spellings.starts], offsets[spellings.stops]
+    return Texts(data, starts, np.where(spellings.containing(spellings.codes == ord(" ")), starts, stops))
+
+
+def _bpe(parts: Parts) -> tuple[WordModel, CutRules]:
+    vocab = parts.tokenizer.vocab
+    require_that(parts.model.byte_fallback and not parts.model.ignore_merges, "it is BPE without byte fallback")
+    require_that(SPACE_MARK in vocab, "a space is no token")
+    halves = parts.merge_halves()
+    require_that("" not in vocab, "a token is empty")
+    require_that(not _FALLBACK_IN_MERGE.search("\n".join(parts.tokenizer.merges)), "a merge takes in a fallback byte")
+    fallback_ids = np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
+    tokens = parts.by_id(_in_utf8(Spellings.of(vocab)))
+    model = WordModel(Algorithm.CHARACTER_BPE, tokens, fallback_ids, merges=_in_utf8(halves))
+    return model, apart_from(halves.codes[halves.stops[::2] - 1], halves.codes[halves.starts[1::2]])
+
+
+def _unigram(parts: Parts) -> WordModel:
+    # The reference reads many scores one bit off, and that bit decides ties. So take its scores, not the file's.
+    settings = settings_of(parts.model) or {}
+    spellings = [spelling for spelling, _ in settings["vocab"]]
+    scores = np.array([score for _, score in settings["vocab"]], np.float64)
+    unknown_id = settings["unk_id"]
+    require_that(unknown_id is not None and not settings["byte_fallback"], "it has no plain unknown token")
+    # The reference looks a run of unknown characters up again, which under these conditions finds nothing.
+    require_that(((scores <= 0) & (scores > -1e15)).all(), "its scores are not log-probabilities")
+    require_that(sum(spellings[unknown_id] in one for one in spellings) == 1, "a token holds the unknown token")
+    vocabulary = _in_utf8(Spellings.of(spellings))
+    unknown_score = float(scores.min()) - _UNKNOWN_PENALTY
+    return WordModel(Algorithm.UNIGRAM, vocabulary, unknown_id=unknown_id, scores=scores, unknown_score=unknown_score)
+
+
+def read(parts: Parts) -> Recipe:
+    require_that(parts.algorithm in ("BPE", "Unigram"), f"its model is {parts.algorithm}")
+    spaces = _Spaces(parts)
+    # Unigram's sums are rounded differently if they start from zero again, so it is cut only where the reference is.
+    model, cut_rules = _bpe(parts) if parts.algorithm == "BPE" else (_unigram(parts), CutRules())
+    if spaces.splits_words:
+        cut_rules = CutRules(cut_rules.between | BEFORE_SPACES.between)
+    return Recipe(
+        oracle=Oracle(plain_kind, _normalizer(spaces), looks_at_neighbours=bool(spaces.character_steps)),
+        raw_tokens=parts.added_tokens(normalized=False),
+        normalizer_spaces=spaces.normalizer,
+        normalized_tokens=_normalized_tokens(parts, spaces),
+        splitter_spaces=spaces.splitter,
+        cut_rules=cut_rules,
+        model=model,
+    )

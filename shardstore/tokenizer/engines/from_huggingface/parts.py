@@ -1,0 +1,102 @@
+"""The parts of a tokenizer.json that all families have: steps, added tokens, and perhaps merges."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import tokenizers
+
+from shardstore.native.tables import Added
+from shardstore.texts import Texts, offsets_of
+from shardstore.tokenizer.engines.recipe import AddedTokens, by_id, require_that
+from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.structure import LOCAL_NORMALIZERS, Spec, steps
+
+
+def settings_of(component: Any) -> Spec | None:
+    """The JSON of a model, a normalizer or a pre-tokenizer."""
+    return None if component is None else orjson.loads(component.__getstate__())
+
+
+def character_normalizer(chosen: list[Spec]) -> Callable[[str], str] | None:
+    """The reference's normalizer with just these steps, none of which may look past a cluster of characters."""
+    unknown = [step["type"] for step in chosen if step["type"] not in LOCAL_NORMALIZERS]
+    require_that(not unknown, f"it has the normalizer {' and '.join(unknown)}")
+    if not chosen:
+        return None
+    spec = {"normalizer": {"type": "Sequence", "normalizers": chosen}, "model": {"vocab": {}, "merges": []}}
+    return tokenizers.Tokenizer.from_buffer(orjson.dumps(spec)).normalizer.normalize_str
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+class Spellings(NamedTuple):
+    """Many strings as one array, for NumPy: a loop over 500,000 of them would take longer than a small build."""
+
+    codes: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def of(cls, strings: Collection[str]) -> "Spellings":
+        offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
+        return cls(code_points("".join(strings)), offsets[:-1], offsets[1:])
+
+    def containing(self, is_marked: np.ndarray) -> np.ndarray:
+        """For each string, whether any of its characters is marked."""
+        marks_before = offsets_of(is_marked)
+        return marks_before[self.stops] > marks_before[self.starts]
+
+
+class Parts:
+    def __init__(self, tokenizer: HuggingFaceTokenizer, parse: bool) -> None:
+        self.tokenizer, self.parse = tokenizer, parse
+        self.reference = tokenizer.reference(parse=False)
+        self.model = self.reference.model
+        self.algorithm = type(self.model).__name__
+        self.normalizers = steps({"normalizer": settings_of(self.reference.normalizer)}, "normalizer")
+        self.pre_tokenizers = steps({"pre_tokenizer": settings_of(self.reference.pre_tokenizer)}, "pre_tokenizer")
+
+    def by_id(self, tokens: Texts) -> Texts:
+        """Take tokens in the order of the file's vocabulary."""
+        vocab = self.tokenizer.vocab
+        return by_id(tokens, np.fromiter(vocab.values(), np.int64, len(vocab)), self.tokenizer.vocab_size)
+
+    def merge_halves(self) -> Spellings:
+        """For BPE: the left half of the first merge, its right half, and so on."""
+        is_marked = self.model.continuing_subword_prefix or self.model.end_of_word_suffix
+        require_that(not is_marked, "its BPE marks the start or the end of words")
+        merges = self.tokenizer.merges
+        text = " ".join(merges)
+        require_that("#version" not in text, "a merge looks like the header of merges.txt")
+        codes = code_points(text)
+        separators = np.flatnonzero(codes == ord(" "))
+        require_that(len(separators) == 2 * len(merges) - 1 or not merges, "a merge holds a space")
+        starts, stops = np.append(0, separators + 1), np.append(separators, len(codes))
+        return Spellings(codes, starts[: 2 * len(merges)], stops[: 2 * len(merges)])
+
+    def _flags(self, added: Any) -> Added:
+        if added.special and not self.parse:
+            return Added.STAYS_TEXT
+        flags = Added.NEEDS_REFERENCE if added.single_word else Added(0)
+        if added.lstrip:
+            flags |= Added.STRIPS_LEFT
+        if added.rstrip:
+            flags |= Added.STRIPS_RIGHT
+        return flags
+
+    def added_tokens(self, *, normalized: bool) -> AddedTokens:
+        """Those that are matched before normalizing, or those that are matched after it."""
+        chosen = {token: added for token, added in self.tokenizer.added.items() if added.normalized == normalized}
+        if all(self._flags(added) == Added.STAYS_TEXT for added in chosen.values()):
+            return {}
+        normalizer = self.reference.normalizer if normalized else None
+        tokens: AddedTokens = {}
+        for token, added in chosen.items():
+            spelling = added.content if normalizer is None else normalizer.normalize_str(added.content)
+            require_that(spelling and spelling not in tokens, "normalizing erases an added token, or makes two alike")
+            tokens[spelling] = token, self._flags(added)
+        return tokens

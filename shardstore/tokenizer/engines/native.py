@@ -1,0 +1,125 @@
+"""The native engine for one tokenizer: load it once, check it on a probe, and lend each thread an encoder."""
+
+import importlib
+import logging
+import threading
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from shardstore import native
+from shardstore.errors import RecordError, warn
+from shardstore.texts import Texts
+from shardstore.tokenizer.base import FINGERPRINT_TEXT, Tokenizer, unflatten
+from shardstore.tokenizer.engines.recipe import Recipe, UnsupportedError, check_vocab_size
+
+if TYPE_CHECKING:
+    from shardstore.native._native import Encoder
+
+log = logging.getLogger(__name__)
+
+CACHE_BITS = 19  # a million pieces, in up to 50 MB for each thread
+READERS = {"huggingface": "from_huggingface", "tiktoken": "from_tiktoken", "sentencepiece": "from_sentencepiece"}
+_PROBE = [
+    FINGERPRINT_TEXT,
+    " ",
+    "a",
+    " leading and trailing \n \n ",
+    "we're I'M she'Ll 'tis x'd x'\u017fx 007 3.14159 1,000,000 \u0663\u0664 \u00b2\u00bd",
+    '\t\t{"a": [1, 2]} -->\r\n\r\n\x00\x7f\x85\u00a0\u2003\u2028\u3000\ufeff\ufffd /path//\n/x',
+    "a \u2581 b",
+    "\U0001f469\u200d\U0001f52c \u0e2a\u0e27\u0e31\u0e2a\u0e14\u0e35 \u0928\u092e\u0938\u094d\u0924\u0947 " + "=" * 99,
+]
+
+
+class NativeResult(NamedTuple):
+    ids: np.ndarray
+    lengths: np.ndarray  # 0 for an unproven text
+    unproven: np.ndarray  # the numbers of the texts that were left for the reference
+    characters: int  # in the others
+
+
+class NativeEngine:
+    """Threads may share it. `portable` turns AVX2 off, for the tests."""
+
+    name = "native"
+
+    def __init__(self, recipe: Recipe, vocab_size: int, *, cache_bits: int = CACHE_BITS, portable: bool = False):
+        self.recipe = recipe
+        self._dtype = np.dtype("<u2" if vocab_size <= 1 << 16 else "<i4")
+        self._cache_bits, self._portable = cache_bits, portable
+        self._idle: list[Encoder] = []
+        try:
+            self._model = native.extension.new_model(recipe.tables(self._dtype.itemsize))
+        except ValueError:
+            raise UnsupportedError("a token is very long, or its vocabulary contradicts itself") from None
+
+    def encode(self, texts: Texts) -> NativeResult:
+        try:
+            encoder = self._idle.pop()
+        except IndexError:
+            encoder = native.extension.new_encoder(self._model, self._cache_bits, self._portable)
+        lengths = np.empty(len(texts), np.int64)
+        try:
+            ids, characters = native.extension.encode(encoder, self.recipe.oracle, texts, lengths)
+        finally:
+            self._idle.append(encoder)
+        unproven = np.flatnonzero(lengths < 0)
+        lengths[unproven] = 0
+        return NativeResult(np.frombuffer(ids, self._dtype), lengths, unproven, characters)
+
+
+def recipe_of(tokenizer: Tokenizer, parse: bool) -> Recipe:
+    check_vocab_size(tokenizer.vocab_size)
+    reader = importlib.import_module(f"shardstore.tokenizer.engines.{READERS[tokenizer.kind]}")
+    return reader.read(tokenizer, parse)
+
+
+def _passes_probe(engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> bool:
+    """Awkward texts, and the first and last added tokens in several surroundings."""
+    added = [*tokenizer.special_tokens, *engine.recipe.raw_tokens, *engine.recipe.normalized_tokens]
+    texts = _PROBE + [f"{token}a {token} b{token}{token}\n" for token in dict.fromkeys(added[:16] + added[-16:])]
+    ours = engine.encode(Texts.of(texts))
+    proven = [i for i in range(len(texts)) if i not in ours.unproven]
+    try:
+        theirs = unflatten(tokenizer.encode_flat([texts[i] for i in proven], parse))
+    except RecordError:
+        return False
+    rows = unflatten((ours.ids, ours.lengths))
+    return all(np.array_equal(rows[i], row) for i, row in zip(proven, theirs))
+
+
+def _load(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
+    try:
+        engine = NativeEngine(recipe_of(tokenizer, parse), tokenizer.vocab_size)
+    except UnsupportedError as error:
+        log.info("%s runs on %s, not on the native engine, because %s.", tokenizer.name, tokenizer.library, error)
+        return None
+    if not _passes_probe(engine, tokenizer, parse):
+        warn(f"The native engine gave other ids than the reference for {tokenizer.name}, so the reference will run.")
+        return None
+    return engine
+
+
+_loaded: WeakKeyDictionary[Tokenizer, dict[bool, NativeEngine | None]] = WeakKeyDictionary()
+_loading = threading.Lock()
+
+
+def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
+    """The tokenizer's engine, if it can have one. With `parse`, text that spells a special token becomes its id."""
+    if not native.IS_COMPILED or tokenizer.kind not in READERS:
+        return None
+    with _loading:
+        engines = _loaded.setdefault(tokenizer, {})
+        if parse not in engines:
+            engines[parse] = _load(tokenizer, parse)
+        return engines[parse]
+
+
+def warn_if_not_compiled(tokenizer: Tokenizer) -> None:
+    if not native.IS_COMPILED and tokenizer.kind != "bytes":
+        warn(
+            f"Tokenizing will be about 100 times slower than it could be, with the same ids. The native engine is "
+            f"missing: {native.why_missing()}. Fix that, and install shardstore again."
+        )
