@@ -52,6 +52,12 @@ class Texts(Sequence[str]):
         data = self.data.data
         return (data[start:stop] for start, stop in zip(self.starts.tolist(), self.stops.tolist()))
 
+    def joined(self) -> np.ndarray:
+        """The bytes of all texts, one after another."""
+        if len(self) and (self.starts[1:] == self.stops[:-1]).all():
+            return self.data[self.starts[0] : self.stops[-1]]
+        return np.frombuffer(b"".join(self.views()), np.uint8)
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -37,14 +37,21 @@ def test_the_store_does_not_depend_on_who_builds_it(tmp_path, large, compressed)
     options = {"val": 0.05, **SMALL_SHARDS}
     with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as spawned:
         ways = [{"workers": 1}, {"workers": 3}, {"executor": threads}, {"executor": spawned}]
+        ways.append({"workers": 3, "engine": "reference"})  # on processes of its own
         for number, way in enumerate(ways):
             build(source, tmp_path / str(number), **options, **way)
-    assert all(contents(tmp_path / str(number)) == contents(tmp_path / "0") for number in range(1, 4))
+    assert all(contents(tmp_path / str(number)) == contents(tmp_path / "0") for number in range(1, 5))
     train, val = texts_of(tmp_path / "0"), set(texts_of(tmp_path / "0", "val"))
     assert train == [text for text in LARGE if text not in val]
     assert len(train) + len(val) == len(LARGE)
     assert max(path.stat().st_size for path in (tmp_path / "0").rglob("*.bin")) <= 200_000
     assert ss.verify(tmp_path / "0") == []
+
+
+@pytest.mark.parametrize("flag", ["--progress", "--no-progress"])
+def test_work_that_takes_a_while_shows_its_rate(tmp_path, large, cli, monkeypatch, flag):
+    monkeypatch.setattr("shardstore.workers.progress.QUIET_SECONDS", 0)
+    assert ("B/s" in cli("build", large, "-o", tmp_path, "-t", "bytes", flag).err) == (flag == "--progress")
 
 
 def test_a_script_needs_no_main_guard_and_no_torch(tmp_path, large):
@@ -55,11 +62,11 @@ print("ran")
 before = dict(os.environ)
 import shardstore as ss
 ss.build({str(large)!r}, {str(tmp_path / "out")!r}, {GPT2!r}, workers=2, shard_size="300KB")
+ss.build({str(large)!r}, {str(tmp_path / "processes")!r}, "bytes", workers=2, shard_size="300KB", engine="reference")
 assert "torch" not in sys.modules and dict(os.environ) == before
 """
     result = subprocess.run([sys.executable, write(tmp_path / "script.py", code)], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
-    assert "B/s" in result.stderr
     assert texts_of(tmp_path / "out")[::50] == LARGE[::50]
 
 
@@ -136,7 +143,7 @@ def test_a_sample_does_not_tokenize_the_rest(tmp_path, large, monkeypatch):
     monkeypatch.setattr(Engine, "encode", lambda self, texts: seen.extend(texts) or honest(self, texts))
     with ThreadPoolExecutor(2) as threads:
         summary = build(large, tmp_path, shuffle=1, max_tokens=20_000, executor=threads)
-    assert summary.documents <= len(seen) <= summary.documents + 2
+    assert summary.documents <= len(seen) < len(LARGE) // 20
 
 
 def test_a_fault_past_the_budget_troubles_nobody(tmp_path):

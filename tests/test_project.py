@@ -15,7 +15,8 @@ from shardstore.cli.main import make_parser
 
 LAYERS = [
     {"errors", "order", "device", "cache", "moved", "texts"},
-    {"native"},
+    {"native", "workers"},
+    {"records"},
     {"format", "tokenizer", "inputs"},
     {"read", "write", "chat"},
     {"pipeline"},

@@ -47,9 +47,13 @@ def finished_shards(out):
     return {(status.st_ino, status.st_mtime_ns) for pattern in patterns for status in map(os.stat, out.glob(pattern))}
 
 
+def committed_shards(out):
+    return {(status.st_ino, status.st_mtime_ns) for status in map(os.stat, out.glob("*/*.bin"))}
+
+
 def assert_kept(kept, out):
     assert kept
-    assert kept <= {(status.st_ino, status.st_mtime_ns) for status in map(os.stat, out.glob("*/*.bin"))}
+    assert kept <= committed_shards(out)
 
 
 def alive(process):
@@ -58,11 +62,16 @@ def alive(process):
     return False
 
 
-@pytest.mark.parametrize("blow", ["kill the parent", "kill all", "ctrl-c", "kill a worker"])
+@pytest.mark.parametrize(
+    "blow",
+    ["kill the parent", "kill all", "ctrl-c", "ctrl-c on processes", "kill a worker", "kill the parent of processes"],
+)
 def test_a_killed_build_resumes(tmp_path, case, blow, request):
     source, clean = case
     out, point = tmp_path / "out", random.Random(blow + source.name).randint(1, 8)
     command = [*COMMAND, "build", source, "-o", out, *FLAGS]
+    if "worker" in blow or "processes" in blow:
+        command += ["--engine", "reference"]  # which runs on processes, and not on threads
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
     process = subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=interruptible
@@ -77,15 +86,15 @@ def test_a_killed_build_resumes(tmp_path, case, blow, request):
         build(source, out, **OPTIONS)
     if blow == "kill a worker":
         next(child for child in children if "LokyProcess" in " ".join(child.cmdline())).kill()
-    elif blow == "kill the parent":
+    elif blow.startswith("kill the parent"):
         process.kill()
     else:
-        os.killpg(process.pid, signal.SIGINT if blow == "ctrl-c" else signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGINT if "ctrl-c" in blow else signal.SIGKILL)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGCONT)
     error = process.communicate(timeout=60)[1]  # the pipe closes only when no child is left
     assert process.returncode
-    if blow in ("ctrl-c", "kill a worker"):
+    if "ctrl-c" in blow or blow == "kill a worker":
         assert "same command" in error
         assert "Traceback" not in error
     assert not [child for child in psutil.wait_procs(children, timeout=2)[1] if alive(child)]
@@ -150,17 +159,24 @@ def test_a_change_is_refused_on_resume_with_both_sides(tmp_path, monkeypatch):
         build(source, out, **OPTIONS | {"val": 0.1})
     with pytest.raises(ss.ShardstoreError, match=r"tokenizer fingerprint: was '\w+', now '\w+'"):
         build(source, out, GPT2, **OPTIONS)
-    size = source.stat().st_size
+    size, other = source.stat().st_size, write(tmp_path / "other.jsonl", ["new"])
     with pytest.raises(ss.ShardstoreError, match=rf"train input 1: was .*{size}.*, now .*, 16, "):
-        build(write(source, ["new"]), out, **OPTIONS)
-    build(source, out, restart=True)
+        build(other, out, **OPTIONS)
+    build(other, out, restart=True)
     assert texts_of(out) == ["new"]
 
 
-def test_changed_standard_input_is_refused_on_resume(tmp_path):
-    command = [*COMMAND, "build", "-", "-o", tmp_path, *FLAGS]
+@pytest.mark.parametrize("changed", [0, 14000])
+def test_standard_input_keeps_only_the_parts_that_are_the_same(tmp_path, changed):
+    command = [*COMMAND, "build", "-", "-o", tmp_path / "out", *FLAGS]
     assert subprocess.run(command, input=jsonl(TEXTS[:15000]) + b"{oops", capture_output=True).returncode == 1
-    assert b"has changed" in subprocess.run(command, input=jsonl(TEXTS[1:15000]), capture_output=True).stderr
+    before = finished_shards(tmp_path / "out")
+    fixed = jsonl([*TEXTS[:changed], "another", *TEXTS[changed + 1 : 15000]])
+    subprocess.run(command, input=fixed, check=True)
+    build(write(tmp_path / "in.jsonl", fixed), tmp_path / "clean", **OPTIONS)
+    assert ss.open(tmp_path / "out").fingerprint == ss.open(tmp_path / "clean").fingerprint
+    after = committed_shards(tmp_path / "out")
+    assert before & after if changed else before - after
 
 
 @pytest.mark.parametrize("mend", [{"on_error": "skip"}, {"replace_invalid": True}])

@@ -1,6 +1,6 @@
 """Conversations as people store them, and what the two ways of laying one out have in common."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,15 @@ class Rendered(NamedTuple):
     mask: np.ndarray  # whether each token is scored
     size: int  # of the text, in UTF-8 bytes, without the control tokens
     omitted: int = 0  # messages that the layout has no place for
+
+
+class Layout(Protocol):
+    """A way to turn a conversation into ids."""
+
+    engine: Engine
+    marks_end_of_reply: bool
+
+    def render(self, messages: list[Message]) -> Rendered: ...
 
 
 def read_messages(value: Any) -> list[Message]:

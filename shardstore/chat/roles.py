@@ -60,6 +60,8 @@ class _Role:
 
 
 class RoleLayout:
+    marks_end_of_reply = True  # as far as its author wants that
+
     def __init__(self, engine: Engine, spec: dict[str, Any], resolve: Callable[[str], list[int]] | None = None) -> None:
         """`resolve` gives a marker's ids; by default, it must be one token of the vocabulary."""
         self.engine, self.merge_system = engine, "system" in spec

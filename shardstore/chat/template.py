@@ -59,6 +59,7 @@ class TemplateLayout:
             self.replies = ReplyFinder(self._text, added)
         except (jinja2.TemplateError, RecordError) as error:
             raise TokenizerError(f"Can't use the chat template of {tokenizer.name}: {error}. Give --roles.") from None
+        self.marks_end_of_reply = bool(self.replies.markers)
 
     def _text(self, messages: list[Message], prompt: bool = False) -> str:
         try:

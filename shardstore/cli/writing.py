@@ -6,7 +6,7 @@ from typing import Any
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.pipeline.options import BuildOptions
 
-_MANNER = ("workers", "progress")
+_RUN_FLAGS = ("workers", "progress")
 
 
 def _request(arguments: Any) -> dict[str, Any]:
@@ -93,12 +93,12 @@ def add_commands(commands: Any) -> None:
         shardstore commit corpus
         """
     parser = command(commands, "plan", _plan, "Divide a build into tasks, for `run` and `commit`.", stages)
-    _add_request(parser, ("scheduler", *_MANNER))
+    _add_request(parser, ("scheduler", *_RUN_FLAGS))
     parser = command(commands, "run", _run, "Finish one rank's share of a plan. Running it twice is harmless.", stages)
     parser.add_argument("store", metavar="STORE")
     parser.add_argument("--rank", type=count, default=0, metavar="R", help="counted from 0")
     parser.add_argument("--world-size", type=count, default=1, metavar="W", help="how many ranks share the plan")
-    add_options(parser, BuildOptions, only=_MANNER)
+    add_options(parser, BuildOptions, only=_RUN_FLAGS)
     parser = command(
         commands, "commit", _commit, "Make the store from a plan's tasks, or list the missing ones.", stages
     )

@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from shardstore import __version__
 from shardstore.conversion import export, gather
 from shardstore.errors import BuildError, OptionError, StoreError, differences, listing, one_of, warn, whole
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.format.index import DTYPES, ORDERS, Framing, Index, dtype_for
 from shardstore.pipeline.options import BuildOptions, parse_size
-from shardstore.pipeline.sink import Sink
 from shardstore.read.open import is_store, split_names
 from shardstore.read.open import open as open_store
 from shardstore.read.store import Store
 from shardstore.read.verify import verify
 from shardstore.tokenizer.load import load_tokenizer
-from shardstore.write import commit
 from shardstore.write.folder import Folder
+from shardstore.write.splits import SplitWriter
 from shardstore.write.summary import Summary, totals
+from shardstore.write.transaction import Transaction, describe_store
 
 TARGETS = ("store", "nanogpt", "llmc", "megatron")
 Splits = dict[str, list[Store]]
@@ -67,7 +66,7 @@ def _vocab_size(store: Store) -> int:
 
 
 def _is_framed(documents: Any, framing: Framing) -> np.ndarray:
-    starts, stops = documents.starts[:-1], documents.starts[1:]
+    starts, stops = documents.token_offsets[:-1], documents.token_offsets[1:]
     framed = stops - starts >= len(framing.prefix + framing.suffix)
     for places, ids in ((starts, framing.prefix), (stops - len(framing.suffix), framing.suffix)):
         for offset, token in enumerate(ids):
@@ -81,8 +80,7 @@ def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, by
     if index.files:
         return index, {name: source._listed(name) for name in index.files}, source.token_bytes
     if index.tokenizer:
-        framing = index.framing
-        return *commit.describe(source.tokenizer, framing.prefix, framing.suffix, index.sentences), source.token_bytes
+        return *describe_store(source.tokenizer, index.framing, index.sentences), source.token_bytes
     warn("The sources don't record their tokenizer, so the store has none. To record it, give one with -t.")
     return dataclasses.replace(index, dtype=dtype_for(vocab_size), vocab_size=vocab_size), {}, None
 
@@ -91,12 +89,17 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
     everything = [store for stores in splits.values() for store in stores]
     index, files, table = _describe(everything, vocab_size)
     dtype, framing, counts = DTYPES[index.dtype], index.framing, Counter[str]()
-    commit.begin_alone(folder, index, files, append=options.append, overwrite=options.overwrite)
+    transaction = Transaction(folder, index, append=options.append, overwrite=options.overwrite)
+    transaction.recover()
+    transaction.check_free()
+    if folder.has_work() and not options.overwrite:
+        raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+    transaction.begin(files)
     known = np.zeros(vocab_size, np.int32) if table is None else table
-    with Sink(folder.shards, "convert", dtype, known, framing.prefix + framing.suffix, options) as sink:
+    with SplitWriter(folder.shards, "convert", index, known, options.shard_bytes) as sink:
         for name, stores in splits.items():
             for batch in gather.documents(stores, seed, vocab_size, dtype):
-                filled = np.diff(batch.starts) > 0
+                filled = np.diff(batch.token_offsets) > 0
                 counts["empty documents"] += int((~filled).sum())
                 if len(batch := batch.where(filled)):
                     if batch.lengths.max() > MAX_SEQUENCE:
@@ -104,7 +107,7 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
                             "A document has more than 2^31 tokens, which an .idx can't hold. Check --eos-id."
                         )
                     counts["documents that lack the framing"] += int((~_is_framed(batch, framing)).sum())
-                    sink.write(name, batch, None)
+                    sink.add_tokens(batch, name, None)
         written = sink.finish()
     for name, split in written.items():
         parts = [store._contents.split for store in splits[name]]
@@ -114,9 +117,7 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
     read_as = sorted({store.format for store in everything})
     summary = Summary(folder.path, totals(written), dict(+counts), read_as=read_as)
     sources = [[str(store.path), store.split, store.fingerprint] for store in everything]
-    record = {"converted": sources, "shuffle": seed, "versions": {"shardstore": __version__}}
-    record["summary"] = summary.to_json()
-    commit.commit(folder, index, written, record, append=options.append, overwrite=options.overwrite)
+    transaction.commit(written, summary, {"converted": sources, "shuffle": seed})
     return summary
 
 
@@ -205,7 +206,7 @@ def convert(
     vocab_size, folder = max(map(_vocab_size, everything)), Folder(output)
     if to != "store":
         _check_losses(to, everything, index, vocab_size, allow_loss)
-    with folder.locked(), folder.explaining():
+    with folder.locked(), folder.wrapping_os_errors():
         if to != "store":
             return _export(splits, folder, to, vocab_size, seed, size, overwrite)
         try:

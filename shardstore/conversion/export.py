@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from shardstore.format.documents import Documents, edges
 from shardstore.format.foreign import llmc_header
 from shardstore.format.idx import idx_header
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import offsets_of
 
 LLMC_SHARD = 100_000_000  # tokens, as llm.c's own scripts write
 LLMC_LARGEST = (1 << 31) - 2048  # bytes: its C loader keeps a file offset in 32 bits
@@ -37,7 +38,7 @@ def write_llmc(
                 held, left = held[left:], max(left - len(held), 0)
 
 
-def write_megatron(folder: Path, split: str, batches: Iterator[Documents], dtype: np.dtype) -> None:
+def write_megatron(folder: Path, split: str, batches: Iterator[TokenBatch], dtype: np.dtype) -> None:
     """One .bin and one .idx. The index's three columns wait in scratch files, not in memory."""
     tokens = sequences = documents = 0
     with (
@@ -50,8 +51,8 @@ def write_megatron(folder: Path, split: str, batches: Iterator[Documents], dtype
         for batch in batches:
             ids.write(batch.ids.data)
             lengths.write(batch.lengths.astype("<i4").data)
-            offsets.write(((tokens + edges(batch.lengths)[:-1]) * dtype.itemsize).astype("<i8").data)
-            firsts.write((sequences + batch.firsts[1:]).astype("<i8").data)
+            offsets.write(((tokens + offsets_of(batch.lengths)[:-1]) * dtype.itemsize).astype("<i8").data)
+            firsts.write((sequences + batch.sequence_offsets[1:]).astype("<i8").data)
             tokens, sequences, documents = (
                 tokens + len(batch.ids),
                 sequences + len(batch.lengths),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardstore.errors import StoreError
-from shardstore.format.documents import Documents, edges
 from shardstore.order import hash64, permute
 from shardstore.read.store import Store
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import offsets_of
 
 STEP = 4096  # documents located at once
 BATCH = 1 << 22  # tokens held at once, unless one document has more
@@ -24,7 +25,7 @@ def _in_order(stores: list[Store]) -> Iterator[Located]:
 
 
 def _shuffled(stores: list[Store], seed: int) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
-    firsts = edges(np.array([store.num_documents for store in stores]))
+    firsts = offsets_of(np.array([store.num_documents for store in stores]))
     total = int(firsts[-1])
     for start in range(0, total, STEP):
         numbers = permute(np.arange(start, min(start + STEP, total)), total, hash64(seed))
@@ -53,8 +54,8 @@ def _batches(stores: list[Store], seed: int | None) -> Iterator[tuple[list[tuple
     """Runs of sequences from one store each, and how many sequences each document has."""
     if seed is None:
         for store, spans, counts in _in_order(stores):
-            firsts = edges(counts)
-            for a, b in _sized(np.diff(edges(spans[:, 1] - spans[:, 0])[firsts])):
+            firsts = offsets_of(counts)
+            for a, b in _sized(np.diff(offsets_of(spans[:, 1] - spans[:, 0])[firsts])):
                 yield [(store, spans[firsts[a] : firsts[b]])], counts[a:b]
         return
     for found in _shuffled(stores, seed):
@@ -76,13 +77,13 @@ def checked(ids: np.ndarray, vocab_size: int, dtype: np.dtype, store: Store) -> 
     return ids.astype(dtype, copy=False)
 
 
-def documents(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[Documents]:
+def documents(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[TokenBatch]:
     masked = any(store._stream.has_mask for store in stores)
     for runs, counts in _batches(stores, seed):
         parts = [(store, *_read(store, spans)) for store, spans in runs if len(spans)]
         ids = np.concatenate([np.zeros(0, dtype), *(checked(ids, vocab_size, dtype, store) for store, ids, _ in parts)])
         mask = np.concatenate([np.zeros(0, bool), *(mask for _, _, mask in parts)]) if masked else None
-        yield Documents(ids, np.concatenate([spans[:, 1] - spans[:, 0] for _, spans in runs]), counts, mask)
+        yield TokenBatch(ids, np.concatenate([spans[:, 1] - spans[:, 0] for _, spans in runs]), counts, mask)
 
 
 def tokens(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[np.ndarray]:

@@ -20,7 +20,7 @@ def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legac
     count = len(view) if max_samples is None else min(whole("--max-samples", max_samples), len(view))
     folder, unknown, sums = Folder(output), view._special_ids.get("unk", -1), Counter[str]()
     markers = 3 if view.pairs else 2
-    with folder.explaining():
+    with folder.wrapping_os_errors():
         folder.path.mkdir(parents=True, exist_ok=True)
         scratch = scratch_name(folder.path / "samples.jsonl")
         try:

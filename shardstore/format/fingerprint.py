@@ -8,18 +8,19 @@ from collections.abc import Iterable
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardstore.format.documents import Documents, edges
 from shardstore.format.index import ORDERS, Split
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import offsets_of
 
 BASE = 0x9E3779B97F4A7C15
 MODULUS = 1 << 64
 
 
-def fingerprint_of(documents: Documents) -> int:
+def fingerprint_of(documents: TokenBatch) -> int:
     data = documents.ids.data
-    bounds = edges(documents.lengths).tolist()
+    bounds = offsets_of(documents.lengths).tolist()
     seeds = np.zeros(len(documents.lengths), np.uint64)
-    seeds[documents.firsts[:-1]] = 1
+    seeds[documents.sequence_offsets[:-1]] = 1
     hashes = [xxh3_64_intdigest(data[a:b], seed) for a, b, seed in zip(bounds, bounds[1:], seeds.tolist())]
     if documents.mask is not None:
         mask = documents.mask.tobytes()
@@ -50,3 +51,12 @@ def join_splits(parts: Iterable[Split]) -> Split:
         sequences += sum(shard.sequences for shard in part.shards)
     joined.fingerprint = f"{fingerprint:016x}"
     return joined
+
+
+def join_by_name(parts: Iterable[dict[str, Split]]) -> dict[str, Split]:
+    """Join the train splits of all parts in order, and likewise the val splits."""
+    by_name: dict[str, list[Split]] = {}
+    for splits in parts:
+        for name, split in splits.items():
+            by_name.setdefault(name, []).append(split)
+    return {name: join_splits(by_name[name]) for name in sorted(by_name)}

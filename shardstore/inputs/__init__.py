@@ -1,5 +1,7 @@
-"""Files and datasets in, batches of documents out.
+"""Files and datasets in, batches of documents out, in three steps:
 
-`find` lists the sources, `read` cuts one into raw batches without looking inside the records, and `records` parses a
-batch. The first two are cheap, so one process can feed many; the third runs in the workers.
+1. `find` lists the sources.
+2. `read` cuts one source into raw batches. For JSONL, plain text, Parquet and Arrow it doesn't look inside the
+   records, so one process can read for several workers. CSV and JSON arrays must be parsed in order to be cut.
+3. `parse` checks a raw batch and gives its documents. It runs in the workers.
 """

@@ -1,11 +1,11 @@
 """Hugging Face `datasets`: objects, saved folders and Hub names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from shardstore.errors import InputError, listing
-from shardstore.inputs.batch import Source
+from shardstore.inputs.source import Source
 
 VALIDATION = ("validation", "val", "valid", "dev")
 
@@ -49,23 +49,27 @@ def choose_splits(dataset: Any, path: str, wanted: str | None) -> tuple[str | No
     return chosen, None if wanted else next((name for name in VALIDATION if name in others), None), others
 
 
-def describe(dataset: Any, path: str, kind: str, split: str | None) -> Source:
+def describe(dataset: Any, path: str, kind: Any, split: str | None) -> Source:
     part = dataset[split] if split else dataset
     if not hasattr(part, "_fingerprint"):  # streaming
         return Source(path, kind, split=split, dataset=dataset)
     size = part.data.nbytes * len(part) // max(part.data.num_rows, 1)
-    stamp = None if has_transform(part) else part._fingerprint
+    version = None if has_transform(part) else part._fingerprint
     if kind == "saved":  # a fingerprint outlives a change to the files
-        stamp = str(max(file.stat().st_mtime_ns for file in Path(path).rglob("*.arrow")))
-    return Source(path, kind, size, stamp, split=split, dataset=dataset)
+        version = str(max(file.stat().st_mtime_ns for file in Path(path).rglob("*.arrow")))
+    return Source(path, kind, size, version, split=split, dataset=dataset)
+
+
+def dataset_of(source: Source, config: str | None) -> Any:
+    """The source's split. A worker that wasn't handed the dataset loads it again."""
+    dataset = load(source.path, source.kind, config) if source.dataset is None else source.dataset
+    return dataset[source.split] if source.split else dataset
+
+
+def is_on_disk(source: Source) -> bool:
+    """Whether a dataset object is mapped from files, so that it pickles as their paths."""
+    return source.version is not None and bool(dataset_of(source, None).cache_files)
 
 
 def has_transform(dataset: Any) -> bool:
     return dataset.format["type"] == "custom"
-
-
-def streamed(dataset: Any, path: str) -> Iterator[Any]:
-    try:
-        yield from dataset
-    except Exception as error:
-        raise InputError(f"Reading the dataset {path} failed: {type(error).__name__}: {error}") from error

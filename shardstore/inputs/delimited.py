@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from shardstore.inputs.batch import MAX_DOCUMENT, Bad, Broken, Tally
 from shardstore.inputs.fields import Columns, choose, dotted
 from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.raw import MAX_DOCUMENT, BadRecord, UnreadableError
 from shardstore.inputs.streams import Blocks, as_text
+from shardstore.inputs.tally import Tally
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 _HEAD_ROWS = 60
@@ -86,10 +87,10 @@ def delimited_rows(
     keys = choose(wanted, columns, complete=True)
     for key in keys:
         if names.count(dotted(key)) != 1:
-            raise Broken(f"its header names {dotted(key)!r} {names.count(dotted(key))} times")
+            raise UnreadableError(f"its header names {dotted(key)!r} {names.count(dotted(key))} times")
     guessed = wanted[0] is None and keys[0][0].lower() != "text"
     if guessed and (any(name and _NUMBER.fullmatch(name) for name in names) or len(keys[0][0].split()) > 3):
-        raise Broken("its first row doesn't look like a header. Add one, or name the column with --text-field")
+        raise UnreadableError("its first row doesn't look like a header. Add one, or name the column with --text-field")
     chosen = [names.index(dotted(key)) for key in keys]
     tally.read_as.add(f"{'TSV' if delimiter == chr(9) else 'CSV'} column {' and '.join(map(dotted, keys))}")
     if titles := sum(bool(_width(row)) for row in rows[:header]):
@@ -107,11 +108,14 @@ def delimited_rows(
         except csv.Error as error:
             if number > header:
                 reason = f"the quoting is broken ({error}), in the row that ends on line {reader.line_num}"
-                yield line, Bad(f"{reason}. If quotes are ordinary text here, use --no-quoting")
+                yield line, BadRecord(f"{reason}. If quotes are ordinary text here, use --no-quoting")
             continue
         if number <= header or not row:
             continue
         if len(row) == len(names) or (least <= len(row) and _width(row) <= least):
             yield line, tuple(row[i] for i in chosen)
         elif _width(row):
-            yield line, Bad(f"the row has {len(row)} cells and the header {len(names)}; quote cells with {delimiter!r}")
+            yield (
+                line,
+                BadRecord(f"the row has {len(row)} cells and the header {len(names)}; quote cells with {delimiter!r}"),
+            )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardstore.errors import RecordError, listing
-from shardstore.inputs.batch import Broken, Key
+from shardstore.inputs.raw import Key, UnreadableError
 
 Columns = dict[Key, bool]  # every field, nested ones too, and whether it holds strings
 _LABEL = re.compile(r"_.*|(.*_)?(id|uuid|version)", re.IGNORECASE)
@@ -45,7 +45,7 @@ def _find_text(columns: Columns) -> Key:
     for candidates in ([key for key in named if key == ("text",)], named, sole):
         if len(candidates) == 1:
             return candidates[0]
-    raise Broken(
+    raise UnreadableError(
         f"can't tell which field holds the text. It has: {listing([dotted(key) for key in columns if key], 30)}. "
         f"Choose one with {'--messages-field or ' * chat}--text-field"
     )
@@ -63,7 +63,7 @@ def choose(wanted: Sequence[str | None], columns: Columns, *, complete: bool) ->
             continue
         key = next((key for key in columns if dotted(key) == name), tuple(name.split(".")))
         if complete and key not in columns and key[:1] not in columns:
-            raise Broken(f"it has no field {name!r}. It has: {listing([dotted(key) for key in columns], 30)}")
+            raise UnreadableError(f"it has no field {name!r}. It has: {listing([dotted(key) for key in columns], 30)}")
         keys.append(key)
     return tuple(keys)
 

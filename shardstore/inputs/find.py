@@ -12,8 +12,8 @@ from typing import Any
 
 from shardstore.errors import InputError, listing, warn
 from shardstore.inputs import datasets, remote
-from shardstore.inputs.batch import Source
 from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.source import Source
 
 EXTENSIONS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jsonlines", ".jl"], "jsonl"),
@@ -44,7 +44,7 @@ def file_source(path: str) -> Source:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # a pipe
         return Source(path)
-    return Source(os.path.abspath(path), size=status.st_size, stamp=str(status.st_mtime_ns))
+    return Source(os.path.abspath(path), size=status.st_size, version=str(status.st_mtime_ns))
 
 
 @dataclass
@@ -162,8 +162,8 @@ class _Finder:
         else:
             entries = {url: info}
         for name, info in sorted(entries.items()):
-            stamp = next((str(info[key]) for key in ("ETag", "blob_id", "md5Hash", "mtime") if info.get(key)), None)
-            self.found.sources.append(Source(name, "url", info.get("size"), stamp))
+            version = next((str(info[key]) for key in ("ETag", "blob_id", "md5Hash", "mtime") if info.get(key)), None)
+            self.found.sources.append(Source(name, "url", info.get("size"), version))
 
 
 def find(inputs: Any, options: ReadOptions, output: Path | None = None, *, take_validation: bool = False) -> Found:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shardstore.inputs.batch import MAX_DOCUMENT, TOO_LARGE, Broken
+from shardstore.inputs.raw import MAX_DOCUMENT, TOO_LARGE, UnreadableError
 from shardstore.inputs.streams import Blocks, as_text
 
 _SPACE = re.compile("[ \t\r\n\ufeff]*")
@@ -21,7 +21,7 @@ class _Scanner:
         """Double what is held, so that a long value takes linear time."""
         parts = [self.text[self.at :]]
         if (size := len(parts[0])) > MAX_DOCUMENT:
-            raise Broken(TOO_LARGE, self.line)
+            raise UnreadableError(TOO_LARGE, self.line)
         added = 0
         for chunk in self.chunks:
             parts.append(chunk)
@@ -48,9 +48,9 @@ class _Scanner:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
                 line = self.line + self.text.count("\n", self.at, error.pos)
                 if not cut or not self._more():
-                    raise Broken(f"the JSON is {'cut short or ' * cut}malformed ({error.msg})", line) from None
+                    raise UnreadableError(f"the JSON is {'cut short or ' * cut}malformed ({error.msg})", line) from None
             except (RecursionError, ValueError) as error:
-                raise Broken(f"the JSON can't be parsed ({error})", self.line) from None
+                raise UnreadableError(f"the JSON can't be parsed ({error})", self.line) from None
             else:
                 if end < len(self.text) or isinstance(value, dict | list | str) or not self._more():
                     self.advance(min(end, len(self.text)))
@@ -71,5 +71,5 @@ def json_values(blocks: Blocks) -> Iterator[tuple[int, Any]]:
             if character == ",":
                 scanner.advance(scanner.at + 1)
             elif character != "]":
-                raise Broken("the JSON array is cut short, or lacks a comma", scanner.line)
+                raise UnreadableError("the JSON array is cut short, or lacks a comma", scanner.line)
         scanner.advance(scanner.at + 1)

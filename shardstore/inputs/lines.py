@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from shardstore.inputs.batch import MAX_DOCUMENT, TOO_LARGE, Bad, Batch, Broken, Key, Place
 from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.raw import MAX_DOCUMENT, TOO_LARGE, BadRecord, Key, Lines, RawBatch, Rows, UnreadableError
 from shardstore.inputs.streams import Blocks
+from shardstore.records.origins import Place
 
 _BLANK_LINES = re.compile(rb"(\r?\n(?:[ \t\r]*\n)+)")
 _LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
@@ -30,61 +31,73 @@ def _after_marker(block: bytes, marker: bytes) -> int:
     return at + len(marker) if at >= len(marker) else 0
 
 
-def _end_finder(kind: str, options: ReadOptions) -> Callable[[bytes], int]:
+def _end_finder(split_on: str, options: ReadOptions) -> Callable[[bytes], int]:
     """A function that gives the end of some late record in a block, or 0."""
-    if kind == "jsonl" or options.split_on == "line":
-        return _after_line
-    if options.split_on == "marker":
+    if split_on == "marker":
         return lambda block: _after_marker(block, options.separator.encode())
-    return _after_paragraph if options.split_on == "paragraph" else lambda block: 0
+    return {"line": _after_line, "paragraph": _after_paragraph, "file": lambda block: 0}[split_on]
+
+
+def _separators(split_on: str, options: ReadOptions) -> re.Pattern[bytes]:
+    if split_on == "paragraph":
+        return _BLANK_LINES
+    return re.compile(b"(%b)" % re.escape(b"\n" if split_on == "line" else options.separator.encode()))
 
 
 def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-def _separators(kind: str, options: ReadOptions) -> re.Pattern[bytes]:
-    if kind == "jsonl" or options.split_on == "line":
-        return re.compile(b"(\n)")
-    return (
-        _BLANK_LINES if options.split_on == "paragraph" else re.compile(b"(%b)" % re.escape(options.separator.encode()))
-    )
+class _Runs:
+    """Makes the batches, and keeps count of the line that the next one starts on."""
+
+    def __init__(self, first: Place, keys: tuple[Key, ...]) -> None:
+        self.place, self.keys = first, keys
+
+    def _passing(self, batch: RawBatch, data: bytes) -> RawBatch:
+        batch.line_count = _count_lines(data)
+        self.place = self.place.at(self.place.number + batch.line_count)
+        return batch
+
+    def records(self, data: bytes) -> RawBatch:
+        return self._passing(Lines(first=self.place, size=len(data), data=data, keys=self.keys), data)
+
+    def skipped(self, data: bytes) -> RawBatch:
+        return self._passing(RawBatch(first=self.place), data)
+
+    def too_large(self, size: int) -> RawBatch:
+        return Rows(first=self.place, size=size, rows=[BadRecord(TOO_LARGE)], numbers=[self.place.number])
 
 
-def record_runs(
-    blocks: Blocks, kind: str, first: Place, keys: tuple[Key, ...], options: ReadOptions
-) -> Iterator[Batch]:
-    find_end = _end_finder(kind, options)
-    held: list[bytes] = []
-    size, too_large = 0, False
-
-    def passed(data: bytes) -> Place:
-        return first._replace(number=first.number + _count_lines(data))
-
+def record_runs(blocks: Blocks, first: Place, keys: tuple[Key, ...], options: ReadOptions) -> Iterator[RawBatch]:
+    """Cut blocks at the ends of records: of JSON Lines, or of plain text if there are no `keys`."""
+    split_on = "line" if keys else options.split_on
+    find_end, runs = _end_finder(split_on, options), _Runs(first, keys)
+    held: list[bytes] = []  # the start of a record whose end hasn't come yet
+    held_size, is_skipping = 0, False
     try:
         for block in blocks:
             if end := find_end(block):
                 data = b"".join([*held, memoryview(block)[:end]])
-                if too_large and (match := _separators(kind, options).search(data)):  # pass over what is left of it
-                    first, data = passed(data[: match.end()]), data[match.end() :]
-                held, size, too_large = [], 0, False
+                if is_skipping and (match := _separators(split_on, options).search(data)):
+                    yield runs.skipped(data[: match.end()])
+                    data = data[match.end() :]
+                held, held_size, is_skipping = [], 0, False
                 if data:
-                    yield Batch(kind, data, first, len(data), keys)
-                first = passed(data)
+                    yield runs.records(data)
             held.append(block[end:])
-            size += len(block) - end
-            if size > MAX_DOCUMENT:
-                if not too_large:
-                    yield Batch("rows", [Bad(TOO_LARGE)], first, size, places=[first.number])
-                for part in held[:-1]:
-                    first = passed(part)
-                held, size, too_large = held[-1:], 0, True
-    except Broken as fault:
-        raise Broken(fault.reason, first.number) from None
-    if size and not too_large:
+            held_size += len(block) - end
+            if held_size > MAX_DOCUMENT:
+                if not is_skipping:
+                    yield runs.too_large(held_size)
+                yield from map(runs.skipped, held[:-1])
+                held, held_size, is_skipping = held[-1:], 0, True
+    except UnreadableError as fault:
+        raise UnreadableError(fault.reason, runs.place.number) from None
+    if held_size and not is_skipping:
         data = b"".join(held)
         held.clear()
-        yield Batch(kind, data, first, size, keys)
+        yield runs.records(data)
 
 
 def split_text(data: bytes, options: ReadOptions) -> tuple[list[bytes], list[int]]:
@@ -94,7 +107,7 @@ def split_text(data: bytes, options: ReadOptions) -> tuple[list[bytes], list[int
     if options.split_on == "line":
         pieces = data.removesuffix(b"\n").split(b"\n")
         return pieces, list(range(len(pieces)))
-    parts = _separators("text", options).split(data)
+    parts = _separators(options.split_on, options).split(data)
     pieces, lines, line = parts[::2], [], 0
     for i, part in enumerate(parts):
         if i % 2 == 0:

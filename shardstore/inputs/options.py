@@ -74,6 +74,15 @@ class ReadOptions:
             raise OptionError(f"Unknown encoding {self.encoding!r}. Try cp1252, latin-1, shift_jis or gbk.") from None
 
     @property
+    def is_text(self) -> bool:
+        """Whether a document is one text, and not a pair or a conversation."""
+        return self.messages_field is None and self.prompt_field is None
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.max_documents or self.max_tokens)
+
+    @property
     def fields(self) -> tuple[str | None, ...]:
         """The fields to take from each record. None asks to find the text."""
         if self.prompt_field is not None:

@@ -1,258 +1,151 @@
-"""Read one source as raw batches: tell its format, and hand it to that format's reader."""
+"""Read one source as raw batches: open its bytes, tell its format, and hand it to that format's reader."""
 
-import contextlib
-import re
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
 
-from shardstore.errors import InputError, RecordError
-from shardstore.inputs import datasets, remote, streams
-from shardstore.inputs.batch import BLOCK, MAX_DOCUMENT, Bad, Batch, Broken, Key, Place, Source, Tally, row_batches
+from shardstore.errors import InputError
+from shardstore.inputs import detect, remote, streams
 from shardstore.inputs.delimited import delimited_rows
-from shardstore.inputs.fields import choose, columns_of, dotted, pick
 from shardstore.inputs.find import file_source, format_by_name, is_named_compressed
 from shardstore.inputs.jsonarray import json_values
+from shardstore.inputs.jsonl import read_byte_range, read_jsonl
 from shardstore.inputs.lines import record_runs
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.records import parse_json
+from shardstore.inputs.raw import BLOCK, RawBatch, Unreadable, UnreadableError, row_batches
+from shardstore.inputs.reading import Reading
+from shardstore.inputs.source import DATASET_KINDS, Source
 from shardstore.inputs.streams import BOM, Blocks
 
-T = TypeVar("T")
-SAMPLE = 100  # records from which a source's fields are learned
-_COLUMNAR = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_UNREADABLE = {
-    rb"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`",
-    rb"PK\x03\x04": "it is a zip archive, or an Office file. Unpack it, or save it as CSV",
-    rb"(?s).{257}ustar[ \x00]": "it is a tar archive. Unpack it, and give the folder",
-    rb"%PDF-|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x89PNG": "it is in a binary format. Extract its text",
+
+def _stored_blocks(source: Source) -> Blocks:
+    if source.kind == "url":
+        yield from streams.rechunk(remote.download(source.path, source.size))
+    elif source.kind == "stdin":
+        yield from iter(partial(sys.stdin.buffer.read, BLOCK), b"")
+    else:
+        with open(source.path, "rb") as file:
+            yield from iter(partial(file.read, BLOCK), b"")
+
+
+def _counted(blocks: Blocks, reading: Reading) -> Blocks:
+    for block in blocks:
+        reading.position += len(block)
+        yield block
+
+
+def _read_json(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
+    return row_batches(reading.pick_fields(json_values(blocks), "JSON"), reading.first)
+
+
+def _read_table(blocks: Blocks, reading: Reading, *, tabs: bool) -> Iterator[RawBatch]:
+    return row_batches(delimited_rows(blocks, tabs, reading.wanted, reading.options, reading.tally), reading.first)
+
+
+def _read_plain_text(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
+    options = reading.options
+    # --text-field may be meant for the tables beside a file that is named as text.
+    if any(reading.wanted) and (options.text_field is None or not format_by_name(reading.source.path)):
+        raise UnreadableError("it is plain text, which has no fields. If it is something else, say so with --format")
+    reading.tally.read_as.add("plain text")
+    return record_runs(blocks if options.verbatim else streams.unix_newlines(blocks), reading.first, (), options)
+
+
+TEXT_READERS: dict[str, Callable[[Blocks, Reading], Iterator[RawBatch]]] = {
+    "jsonl": read_jsonl,
+    "json": _read_json,
+    "csv": partial(_read_table, tabs=False),
+    "tsv": partial(_read_table, tabs=True),
+    "text": _read_plain_text,
 }
 
 
-def _text_format(head: bytes, path: str, options: ReadOptions) -> str:
-    named = options.format or format_by_name(path)
-    start = head.removeprefix(BOM).lstrip()
-    if named is None:
-        named = "json" if re.match(rb'\{\s*"|\[\s*(\{\s*)?"', start) else "text"
-    if named not in ("json", "jsonl"):
-        return named
-    # People give either name to either layout.
-    first, _, rest = start.partition(b"\n")
-    if start.startswith(b"["):
-        return "json" if named == "json" or not rest.lstrip().startswith(b"{") or first.strip() == b"[" else "jsonl"
-    with contextlib.suppress(RecordError):
-        parse_json(first)
-        return "jsonl"
-    return "json" if first.strip() == b"{" or (named == "json" and not rest.startswith(b'{"')) else "jsonl"
+def _read_text(head: bytes, blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
+    encoding = streams.encoding_of(head, reading.options.encoding)
+    if encoding != "utf-8":
+        head, blocks = streams.peek(streams.rechunk(streams.recode(blocks, encoding)))
+    kind = detect.text_format(head, reading.source.path, reading.options)
+    if kind != "text" or not reading.options.verbatim:
+        blocks = chain([next(blocks).removeprefix(BOM)], blocks)
+    return TEXT_READERS[kind](blocks, reading)
 
 
-def is_plain_jsonl(source: Source, options: ReadOptions) -> bool:
-    """Whether workers can each start at a byte offset of their own."""
-    if source.kind != "file" or source.size is None:
-        return False
-    with open(source.path, "rb") as file:
-        head = file.read(BLOCK)
-    coded = streams.compression_of(head) or head.startswith(tuple(_COLUMNAR))
-    plain = not coded and streams.encoding_of(head, options.encoding) == "utf-8"
-    return plain and _text_format(head, source.path, options) == "jsonl"
+def _read_columnar(kind: str, blocks: Blocks | None, reading: Reading) -> Iterator[RawBatch]:
+    """These formats are read from their end, so `blocks` are first copied to a file. None means the source's own."""
+    from shardstore.inputs.columnar import read_columnar_file
+
+    if blocks is None:
+        yield from read_columnar_file(reading.source.path, kind, reading)
+        return
+    with tempfile.NamedTemporaryFile(prefix="shardstore-") as copy:
+        copy.writelines(blocks)
+        copy.flush()
+        yield from read_columnar_file(copy.name, kind, reading)
 
 
-def _look_ahead(items: Iterator[T], enough: Callable[[list[T]], bool]) -> tuple[list[T], Iterator[T]]:
-    """The first items, and the whole stream again. A fault among them is raised when the stream gets there."""
-    held: list[T] = []
+def _read_file(reading: Reading) -> Iterator[RawBatch]:
+    source = reading.source
+    head, blocks = streams.peek(_counted(_stored_blocks(source), reading))
+    is_in_place = source.kind == "file" and not source.is_pipe and not streams.compression_of(head)
+    if is_named_compressed(source.path):
+        if not head.strip(b"\0"):
+            raise UnreadableError("it is empty, which no archive is. Fetch or copy the file again")
+        if not streams.compression_of(head):
+            reading.tally.count("files named as archives but read as they are", 1)
+    while compression := streams.compression_of(head):
+        head, blocks = streams.peek(streams.rechunk(streams.decompress(blocks, compression)))
+    detect.check_readable(head)
+    if kind := detect.columnar_format(head, source.path, reading.options):
+        return _read_columnar(kind, None if is_in_place else blocks, reading)
+    return _read_text(head, blocks, reading)
+
+
+def _read(reading: Reading) -> Iterator[RawBatch]:
+    source = reading.source
     try:
-        for item in items:
-            held.append(item)
-            if enough(held):
-                break
-    except Broken as error:
-        fault = error
+        if source.kind in DATASET_KINDS:
+            from shardstore.inputs.dataset_rows import read_dataset
 
-        def again() -> Iterator[T]:
-            yield from held
-            raise fault
-
-        return held, again()
-    return held, chain(held, items)
-
-
-def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
-    """The first records of JSON Lines."""
-    held, blocks = _look_ahead(blocks, lambda held: b"\n" in held[-1].lstrip() or len(held) * BLOCK > MAX_DOCUMENT)
-    records = []
-    if len(held) * BLOCK <= MAX_DOCUMENT:
-        for line in b"".join(held).lstrip().split(b"\n", SAMPLE)[:SAMPLE]:
-            with contextlib.suppress(RecordError):
-                records.append(parse_json(line))
-    return records, blocks
-
-
-class _Reader:
-    def __init__(self, source: Source, options: ReadOptions, wanted: tuple[str | None, ...]) -> None:
-        self.source, self.options, self.wanted = source, options, wanted
-        self.first = Place(remote.without_secrets(source.path), "line", 1)
-        self.tally = Tally()
-        self.position = 0  # in stored bytes
-        self.table: Any = None
-
-    def consumed(self) -> int:
-        return int(self.table.share * self.source.size) if self.table and self.source.size else self.position
-
-    def _chunks(self) -> Blocks:
-        source = self.source
-        if source.kind == "url":
-            yield from streams.even(remote.download(source.path, source.size))
-        elif source.kind == "stdin":
-            yield from iter(lambda: sys.stdin.buffer.read(BLOCK), b"")
+            yield from read_dataset(reading)
+        elif source.stretch is None:
+            yield from _read_file(reading)
+        elif source.stretch.unit == "bytes":
+            yield from read_byte_range(reading, source.stretch)
         else:
-            with open(source.path, "rb") as file:
-                yield from iter(lambda: file.read(BLOCK), b"")
-
-    def _counted(self, blocks: Blocks) -> Blocks:
-        for block in blocks:
-            self.position += len(block)
-            yield block
-
-    def _keys(self, records: list[Any], label: str) -> tuple[Key, ...]:
-        keys = choose(self.wanted, columns_of(records), complete=False)
-        self.tally.read_as.add(f"{label} field {' and '.join(map(dotted, keys))}".removesuffix(" field "))
-        return keys
-
-    def _picked(self, records: Iterator[tuple[int, Any]], label: str) -> Iterator[tuple[int, Any]]:
-        sample, records = _look_ahead(records, lambda held: len(held) == SAMPLE)
-        keys = self._keys([record for _, record in sample], label) if sample else ()
-        for number, record in records:
-            try:
-                yield number, tuple(pick(record, key) for key in keys)
-            except RecordError as error:
-                yield number, Bad(str(error))
-
-    def _dataset(self) -> Iterator[Batch]:
-        from shardstore.inputs.columnar import dataset_rows
-
-        source = self.source
-        dataset = source.dataset
-        if dataset is None:
-            dataset = datasets.load(source.path, source.kind, self.options.dataset_config)
-        dataset = dataset[source.split] if source.split else dataset
-        self.first = self.first._replace(unit="row")
-        if source.size is None or datasets.has_transform(dataset):
-            rows = self._picked(enumerate(datasets.streamed(dataset, source.path), 1), "dataset")
-        else:
-            rows = enumerate(dataset_rows(dataset, self.wanted, self.tally), 1)
-        for batch in row_batches(rows, self.first):
-            done: Any = batch.places[-1]
-            self.position = source.size * done // len(dataset) if source.size else self.position + batch.size
-            yield batch
-
-    def _range(self) -> Iterator[Batch]:
-        """The lines that start within the source's range of bytes."""
-        source = self.source
-        stop = source.stop or 0
-        keys = self._keys(_sample(self._chunks())[0], "JSONL")
-        with open(source.path, "rb") as file:
-            if source.start:
-                file.seek(source.start - 1)
-                while file.tell() < stop and file.readline(BLOCK)[-1:] not in (b"\n", b""):
-                    pass
-            start = file.tell()
-
-            def blocks() -> Blocks:
-                block = b"\n"
-                while (left := stop - file.tell()) > 0 and (block := file.read(min(left, BLOCK))):
-                    yield block
-                while not block.endswith(b"\n") and (block := file.readline(BLOCK)):
-                    yield block
-
-            yield from record_runs(
-                self._counted(blocks()), "jsonl", self.first._replace(offset=start), keys, self.options
-            )
-
-    def _columnar(self, kind: str, blocks: Blocks, in_place: bool) -> Iterator[Batch]:
-        from shardstore.inputs.columnar import ColumnarFile
-
-        self.first = self.first._replace(unit="row")
-        with contextlib.ExitStack() as stack:
-            path = self.source.path
-            if not in_place:  # these formats are read from the end
-                copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="shardstore-"))
-                copy.writelines(blocks)
-                copy.flush()
-                path = copy.name
-            self.table = ColumnarFile(path, kind, self.wanted, self.tally)
-            yield from row_batches(self.table, self.first)
-
-    def _file(self) -> Iterator[Batch]:
-        source, options = self.source, self.options
-        head, blocks = streams.peek(self._counted(self._chunks()))
-        in_place = source.kind == "file" and source.size is not None
-        if is_named_compressed(source.path) and not head.strip(b"\0"):
-            raise Broken("it is empty, which no archive is. Fetch or copy the file again")
-        if is_named_compressed(source.path) and not streams.compression_of(head):
-            self.tally.counts["files named as archives but read as they are"] += 1
-        while compression := streams.compression_of(head):
-            head, blocks = streams.peek(streams.even(streams.decompress(blocks, compression)))
-            in_place = False
-        for magic, reason in _UNREADABLE.items():
-            if re.match(magic, head):
-                raise Broken(reason)
-        columnar = next((kind for magic, kind in _COLUMNAR.items() if head.startswith(magic)), None)
-        if (kind := columnar or options.format or format_by_name(source.path)) in ("parquet", "arrow"):
-            return self._columnar(kind, blocks, in_place)
-        if (encoding := streams.encoding_of(head, options.encoding)) != "utf-8":
-            head, blocks = streams.peek(streams.even(streams.recode(blocks, encoding)))
-        kind = _text_format(head, source.path, options)
-        if kind != "text" or not options.verbatim:
-            blocks = chain([next(blocks).removeprefix(BOM)], blocks)
-        if kind == "jsonl":
-            records, blocks = _sample(blocks)
-            return record_runs(blocks, kind, self.first, self._keys(records, "JSONL"), options)
-        if kind == "json":
-            return row_batches(self._picked(json_values(blocks), "JSON"), self.first)
-        if kind != "text":
-            return row_batches(delimited_rows(blocks, kind == "tsv", self.wanted, options, self.tally), self.first)
-        if any(self.wanted) and (options.text_field is None or not format_by_name(source.path)):
-            raise Broken("it is plain text, which has no fields. If it is something else, say so with --format")
-        self.tally.read_as.add("plain text")
-        return record_runs(blocks if options.verbatim else streams.unix_newlines(blocks), kind, self.first, (), options)
-
-    def batches(self) -> Iterator[Batch]:
-        try:
-            if self.source.kind in ("saved", "hub", "object"):
-                yield from self._dataset()
-            else:
-                yield from self._file() if self.source.stop is None else self._range()
-        except Broken as fault:
-            yield Batch("broken", fault.reason, self.first._replace(number=fault.line or 0))
+            yield from _read_columnar("parquet", None, reading)
+    except UnreadableError as fault:
+        yield Unreadable(first=reading.first.at(fault.line or 0), reason=fault.reason)
 
 
 def _check_unchanged(source: Source) -> None:
-    if source.kind == "file" and source.size is not None:
+    if source.kind == "file" and not source.is_pipe:
         now = file_source(source.path)
-        if (now.size, now.stamp) != (source.size, source.stamp):
+        if (now.size, now.version) != (source.size, source.version):
             raise InputError(
                 f"{source.path} changed during the build: it had {source.size:,} bytes and was modified at "
-                f"{source.stamp} ns, and now has {now.size:,} and {now.stamp}. Start again with --restart."
+                f"{source.version} ns, and now has {now.size:,} and {now.version}. Run the build again."
             )
 
 
-def read_batches(source: Source, options: ReadOptions, extra: tuple[str, ...] = ()) -> Iterator[Batch]:
-    """The source's records with the fields that `options` name, and then the `extra` ones."""
-    reader = _Reader(source, options, options.fields + extra)
-    reported = 0
+def read_batches(source: Source, options: ReadOptions, columns: tuple[str, ...] = ()) -> Iterator[RawBatch]:
+    """The source's records, with the fields that `options` name and then the `columns`. There is at least one batch."""
+    reading = Reading(source, options, options.fields + columns)
     try:
         _check_unchanged(source)
-        batches = reader.batches()
-        nothing = Batch(
-            "rows", [], reader.first, tally=Tally(Counter({"empty inputs": 1} if source.stop is None else {}))
-        )
-        for batch in chain([next(batches, nothing)], batches):
-            batch.consumed, reported = reader.consumed() - reported, reader.consumed()
-            batch.tally.add(reader.tally)
-            reader.tally.counts.clear()
+        batches = _read(reading)
+        first = next(batches, None)
+        if first is None:
+            first = RawBatch(first=reading.first)
+            if source.stretch is None:
+                reading.tally.count("empty inputs", 1)
+        reported = 0
+        for batch in chain([first], batches):
+            batch.consumed = reading.position - reported
+            reported = reading.position
+            batch.tally.add(reading.tally)
+            reading.tally.counts.clear()
             yield batch
         _check_unchanged(source)
     except OSError as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from shardstore.errors import InputError, require
-from shardstore.inputs.batch import BLOCK
+from shardstore.inputs.raw import BLOCK
 
 WAITS = (0.5, 1, 2, 4, 8, 16)  # seconds before each retry
 T = TypeVar("T")

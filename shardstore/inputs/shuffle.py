@@ -1,63 +1,174 @@
 """Shuffle documents across all inputs: spool them to disk, then read them back in the order of a seeded hash.
 
-Memory holds about 40 bytes a document, and no text. For a sample of N, a document is spooled only while its hash is
-among the N smallest so far, which over the whole input is about N * ln(documents / N) of them.
+Memory holds about 40 bytes a document, and no text. Under a budget only the start of that order is needed:
+
+1. Guess generously how many documents and bytes the budget can take.
+2. While reading, keep only the documents with the smallest hashes that fit in that guess.
+3. If the build asks for more after all, read the input again with a larger guess, and go on from the last hash.
+
+So the sample is always the start of the full order, and the scratch space follows its size.
 """
 
-import marshal
 import os
+import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardstore.inputs.batch import Batch, Place, Tally, row_batches
+from shardstore.errors import InputError
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.records import parse
+from shardstore.inputs.parse import parse
+from shardstore.inputs.raw import BLOCK, Parsed, RawBatch
+from shardstore.inputs.read import read_batches
+from shardstore.inputs.source import Source
 from shardstore.order import hash64
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.origins import Origins, Place
+from shardstore.texts import offsets_of
+
+BYTES_PER_TOKEN = 8  # Ordinary text has 3 to 5.
+SPARE_BYTES = 1 << 16
+GROWTH = 4  # of the guess, for each further reading
+ONE_READING_FACTOR = 64  # by which the guess is larger for an input that can't be read again
+_ENTRY = np.dtype([("hash", "u8"), ("offset", "i8"), ("size", "i8"), ("number", "i8"), ("input", "i4")])
+_WHOLE_INPUT = Place("the shuffled input", "row", 0)
 
 
-def _smallest(tables: list[np.ndarray], keep: int | None) -> np.ndarray:
-    table = np.concatenate(tables)
-    tables.clear()
-    return table[np.argsort(table[:, 0])[:keep]]
+class _Limit(NamedTuple):
+    documents: float
+    bytes: float
+
+    def times(self, factor: int) -> "_Limit":
+        return _Limit(self.documents * factor, self.bytes * factor)
 
 
-def shuffled(batches: Iterable[Batch], options: ReadOptions, keep: int | None, folder: Path | None) -> Iterator[Batch]:
-    """The first `keep` documents of the shuffled order, or all of them. A shorter sample starts a longer one."""
+class _Spool:
+    """The documents with the smallest hashes above `floor`, up to a limit, in a scratch file."""
+
+    def __init__(self, folder: Path | None, floor: int, limit: _Limit) -> None:
+        self.folder, self.floor, self.limit = folder, floor, limit
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - `close` closes it
+        self.ceiling: int | None = None  # the largest hash that is kept, once any has been dropped
+        self.entries = [np.zeros(0, _ENTRY)]
+        self.count = 0
+        self.inputs: dict[Place, int] = {}
+
+    def add(self, documents: DocumentBatch, hashes: np.ndarray) -> None:
+        is_wanted = hashes > self.floor
+        if self.ceiling is not None:
+            is_wanted &= hashes <= self.ceiling
+        documents = documents.where(is_wanted)
+        blobs = [pickle.dumps(record) for record in zip(documents.values, *documents.columns.values())]
+        entries = np.zeros(len(blobs), _ENTRY)
+        entries["hash"], entries["number"] = hashes[is_wanted], documents.origins.numbers
+        entries["input"] = self.inputs.setdefault(documents.origins.inputs[0].at(0), len(self.inputs))
+        entries["size"] = list(map(len, blobs))
+        entries["offset"] = self.file.tell() + offsets_of(entries["size"])[:-1]
+        self.file.writelines(blobs)
+        self.entries.append(entries)
+        self.count += len(entries)
+        if self.count > 2 * self.limit.documents or self.file.tell() > 2 * self.limit.bytes:
+            self._keep_only(self.in_order())
+
+    def in_order(self) -> np.ndarray:
+        """The entries within the limit, by hash. The first is always among them."""
+        entries = np.concatenate(self.entries)
+        self.entries.clear()
+        entries = entries[np.argsort(entries["hash"])]
+        self.entries.append(entries)
+        within_bytes = int(np.searchsorted(np.cumsum(entries["size"]), self.limit.bytes, "right"))
+        count = max(int(min(within_bytes, self.limit.documents)), 1)
+        if count < len(entries):
+            self.ceiling = int(entries["hash"][count - 1])
+        self.file.flush()
+        return entries[:count]
+
+    def _read(self, entry: Any) -> bytes:
+        return os.pread(self.file.fileno(), entry["size"], entry["offset"])
+
+    def _keep_only(self, entries: np.ndarray) -> None:
+        """Copy these to a new file, which frees the space of the rest."""
+        if len(entries) == self.count:
+            return
+        smaller = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        smaller.writelines(map(self._read, entries))
+        self.file.close()
+        entries["offset"] = offsets_of(entries["size"])[:-1]
+        self.file, self.entries, self.count = smaller, [entries.copy()], len(entries)
+
+    def documents(self, entries: np.ndarray, columns: tuple[str, ...]) -> DocumentBatch:
+        descriptor = self.file.fileno()
+        places = zip(entries["size"].tolist(), entries["offset"].tolist())
+        values, *others = zip(*(pickle.loads(os.pread(descriptor, size, offset)) for size, offset in places))
+        used, input_numbers = np.unique(entries["input"], return_inverse=True)
+        inputs = list(self.inputs)
+        origins = Origins([inputs[number] for number in used], input_numbers, entries["number"].copy())
+        return DocumentBatch(list(values), origins, dict(zip(columns, others)))
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def _first_limit(options: ReadOptions) -> _Limit:
+    # A few documents may turn out to have no tokens, or be refused by a chat template.
+    most_documents = min(options.max_documents or np.inf, options.max_tokens or np.inf)
+    return _Limit(most_documents * 1.1 + 100, (options.max_tokens or np.inf) * BYTES_PER_TOKEN + SPARE_BYTES)
+
+
+def _fill(spool: _Spool, sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...]) -> RawBatch:
+    """Read all the input into the spool. Return an empty batch that accounts for the reading."""
     assert options.shuffle is not None
-    tally = Tally()
-    tables = [np.zeros((0, 3), np.uint64)]  # rows of hash, offset, size
-    seen = held = consumed = 0
-    bar = np.uint64((1 << 64) - 1)
-    with tempfile.TemporaryFile(dir=folder) as spool:
-        for batch in batches:
-            consumed += batch.consumed
-            for records in parse(batch, options, tally):
-                hashes = hash64(options.shuffle, np.arange(seen, seen + len(records.values)))
-                seen += len(hashes)
-                chosen = np.flatnonzero(hashes <= bar)
-                blobs = [marshal.dumps((tuple(records.place(i)), records.values[i])) for i in chosen.tolist()]
-                sizes = np.array([len(blob) for blob in blobs], np.uint64)
-                tables.append(np.stack([hashes[chosen], np.cumsum(sizes) - sizes + spool.tell(), sizes], 1))
-                spool.writelines(blobs)
-                held += len(blobs)
-                if keep and held > 2 * keep:
-                    tables.append(_smallest(tables, keep))
-                    held, bar = keep, tables[0][-1, 0]
-        spool.flush()
-        table = _smallest(tables, keep)
+    report, seen = RawBatch(first=_WHOLE_INPUT), 0
+    for source in sources:
+        for batch in read_batches(source, options, columns):
+            report.consumed += batch.consumed
+            for documents in parse(batch, options, report.tally, columns):
+                spool.add(documents, hash64(options.shuffle, np.arange(seen, seen + len(documents))))
+                seen += len(documents)
+    return report
 
-        def rows() -> Iterator[tuple[Place, Any]]:
-            for start in range(0, len(table), 4096):
-                for _, offset, size in table[start : start + 4096].tolist():
-                    place, value = marshal.loads(os.pread(spool.fileno(), size, offset))
-                    yield Place(*place), value if isinstance(value, tuple) else (value,)
 
-        first = Place("the shuffled input", "row", 0)
-        yield Batch("rows", [], first, tally=tally)
-        for batch in row_batches(rows(), first):
-            batch.consumed = consumed * len(batch.data) // len(table)
-            yield batch
+def _empty(spool: _Spool, consumed: int, columns: tuple[str, ...]) -> Iterator[RawBatch]:
+    """The spool's documents in batches, which share the `consumed` bytes of the input among them."""
+    entries = spool.in_order()
+    offsets = offsets_of(entries["size"])
+    start = 0
+    while start < len(entries):
+        stop = min(int(np.searchsorted(offsets, offsets[start] + BLOCK)), len(entries))
+        yield Parsed(
+            first=_WHOLE_INPUT,
+            documents=spool.documents(entries[start:stop], columns),
+            size=int(offsets[stop] - offsets[start]),
+            consumed=consumed * (stop - start) // len(entries),
+            is_last_at_hand=stop == len(entries) and spool.ceiling is not None,
+        )
+        start = stop
+
+
+def shuffled_batches(
+    sources: Sequence[Source], options: ReadOptions, scratch: Path | None, columns: tuple[str, ...] = ()
+) -> Iterator[RawBatch]:
+    can_read_again = all(source.version is not None or source.kind == "hub" for source in sources)
+    limit = _first_limit(options).times(1 if can_read_again else ONE_READING_FACTOR)
+    floor = -1
+    while True:
+        spool = _Spool(scratch, floor, limit)
+        try:
+            report = _fill(spool, sources, options, columns)
+            is_first_reading = floor < 0
+            if is_first_reading:
+                yield RawBatch(first=_WHOLE_INPUT, tally=report.tally)
+            yield from _empty(spool, report.consumed if is_first_reading else 0, columns)
+        finally:
+            spool.close()
+        if spool.ceiling is None:
+            return
+        if not can_read_again:
+            raise InputError(
+                "The sample needs far more text than its budget suggested, and this input can be read only once. "
+                "Save it to a file, and build from that."
+            )
+        floor, limit = spool.ceiling, limit.times(GROWTH)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from shardstore.inputs.batch import BLOCK, Broken
+from shardstore.inputs.raw import BLOCK, UnreadableError
 
 Blocks = Iterator[bytes]
 BOM = codecs.BOM_UTF8
@@ -40,7 +40,7 @@ def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
     return head, chain([head], blocks)
 
 
-def even(chunks: Iterable[bytes]) -> Blocks:
+def rechunk(chunks: Iterable[bytes]) -> Blocks:
     """Cut to blocks of one size, so that batches, and with them shards, don't depend on how the bytes arrived."""
     held: list[bytes] = []
     size = 0
@@ -53,7 +53,7 @@ def even(chunks: Iterable[bytes]) -> Blocks:
                 whole = size - size % BLOCK
                 yield from (data[start : start + BLOCK] for start in range(0, whole, BLOCK))
                 held, size = [data[whole:]] * (size > whole), size - whole
-    except Broken:
+    except UnreadableError:
         if size:
             yield b"".join(held)
         raise
@@ -86,13 +86,13 @@ def decompress(blocks: Blocks, name: str) -> Blocks:
                 try:
                     out = frame.decompress(data)
                 except fault as error:
-                    raise Broken(
+                    raise UnreadableError(
                         f"the {name} data is damaged here or earlier ({error}). Fetch or copy it again"
                     ) from None
                 yield out
                 data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:
-        raise Broken(f"the {name} data is cut short. Fetch or copy the file again")
+        raise UnreadableError(f"the {name} data is cut short. Fetch or copy the file again")
 
 
 def encoding_of(head: bytes, declared: str | None) -> str:
@@ -114,7 +114,7 @@ def recode(blocks: Blocks, encoding: str) -> Blocks:
             yield decoder.decode(block).encode("utf-8", "surrogateescape")
         yield decoder.decode(b"", True).encode("utf-8", "surrogateescape")
     except UnicodeError as error:
-        raise Broken(f"it can't be read as {encoding} ({error}). Check --encoding") from None
+        raise UnreadableError(f"it can't be read as {encoding} ({error}). Check --encoding") from None
 
 
 def unix_newlines(blocks: Blocks) -> Blocks:

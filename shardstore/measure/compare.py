@@ -10,11 +10,13 @@ import numpy as np
 
 from shardstore.errors import InputError, OptionError, TokenizerError
 from shardstore.format.index import DTYPES, dtype_for
+from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.options import ReadOptions
-from shardstore.pipeline.documents import read_records
+from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
 from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.tokenizer.markers import frame
 
@@ -86,6 +88,16 @@ def load_all(tokenizers: Any) -> dict[str, Tokenizer]:
     return loaded
 
 
+def _grouped(documents: DocumentBatch, by: str | None) -> dict[str, list[str]]:
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for i, text in enumerate(documents.values):
+        if by == "file":
+            groups[documents.origins.place(i).path].append(text)
+        else:
+            groups["" if by is None else str(documents.columns[str(by)][i])].append(text)
+    return groups
+
+
 def compare(inputs: Any, tokenizers: Any, *, by: str | None = None, **options: Any) -> list[dict[str, Any]]:
     """One row for each tokenizer over all documents (`group` None), then one for each tokenizer and group.
 
@@ -98,12 +110,10 @@ def compare(inputs: Any, tokenizers: Any, *, by: str | None = None, **options: A
     contestants = [_Contestant(name, tokenizer) for name, tokenizer in load_all(tokenizers).items()]
     if not contestants:
         raise OptionError("Give at least one tokenizer to compare.")
-    extra = () if by in (None, "file") else (str(by),)
-    for records in read_records(find(inputs, chosen), chosen, extra):
-        groups: defaultdict[str, list[str]] = defaultdict(list)
-        for i, value in enumerate(records.values):
-            text, group = value if extra else (value, records.place(i).path if by else "")
-            groups[str(group)].append(text)
+    warn_if_not_compiled(*(contestant.tokenizer for contestant in contestants))
+    columns = () if by in (None, "file") else (str(by),)
+    for documents in document_batches(find(inputs, chosen), chosen, columns):
+        groups = _grouped(documents, by)
         if len(groups.keys() | contestants[0].groups.keys()) > MAX_GROUPS:
             raise OptionError(f"--by {by} makes more than {MAX_GROUPS} groups. Choose a field with fewer values.")
         for group, texts in groups.items():

@@ -1,15 +1,18 @@
 """`train_tokenizer`: train on a bounded, seeded sample of any input, and measure the result on text it hasn't seen."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
+from shardstore.chat.messages import read_messages
 from shardstore.errors import InputError, OptionError, warn, whole
 from shardstore.format.files import write_atomically
+from shardstore.inputs.documents import document_batches
+from shardstore.inputs.find import find
 from shardstore.inputs.options import ReadOptions
-from shardstore.pipeline.documents import read_texts
 from shardstore.pipeline.options import parse_size
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
@@ -18,6 +21,18 @@ from shardstore.tokenizer.train import train
 
 HELD_OUT = 20  # one piece in so many
 _PIECE = 1 << 13
+
+
+def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
+    """Every text of every document: a pair has two, and a conversation one for each message."""
+    if options.max_tokens:
+        raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
+    for documents in document_batches(find(inputs, options), options):
+        for value in documents.values:
+            if options.messages_field:
+                yield from (turn["content"] for turn in read_messages(value) if isinstance(turn["content"], str))
+            else:
+                yield from value if options.prompt_field else [value]
 
 
 def _pieces(text: str) -> list[str]:
@@ -85,7 +100,7 @@ def train_tokenizer(
     }
     settings |= {"model": model, "pattern": pattern, "special_tokens": special_tokens, "single_digits": single_digits}
     train([], **settings)  # so that a bad setting fails before the input is read
-    pieces = _sample(read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), whole("seed", seed, 0))
+    pieces = _sample(_read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), whole("seed", seed, 0))
     if not pieces:
         raise InputError("The input has no text to train on.")
     count = min(max(len(pieces) // HELD_OUT, 1), len(pieces) - 1)

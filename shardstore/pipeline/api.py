@@ -6,15 +6,19 @@ from concurrent.futures import Executor
 from typing import Any
 
 from shardstore.errors import OptionError, whole
+from shardstore.format.index import read_history
 from shardstore.pipeline.collect import collect
-from shardstore.pipeline.divide import divide
+from shardstore.pipeline.divide import divide, find_inputs
 from shardstore.pipeline.options import BuildOptions
-from shardstore.pipeline.plan import Plan, draft_plan, earlier_build, prepare
-from shardstore.pipeline.pool import workers_for
+from shardstore.pipeline.plan import Plan, draft_plan
+from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
-from shardstore.write import commit as store
+from shardstore.pipeline.staffing import Staffing
+from shardstore.workers.pool import Pool
 from shardstore.write.folder import Folder
+from shardstore.write.journal import complete
 from shardstore.write.summary import Summary
+from shardstore.write.transaction import summary_of
 
 PathLike = str | os.PathLike[str]
 
@@ -34,16 +38,19 @@ def build(
     `load_tokenizer` takes. The options are the flags of `shardstore build`, with underscores. `executor` is any
     `concurrent.futures` executor whose workers see the inputs and the output at the same paths.
     """
-    folder, chosen = Folder(output), BuildOptions.of(options)
-    division = divide(inputs, val_input, folder.path, chosen)
-    plan = None
-    with folder.locked(), folder.explaining():
+    folder, settings = Folder(output), BuildOptions.of(options)
+    found = find_inputs(inputs, val_input, folder.path, settings)
+    tasks = divide(found, settings)
+    with folder.locked(), folder.wrapping_os_errors():
+        plan: Plan | Summary | None = None
         try:
-            with workers_for(division.tasks, division.task_size, chosen, executor) as workers:
-                plan = prepare(*draft_plan(division, folder, tokenizer, chosen))  # while the workers start
+            with Pool() as pool:
+                staffing = Staffing(pool, tasks, settings)
+                staffing.start_early(executor)
+                plan = prepare(*draft_plan(found, tasks, folder, tokenizer, settings), found)
                 if isinstance(plan, Summary):
                     return plan
-                run_tasks(plan.job, plan.tasks, workers)
+                run_tasks(plan.job, plan.tasks, staffing)
         except BaseException:
             if plan is not None and not folder.has_work():  # nothing to resume, so leave nothing behind
                 folder.discard()
@@ -53,20 +60,20 @@ def build(
 
 def plan_build(inputs: Any, output: PathLike, tokenizer: Any, *, val_input: Any = None, **options: Any) -> int:
     """Write the plan, and return how many tasks it has: 0 if the store has this build already."""
-    folder, chosen = Folder(output), BuildOptions.of(options)
-    division = divide(inputs, val_input, folder.path, chosen)
-    if any(source.local_only for task in division.tasks for source in task.sources):
+    folder, settings = Folder(output), BuildOptions.of(options)
+    found = find_inputs(inputs, val_input, folder.path, settings)
+    if any(source.is_pipe or source.kind == "object" for sources in found.splits.values() for source in sources):
         raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
-    with folder.locked(), folder.explaining():
-        plan = prepare(*draft_plan(division, folder, tokenizer, chosen))
-    return 0 if isinstance(plan, Summary) else len(plan.tasks)
+    with folder.locked(), folder.wrapping_os_errors():
+        plan = prepare(*draft_plan(found, divide(found, settings), folder, tokenizer, settings), found)
+    return 0 if isinstance(plan, Summary) else plan.task_count
 
 
 def _is_committed(folder: Folder) -> bool:
     return folder.has_store() and not folder.plan.exists()
 
 
-def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **manner: Any) -> int:
+def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options: Any) -> int:
     """Finish the tasks of one rank, and return how many it has."""
     if whole("--rank", rank, 0) >= whole("--world-size", world_size):
         raise OptionError(f"--rank counts from 0, so it must be below --world-size {world_size}; got {rank}.")
@@ -74,16 +81,18 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **manner: Any
     if _is_committed(folder):
         return 0
     plan = Plan.load(folder)
-    job = dataclasses.replace(plan.job, options=dataclasses.replace(plan.job.options, **manner))
-    tasks = plan.tasks[rank::world_size]
-    with folder.locked(shared=True), folder.explaining(), workers_for(tasks, job.task_size, job.options) as workers:
-        run_tasks(job, tasks, workers)
-    return len(tasks)
+    job = dataclasses.replace(plan.job, options=dataclasses.replace(plan.job.options, **run_options))
+    tasks = [task for task in plan.tasks if task.number % world_size == rank]
+    with folder.locked(shared=True), folder.wrapping_os_errors(), Pool() as pool:
+        staffing = Staffing(pool, tasks, job.options)
+        staffing.start_early()
+        run_tasks(job, tasks, staffing)
+    return len({task.number for task in tasks})
 
 
 def commit_plan(output: PathLike) -> Summary:
     folder = Folder(output)
-    with folder.locked(), folder.explaining():
-        store.complete(folder)
-        earlier = earlier_build(folder, lambda _: True) if _is_committed(folder) else None
-        return earlier or collect(Plan.load(folder))
+    with folder.locked(), folder.wrapping_os_errors():
+        complete(folder)
+        history = read_history(folder.path) if _is_committed(folder) else []
+        return summary_of(folder, history[-1]) if history else collect(Plan.load(folder), reads_shards=True)

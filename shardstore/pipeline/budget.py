@@ -7,53 +7,52 @@ import numpy as np
 
 from shardstore.errors import warn
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.records import Records
-from shardstore.pipeline.encode import Encoded, Encoder
+from shardstore.records.documents import DocumentBatch
 
 UNLIMITED = 1 << 62
 
 
-class Budget(NamedTuple):
-    documents: int = UNLIMITED
-    tokens: int = UNLIMITED
+class Amount(NamedTuple):
+    documents: int = 0
+    tokens: int = 0
 
-    @classmethod
-    def of(cls, options: ReadOptions) -> "Budget":
-        return cls(options.max_documents or UNLIMITED, options.max_tokens or UNLIMITED)
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(self.documents + other.documents, self.tokens + other.tokens)
 
-    def less(self, documents: int, tokens: int) -> "Budget":
-        return Budget(self.documents - documents, self.tokens - tokens)
+    def minus(self, other: "Amount") -> "Amount":
+        return Amount(self.documents - other.documents, self.tokens - other.tokens)
 
-    def warn_if_unfilled(self, documents: int, tokens: int, filled: bool) -> None:
-        if not filled and self != Budget():
-            asked = " or ".join(f"{limit:,} {name}" for name, limit in self._asdict().items() if limit < UNLIMITED)
-            warn(f"The budget was {asked}, but the input has only {documents:,} documents ({tokens:,} tokens).")
+    @property
+    def has_room(self) -> bool:
+        return self.documents > 0 and self.tokens > 0
 
 
-class Spender:
-    """Encodes documents while they fit, and hardly any beyond. `filled` says whether the budget ended it."""
+NO_LIMIT = Amount(UNLIMITED, UNLIMITED)
 
-    def __init__(self, encoder: Encoder, budget: Budget) -> None:
-        self.encoder, self.left, self.filled = encoder, budget, False
 
-    def _steps(self, records: Records) -> Iterator[Records]:
-        start = 0
-        while start < len(records.values):
-            stop = min(start + self.left.documents, len(records.values))
-            if self.left.tokens < 1 << 24:  # near the end: no more text than could fit at a token a character
-                sizes = np.cumsum([len(str(value)) for value in records.values[start : min(stop, start + 256)]])
-                stop = start + max(int(np.searchsorted(sizes, self.left.tokens)), 1)
-            yield Records(records.values[start:stop], records.places[start:stop], records.first)
-            start = stop
+def budget_of(options: ReadOptions) -> Amount:
+    return Amount(options.max_documents or UNLIMITED, options.max_tokens or UNLIMITED)
 
-    def spend(self, runs: Iterable[Records]) -> Iterator[Encoded]:
-        for records in runs:
-            for step in self._steps(records):
-                for encoded in self.encoder.encode(step):
-                    fits = encoded.documents.starts[1:] <= self.left.tokens
-                    encoded = encoded.where(fits)
-                    self.left = self.left.less(len(encoded.documents), len(encoded.documents.ids))
-                    self.filled = not fits.all() or min(self.left) <= 0
-                    yield encoded
-                    if self.filled:
-                        return
+
+def warn_unfilled(budget: Amount, taken: Amount) -> None:
+    if budget != NO_LIMIT:
+        asked = " or ".join(f"{limit:,} {name}" for name, limit in budget._asdict().items() if limit < UNLIMITED)
+        warn(f"The budget was {asked}, but the input has only {taken.documents:,} documents ({taken.tokens:,} tokens).")
+
+
+class BudgetLimit:
+    """Lets whole documents through until the next wouldn't fit. Then `is_filled` is set, and no more are asked for."""
+
+    def __init__(self, budget: Amount) -> None:
+        self.left = budget
+        self.is_filled = False
+
+    def take(self, batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
+        for documents in batches:
+            token_offsets = documents.encoded.token_offsets
+            count = min(int(np.searchsorted(token_offsets, self.left.tokens, "right")) - 1, self.left.documents)
+            self.left = self.left.minus(Amount(count, int(token_offsets[count])))
+            self.is_filled = count < len(documents) or not self.left.has_room
+            yield documents.between(0, count) if self.is_filled else documents
+            if self.is_filled:
+                return

@@ -1,94 +1,116 @@
 """The end of a build: gather the receipts of a plan's tasks, and commit their shards."""
 
+import importlib
 from collections import Counter
 from typing import Any
 
-from shardstore import __version__
 from shardstore.errors import BuildError, listing, warn
-from shardstore.format.fingerprint import join_splits
-from shardstore.format.index import Split, read_index
-from shardstore.inputs.batch import Tally
-from shardstore.pipeline.budget import Budget
-from shardstore.pipeline.plan import Plan, earlier_build
-from shardstore.pipeline.task import Receipt, finished
-from shardstore.write import commit as store
+from shardstore.format.fingerprint import join_by_name
+from shardstore.format.index import Split, read_history, read_index
+from shardstore.inputs.tally import Tally
+from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfilled
+from shardstore.pipeline.divide import Task
+from shardstore.pipeline.plan import Plan
+from shardstore.pipeline.receipts import Receipt, Receipts
+from shardstore.pipeline.resume import same_build
 from shardstore.write.summary import Summary, totals
 
 
-def _receipts(plan: Plan) -> list[Receipt]:
-    by_task = {task.number: finished(plan.job, task) for task in plan.tasks}
-    if missing := [str(number) for number, receipts in by_task.items() if receipts is None]:
+def _receipts(plan: Plan, reads_shards: bool) -> list[tuple[Task, Receipt]]:
+    """Those that make the store, in order."""
+    found: list[tuple[Task, Receipt]] = []
+    missing: list[int] = []
+    left, is_budget_open = budget_of(plan.job.options), True
+    for task in plan.tasks:
+        if task.is_budgeted and not is_budget_open:
+            continue
+        receipts = Receipts(plan.job, task).load_all(left if task.is_budgeted else NO_LIMIT, reads_shards=reads_shards)
+        if receipts is None:
+            missing.append(task.number)
+            is_budget_open = False
+        for receipt in receipts or ():
+            found.append((task, receipt))
+            left = left.minus(receipt.spent)
+            is_budget_open = is_budget_open and not receipt.is_filled
+    if missing:
         raise BuildError(
-            f"{len(missing):,} of {len(plan.tasks):,} tasks are missing: {listing(missing, 100)}. "
+            f"{len(missing):,} of {plan.task_count:,} tasks are missing: {listing(list(map(str, missing)), 100)}. "
             "Task T belongs to rank T mod the world size. Run those ranks again, or `shardstore run` with no rank."
         )
-    return [receipt for receipts in by_task.values() for receipt in receipts or []]
+    return found
 
 
-def _check_filled(plan: Plan, splits: dict[str, Split], summary: Summary, filled: bool) -> None:
-    folder, options = plan.job.folder, plan.job.options
-    there = read_index(folder.path).splits if options.append and folder.has_store() else {}
+def _total_tally(receipts: list[tuple[Task, Receipt]]) -> Tally:
+    """Each byte range counted its lines from its own start. Here they get the lines of the ranges before them."""
+    total = Tally()
+    lines_so_far = 0
+    for task, receipt in receipts:
+        stretch = task.sources[0].stretch
+        lines_before = lines_so_far if stretch and stretch.unit == "bytes" and stretch.start else 0
+        lines_so_far = lines_before + receipt.line_count
+        places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
+        total.add(Tally(receipt.tally.counts, places, receipt.tally.read_as))
+    return total
+
+
+def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
+    options = plan.job.options
+    if options.val and summary.splits:
+        return f"--val {options.val} left it none of {summary.documents:,} documents. Choose another share"
+    if is_filled and name == "train":
+        return "its first document is larger than --max-tokens. Raise that"
+    causes = [f"{cause}: {count:,}" for cause, count in summary.counts.items()] + summary.places[:1]
+    details = f" ({listing(causes)})" if causes else ""
+    return f"its input has no documents{details}. Check the input"
+
+
+def _check_not_empty(plan: Plan, splits: dict[str, Split], summary: Summary, is_filled: bool) -> None:
+    folder = plan.job.folder
+    appends = plan.job.options.append and folder.has_store() and splits
+    stored = read_index(folder.path).splits if appends else {}
     for name in plan.splits:
-        if name not in splits and (name not in there or not splits):
-            if options.val and splits:
-                reason = f"--val {options.val} left it none of {summary.documents:,} documents. Choose another share"
-            elif filled and name == "train":
-                reason = "its first document is larger than --max-tokens. Raise that"
-            else:
-                causes = [f"{what}: {count:,}" for what, count in summary.counts.items()] + summary.places[:1]
-                reason = f"its input has no documents{f' ({listing(causes)})' * bool(causes)}. Check the input"
+        if name not in splits and name not in stored:
             folder.discard()
-            raise BuildError(f"The {name} split would be empty: {reason}.")
+            raise BuildError(f"The {name} split would be empty: {_why_empty(name, plan, summary, is_filled)}.")
 
 
-def _versions(kind: str) -> dict[str, str]:
-    from importlib.metadata import version
+def _library_versions(plan: Plan) -> dict[str, str]:
+    kind = plan.job.index.tokenizer.kind if plan.job.index.tokenizer else None
+    libraries = ["tokenizers", kind] if kind in ("tiktoken", "sentencepiece") else ["tokenizers"]
+    return {name: getattr(importlib.import_module(name), "__version__", "unknown") for name in libraries}
 
-    engines = ["tokenizers", *{kind} & {"tiktoken", "sentencepiece"}]
-    return {"shardstore": __version__} | {name: version(name) for name in engines}
 
-
-def collect(plan: Plan) -> Summary:
-    folder, options = plan.job.folder, plan.job.options
-    receipts, tally = _receipts(plan), Tally()
-    engines: Counter[str] = Counter()
-    for receipt in receipts:
-        tally.add(receipt.tally)
-        engines.update(receipt.characters)
-    names = sorted({name for receipt in receipts for name in receipt.splits})
-    splits = {
-        name: join_splits(receipt.splits[name] for receipt in receipts if name in receipt.splits) for name in names
-    }
-    places = [f"{place}: {reason}" for place, reason in tally.places]
+def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
+    """With `reads_shards`, their checksums are checked first: for shards that have waited since an earlier run."""
+    folder, options, transaction = plan.job.folder, plan.job.options, plan.transaction()
+    by_task = _receipts(plan, reads_shards)
+    receipts, tally = [receipt for _, receipt in by_task], _total_tally(by_task)
+    splits = join_by_name(receipt.splits for receipt in receipts)
+    engines = sum((Counter(receipt.characters) for receipt in receipts), Counter[str]())
     summary = Summary(
         folder.path,
         totals(splits),
-        dict(tally.counts),
-        places,
-        plan.passed_over,
-        sorted(tally.read_as),
-        dict(engines.most_common()),
+        counts=dict(tally.counts),
+        places=tally.described_places(),
+        passed_over=plan.passed_over,
+        read_as=sorted(tally.read_as),
+        engines=dict(engines.most_common()),
     )
-    filled = any(receipt.filled for receipt in receipts)
-    _check_filled(plan, splits, summary, filled)
+    is_filled = any(receipt.is_filled for receipt in receipts)
+    _check_not_empty(plan, splits, summary, is_filled)
+
     content = {name: split.fingerprint for name, split in splits.items()}
-    record: dict[str, Any] = {"signature": plan.signature, "content": content}
-    # Standard input and streams can be told from those of an earlier build only now.
-    if not options.overwrite and (earlier := earlier_build(folder, lambda other: record.items() <= other.items())):
+    record: dict[str, Any] = {"signature": plan.signature.flat(), "content": content}
+    earlier = None if options.overwrite else same_build(read_history(folder.path), **record)
+    if earlier is not None:  # standard input or a stream, which turned out to be the same as before
         folder.discard()
-        return earlier
-    if folder.has_store() and not (options.append or options.overwrite):
-        folder.discard()
-        raise store.already_there(folder)
-    record |= {
-        "tokenizer": plan.job.tokenizer[1],
-        "policy": options.policy,
-        "versions": _versions(plan.job.tokenizer[0]),
-    }
-    record["summary"] = summary.to_json()
-    store.commit(folder, plan.index, splits, record, append=options.append, overwrite=options.overwrite)
-    Budget.of(options).warn_if_unfilled(summary.documents, summary.tokens, filled)
-    if places:
-        counts = ", ".join(f"{what}: {count:,}" for what, count in summary.counts.items())
-        warn(f"Some input was skipped or changed ({counts}). The first place is {places[0]}")
+        return transaction.summary_of(earlier)
+    record |= {"tokenizer": plan.job.tokenizer_name, "policy": options.error_policy}
+    transaction.commit(splits, summary, record, _library_versions(plan))
+
+    if not is_filled:
+        warn_unfilled(budget_of(options), Amount(summary.documents, summary.tokens))
+    if summary.places:
+        counts = ", ".join(f"{cause}: {count:,}" for cause, count in summary.counts.items())
+        warn(f"Some input was skipped or changed ({counts}). The first place is {summary.places[0]}")
     return summary

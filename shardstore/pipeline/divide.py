@@ -1,19 +1,24 @@
 """Divide the inputs into tasks. The division depends on the inputs and the options, never on the workers.
 
-Small files are grouped, and a large JSONL file is divided by byte ranges. Any other large input is a stream: one task,
-which is cut into parts as it is read. A part is the unit that is written, receipted and skipped on resume.
+Small files are grouped. A large input is cut into stretches where its format allows: JSONL by bytes, Parquet by row
+groups, a dataset by rows or by files. Whatever is still large is streamed: it is one task, which is cut into parts as
+it is read. A part is the unit that gets a receipt, and that a resumed build skips.
 """
 
 import dataclasses
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from shardstore.errors import OptionError, listing
-from shardstore.inputs.batch import BLOCK, Source
+from shardstore.format.files import checksum, json_bytes
 from shardstore.inputs.find import find, looks_compressed
-from shardstore.inputs.read import is_plain_jsonl
-from shardstore.inputs.remote import without_secrets
+from shardstore.inputs.raw import BLOCK
+from shardstore.inputs.source import Source
+from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end
@@ -23,111 +28,155 @@ EXPANSION = 3  # of compressed text, about
 
 @dataclass(frozen=True)
 class Task:
-    number: int
     split: str
     sources: tuple[Source, ...]
-    stream: bool = False
-    chosen: bool = False  # whether the shuffle and the budget apply
+    mode: Literal["whole", "streamed", "shuffled"]  # A whole task is one part. A shuffled one has all of its split.
+    part_size: int  # in bytes of text, at first
+    is_budgeted: bool
+    number: int = 0  # for job arrays. Under a budget each task depends on the one before, so those share a number.
+    key: str = ""  # names its receipts and shards. It stays the same while its sources do.
 
     @property
     def size(self) -> int | None:
         """In stored bytes, if known."""
-        sizes = [source.size if source.stop is None else source.stop - source.start for source in self.sources]
+        sizes = [source.size_to_read for source in self.sources]
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
-    def anonymous(self) -> bool:
+    def is_unversioned(self) -> bool:
         """Whether only reading it can tell if it has changed."""
-        return any(source.stamp is None for source in self.sources)
+        return any(source.version is None for source in self.sources)
 
-    def to_json(self) -> list[Any]:
-        sources = [
-            [getattr(source, field.name) for field in dataclasses.fields(Source)[:-1]] for source in self.sources
-        ]
-        return [self.number, self.split, sources, self.stream, self.chosen]
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"sources": [source.to_json() for source in self.sources]}
 
     @classmethod
-    def from_json(cls, value: list[Any]) -> "Task":
-        return cls(value[0], value[1], tuple(Source(*source) for source in value[2]), value[3], value[4])
+    def from_json(cls, fields: dict[str, Any]) -> "Task":
+        fields["sources"] = tuple(map(Source.from_json, fields["sources"]))
+        return cls(**fields)
 
 
-def _weight(source: Source) -> int:
-    return (source.size or 0) * (EXPANSION if looks_compressed(source.path) else 1)
+@dataclass(frozen=True)
+class Inputs:
+    splits: dict[str, list[Source]]  # train and val
+    passed_over: list[str]
+
+
+def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Inputs:
+    if val_input is not None and options.val:
+        raise OptionError("Give only one of --val and --val-input.")
+    takes_own_val = val_input is None and not (options.val or options.has_budget)
+    train = find(inputs, options, output, take_validation=takes_own_val)
+    if val_input is None:
+        return Inputs({"train": train.sources, "val": train.validation}, train.passed_over)
+
+    held_out = find(val_input, options, output, take_validation=True)
+    val = held_out.validation or held_out.sources
+    unused = [f"{source.path} (split {source.split})" for source in held_out.sources if held_out.validation]
+    trained = {(source.path, source.split) for source in train.sources if source.kind != "object"}
+    if both := [source.path for source in val if (source.path, source.split) in trained]:
+        raise OptionError(f"Both the inputs and --val-input hold {listing(both)}. Take it out of one.")
+    return Inputs({"train": train.sources, "val": val}, train.passed_over + unused + held_out.passed_over)
+
+
+def text_size(source: Source) -> int:
+    """A guess; 0 if there is no way to tell."""
+    return (source.size_to_read or 0) * (EXPANSION if looks_compressed(source.path) else 1)
 
 
 def largest_task(options: BuildOptions) -> int:
     """In bytes of text: about two shards' worth."""
-    return max(4 * int(options.shard_size), BLOCK)
+    return max(4 * options.shard_bytes, BLOCK)
 
 
-def _task_size(sources: list[Source], options: BuildOptions) -> int:
-    return min(max(sum(map(_weight, sources)) // TASKS, SMALLEST_TASK), largest_task(options))
+class _Divider:
+    """Makes the tasks of one split."""
+
+    def __init__(self, split: str, options: BuildOptions, total_size: int, earlier: Sequence[Task]) -> None:
+        self.split, self.options, self.total_size = split, options, total_size
+        self.is_budgeted = split == "train" and options.has_budget
+        self.tasks: list[Task] = []
+        self.passed = 0  # bytes of text in the tasks so far
+        self.group: list[Source] = []
+        self.group_size = 0
+        own = [task for task in earlier if task.split == split]
+        self.earlier = {first: list(run) for first, run in groupby(own, lambda task: task.sources[0].whole())}
+
+    def task_size(self, further: int = 0) -> int:
+        """A budget may end anywhere, so under one the tasks start small, and grow with the text before them."""
+        size = (self.passed + further) // (TASKS // 2) if self.is_budgeted else self.total_size // TASKS
+        return min(max(size, SMALLEST_TASK), largest_task(self.options))
+
+    def add_task(self, sources: Sequence[Source], mode: Any) -> None:
+        self.tasks.append(Task(self.split, tuple(sources), mode, self.task_size(), self.is_budgeted))
+        self.passed += sum(map(text_size, sources))
+
+    def close_group(self) -> None:
+        if self.group:
+            self.add_task(self.group, "whole")
+        self.group, self.group_size = [], 0
+
+    def add_source(self, source: Source) -> None:
+        size = text_size(source)
+        is_small = source.size is not None and source.version is not None and size <= self.task_size()
+        if not is_small or self.group_size + size > self.task_size():
+            self.close_group()
+        if is_small and source.dataset is None:
+            self.group.append(source)
+            self.group_size += size
+            return
+        self.close_group()
+        for piece in cut_into_stretches(source, self.options, self.task_size):
+            may_be_large = piece.stretch is None or piece.stretch.unit in ("row groups", "shards")
+            is_large = may_be_large and not is_small and not 0 < text_size(piece) <= self.task_size()
+            self.add_task([piece], "streamed" if is_large else "whole")
+
+    def reuse_earlier(self, sources: Sequence[Source], start: int) -> int:
+        """If an unfinished build had tasks for the sources from `start` on, take those. Return how many they cover."""
+        run = self.earlier.pop(sources[start], [])
+        covered = [source.whole() for source in run[0].sources] if run else []
+        is_named_twice = len({task.sources[0] for task in run}) < len(run)
+        current = sources[start : start + len(covered)]
+        if not run or is_named_twice or covered != current:
+            return 0
+        self.close_group()
+        for task in run:  # with today's sources, which may hold a dataset
+            own = [dataclasses.replace(now, stretch=then.stretch) for now, then in zip(current, task.sources)]
+            self.tasks.append(dataclasses.replace(task, sources=tuple(own)))
+            self.passed += sum(map(text_size, own))
+        return len(covered)
+
+    def divide(self, sources: list[Source]) -> list[Task]:
+        if self.split == "train" and self.options.shuffle is not None:
+            self.add_task(sources, "shuffled")
+            return self.tasks
+        start = 0
+        while start < len(sources):
+            covered = self.reuse_earlier(sources, start)
+            if not covered:
+                self.add_source(sources[start])
+            start += covered or 1
+        self.close_group()
+        return self.tasks
 
 
-def _tasks(splits: dict[str, list[Source]], options: BuildOptions, size: int) -> list[Task]:
-    tasks: list[Task] = []
-
-    def add(split: str, sources: list[Source], **kind: bool) -> None:
-        if sources:
-            tasks.append(Task(len(tasks), split, tuple(sources), **kind))
-
-    for split, sources in splits.items():
-        if split == "train" and (options.shuffle is not None or options.max_documents or options.max_tokens):
-            add(split, sources, stream=True, chosen=True)
-            continue
-        group: list[Source] = []
-        weight = 0
-        for source in sources:
-            alone = source.size is None or source.stamp is None or source.local_only or _weight(source) > size
-            if alone or weight + _weight(source) > size:
-                add(split, group)
-                group, weight = [], 0
-            if not alone:
-                group.append(source)
-                weight += _weight(source)
-            elif source.size and is_plain_jsonl(source, options):
-                count = -(-source.size // size)
-                bounds = [source.size * i // count for i in range(count + 1)]
-                for start, stop in zip(bounds, bounds[1:]):
-                    add(split, [dataclasses.replace(source, start=start, stop=stop)])
-            else:
-                add(split, [source], stream=True)
-        add(split, group)
-    return tasks
+def _numbered(tasks: list[Task]) -> list[Task]:
+    numbered: list[Task] = []
+    seen: Counter[str] = Counter()
+    number = -1
+    for task in tasks:
+        if not (task.is_budgeted and numbered):
+            number += 1
+        content = checksum(json_bytes(dataclasses.replace(task, number=0, key="").to_json()))
+        seen[content] += 1  # An input may be named twice.
+        numbered.append(dataclasses.replace(task, number=number, key=f"{content}{seen[content]}"))
+    return numbered
 
 
-@dataclass(frozen=True)
-class Division:
-    splits: dict[str, list[Source]]
-    passed_over: list[str]
-    task_size: int
-    tasks: list[Task]
-
-
-def divide(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Division:
-    if val_input is not None and options.val:
-        raise OptionError("Give only one of --val and --val-input.")
-    own_val = val_input is None and not (options.val or options.max_documents or options.max_tokens)
-    found = find(inputs, options, output, take_validation=own_val)
-    splits = {"train": found.sources, "val": found.validation}
-    if val_input is not None:
-        held = find(val_input, options, output, take_validation=True)
-        splits["val"] = held.validation or held.sources
-        found.passed_over += [f"{source.path} (split {source.split})" for source in held.sources if held.validation]
-        found.passed_over += held.passed_over
-        trained = {(source.path, source.split) for source in found.sources if source.kind != "object"}
-        if both := [source.path for source in splits["val"] if (source.path, source.split) in trained]:
-            raise OptionError(f"Both the inputs and --val-input hold {listing(both)}. Take it out of one.")
-    size = _task_size(splits["train"] + splits["val"], options)
-    return Division(splits, found.passed_over, size, _tasks(splits, options, size))
-
-
-def signature(splits: dict[str, list[Source]], options: BuildOptions, tokenizer: dict[str, Any]) -> dict[str, Any]:
-    """Everything that decides the store's bytes, flat, so that two can be compared key by key."""
-    inputs = {
-        f"{split} input {number}": [without_secrets(source.path), source.size, source.stamp, source.split]
-        for split, sources in splits.items()
-        for number, source in enumerate(sources, 1)
-    }
-    flags = {f"--{name.replace('_', '-')}": value for name, value in options.deciding().items()}
-    return {f"tokenizer {key}": value for key, value in tokenizer.items()} | flags | inputs
+def divide(inputs: Inputs, options: BuildOptions, earlier: Sequence[Task] = ()) -> list[Task]:
+    """Those `earlier` tasks whose sources are unchanged are kept as they were, so that their receipts still count."""
+    total_size = sum(text_size(source) for sources in inputs.splits.values() for source in sources)
+    tasks = []
+    for split, sources in inputs.splits.items():
+        tasks += _Divider(split, options, total_size, earlier).divide(sources)
+    return _numbered(tasks)

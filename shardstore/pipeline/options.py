@@ -11,18 +11,9 @@ from shardstore.inputs.options import CHOICE, PAIRS, ReadOptions, option
 
 TOKENS, STORE, RUNNING = "from text to ids", "the store", "running"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-# These change how the work is done, or what it may do at a fault, but not the bytes of work that met none.
-_MANNER = {
-    "on_error",
-    "replace_invalid",
-    "engine",
-    "workers",
-    "scheduler",
-    "progress",
-    "append",
-    "overwrite",
-    "restart",
-}
+# These say how the work is run, or what it does at a bad record. They never change the ids of a good one.
+_RUN_OPTIONS = {"on_error", "replace_invalid", "engine", "workers", "scheduler", "progress"}
+_RUN_OPTIONS |= {"append", "overwrite", "restart"}
 
 
 def parse_size(size: int | str) -> int:
@@ -81,14 +72,19 @@ class BuildOptions(ReadOptions):
                 raise OptionError("--roles needs --messages-field.")
             object.__setattr__(self, "roles", read_role_spec(self.roles))
 
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    def deciding(self) -> dict[str, Any]:
-        """The options that decide the store's bytes, where they aren't at their defaults."""
-        defaults = BuildOptions().to_json()
-        return {key: value for key, value in self.to_json().items() if key not in _MANNER and value != defaults[key]}
+    def affecting_bytes(self) -> dict[str, Any]:
+        """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""
+        defaults = dataclasses.asdict(BuildOptions())
+        chosen = dataclasses.asdict(self).items()
+        return {name: value for name, value in chosen if name not in _RUN_OPTIONS and value != defaults[name]}
 
     @property
-    def policy(self) -> str:
-        return self.on_error + " and replace" * self.replace_invalid
+    def shard_bytes(self) -> int:
+        return int(self.shard_size)
+
+    @property
+    def error_policy(self) -> str:
+        """What is done at a bad record, as build.json spells it."""
+        if self.replace_invalid:
+            return f"{self.on_error} and replace"
+        return self.on_error

@@ -9,19 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardstore import __version__
 from shardstore.errors import BuildError, InputError, OptionError, one_of, warn
-from shardstore.format.documents import Documents
 from shardstore.format.idx import MAX_SEQUENCE
-from shardstore.inputs.batch import Place, Tally, row_batches
-from shardstore.inputs.records import parse
-from shardstore.pipeline.encode import Encoded, Encoder, with_markers
+from shardstore.inputs.parse import parse
+from shardstore.inputs.raw import row_batches
+from shardstore.inputs.tally import Tally
+from shardstore.pipeline.encode import encoder_for, with_markers
 from shardstore.pipeline.options import BuildOptions
-from shardstore.pipeline.sink import Sink
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.origins import Origins, Place
+from shardstore.records.tokens import TokenBatch
+from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.tokenizer.load import load_tokenizer
-from shardstore.write import commit as store
 from shardstore.write.folder import Folder
+from shardstore.write.splits import HoldOut, SplitWriter
 from shardstore.write.summary import Summary, totals
+from shardstore.write.transaction import Transaction, describe_store
 
 _OPTIONS = (
     *("val", "val_seed", "bos", "eos", "bos_token", "eos_token", "special_text", "sentences", "engine"),
@@ -38,28 +41,36 @@ class Writer:
     def __init__(self, path: str | os.PathLike[str], tokenizer: Any, **options: Any) -> None:
         for name in options:
             one_of("An option of Writer", name, _OPTIONS)
-        self._options = chosen = BuildOptions(**options)
-        self.tokenizer = with_markers(load_tokenizer(tokenizer), chosen)
+        self._options = settings = BuildOptions(**options)
+        self.tokenizer = with_markers(load_tokenizer(tokenizer), settings)
         self.summary: Summary | None = None
-        self._tally, self._count = Tally(), 0
-        self._encoder = encoder = Encoder(self.tokenizer, chosen, self._tally, datetime.now())
-        self._index, files = store.describe(self.tokenizer, encoder.prefix, encoder.suffix, chosen.sentences)
+        self._tally = Tally()
+        self._text_count = self._token_document_count = 0
+        self._encoder = encoder_for(self.tokenizer, settings, self._tally, datetime.now())
+        index, files = describe_store(self.tokenizer, self._encoder.framing, settings.sentences)
         self._folder = folder = Folder(path)
-        with contextlib.ExitStack() as stack, folder.explaining():
+        self._transaction = Transaction(folder, index, append=settings.append, overwrite=settings.overwrite)
+        hold_out = HoldOut(settings.val, settings.val_seed) if settings.val else None
+        with contextlib.ExitStack() as stack, folder.wrapping_os_errors():
             stack.enter_context(folder.locked())
-            store.begin_alone(folder, self._index, files, append=chosen.append, overwrite=chosen.overwrite)
+            self._transaction.recover()
+            self._transaction.check_free()
+            if folder.has_work() and not settings.overwrite:
+                raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+            self._transaction.begin(files)
             stack.callback(folder.abandon)
-            table, framing = self.tokenizer.token_bytes, encoder.prefix + encoder.suffix
-            self._sink = stack.enter_context(Sink(folder.shards, "writer", encoder.dtype, table, framing, chosen))
+            self._splits = stack.enter_context(
+                SplitWriter(folder.shards, "writer", index, self.tokenizer.token_bytes, settings.shard_bytes, hold_out)
+            )
             self._held: contextlib.ExitStack | None = stack.pop_all()
 
-    def _add(self, encoded: Encoded, split: str, *, sized: bool) -> None:
+    def _add(self, documents: DocumentBatch, split: str) -> None:
         if self._held is None:
             raise BuildError("This Writer is closed. Open another with append=True.")
         one_of("split", split, ("train", "val"))
         try:
-            with self._folder.explaining():
-                self._sink.add(encoded, split, sized=sized)
+            with self._folder.wrapping_os_errors():
+                self._splits.add(documents, split)
         except BaseException:
             self._release()  # a shard may be half written
             raise
@@ -68,12 +79,14 @@ class Writer:
         """Add one document for each text."""
         if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
             raise OptionError("add_texts takes an iterable of texts. For one, pass [text]; of a table, pass a column.")
-        rows = ((number, (text,)) for number, text in enumerate(texts, self._count + 1))
+        if not self._text_count and self._options.engine == "auto":
+            warn_if_not_compiled(self.tokenizer)
+        rows = ((number, (text,)) for number, text in enumerate(texts, self._text_count + 1))
         for batch in row_batches(rows, Place("add_texts", "text", 0)):
-            self._count += len(batch.data)
-            for records in parse(batch, self._options, self._tally):
-                for encoded in self._encoder.encode(records):
-                    self._add(encoded, split, sized=True)
+            self._text_count += len(batch.rows)
+            for documents in parse(batch, self._options, self._tally):
+                for encoded in self._encoder.encode(documents):
+                    self._add(encoded, split)
 
     def add_tokens(self, ids: Any, mask: Any = None, *, split: str = "train") -> None:
         """Add one document. The store's framing goes around it; `mask` says which of `ids` are scored."""
@@ -93,10 +106,11 @@ class Writer:
                 )
             mask = mask.astype(bool)
         array = array.astype(self._encoder.dtype)
-        documents = Documents.whole(array, np.array([len(array)]), mask).framed(
-            self._encoder.prefix, self._encoder.suffix
-        )
-        self._add(Encoded([array], documents, np.zeros(1, np.int64)), split, sized=False)
+        framing = self._encoder.framing
+        tokens = TokenBatch.from_lengths(array, np.array([len(array)]), mask).framed(framing.prefix, framing.suffix)
+        self._token_document_count += 1
+        origins = Origins.within(Place("add_tokens", "document", 0), [self._token_document_count])
+        self._add(DocumentBatch([array], origins, tokens=tokens), split)
 
     def _release(self) -> None:
         held, self._held = self._held, None
@@ -111,16 +125,13 @@ class Writer:
             raise BuildError("This Writer failed earlier, so nothing was written.")
         folder, options, tally = self._folder, self._options, self._tally
         try:
-            with folder.explaining():
-                splits = self._sink.finish()
+            with folder.wrapping_os_errors():
+                splits = self._splits.finish()
                 if not splits or (options.val and len(splits) < 2 and not options.append):
                     raise BuildError(f"A split of {folder.path} would be empty. Add documents, or change `val`.")
-                places = [f"{place}: {reason}" for place, reason in tally.places]
-                engines = dict(self._encoder.characters.most_common())
+                places, engines = tally.described_places(), dict(self._encoder.characters.most_common())
                 summary = Summary(folder.path, totals(splits), dict(tally.counts), places, engines=engines)
-                record = {"tokenizer": self.tokenizer.name, "versions": {"shardstore": __version__}}
-                record["summary"] = summary.to_json()
-                store.commit(folder, self._index, splits, record, append=options.append, overwrite=options.overwrite)
+                self._transaction.commit(splits, summary, {"tokenizer": self.tokenizer.name})
         finally:
             self._release()
         self.summary = summary

@@ -11,10 +11,10 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format import idx
-from shardstore.format.documents import edges
 from shardstore.format.foreign import read_ends
 from shardstore.read.files import Files
 from shardstore.read.stream import Stream
+from shardstore.texts import offsets_of
 
 _SCAN = 1 << 22
 
@@ -93,7 +93,7 @@ class IdxBoundaries(Boundaries):
     def __init__(self, stream: Stream, *, mapped: bool) -> None:
         self.stream, self.width = stream, stream.dtype.itemsize
         self.counts = counts = [(shard.sequences or 0, shard.documents or 0) for shard in stream.shards]
-        self.sequence_firsts, self.firsts = (edges(column).tolist() for column in np.array(counts).T)
+        self.sequence_firsts, self.firsts = (offsets_of(column).tolist() for column in np.array(counts).T)
         self.sequences, self.documents = self.sequence_firsts[-1], self.firsts[-1]
         shards = stream.shards
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.format.documents import edges
 from shardstore.format.foreign import TokenFile
 from shardstore.read.files import MOST_MAPPED, Files
+from shardstore.texts import offsets_of
 
 # A hint costs about as much as a warm read, and saves a hundred times that on a cold one. So spans are hinted until
 # enough gathers in a row have been as quick as memory.
@@ -20,7 +20,7 @@ _QUICK_UNMAPPED_SPAN = 40e-6  # the hint and the read each open and close the fi
 class Stream:
     def __init__(self, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool) -> None:
         self.shards, self.dtype = shards, dtype
-        self.edges = edges(np.array([shard.tokens for shard in shards], np.int64))
+        self.edges = offsets_of(np.array([shard.tokens for shard in shards], np.int64))
         self.edge_list: list[int] = self.edges.tolist()
         self.length = self.edge_list[-1]
         self.has_mask = any(shard.mask for shard in shards)
@@ -47,7 +47,7 @@ class Stream:
             return numbers, starts, stops
         counts = np.maximum(self.edges[1:-1].searchsorted(stops, "left") - numbers, 0) + 1
         span = np.repeat(np.arange(len(starts)), counts)
-        numbers = numbers[span] + np.arange(len(span)) - edges(counts)[span]
+        numbers = numbers[span] + np.arange(len(span)) - offsets_of(counts)[span]
         return numbers, np.maximum(starts[span], self.edges[numbers]), np.minimum(stops[span], self.edges[numbers + 1])
 
     def _ranges(self, starts: np.ndarray, stops: np.ndarray) -> tuple[list[int], list[int], list[int]]:

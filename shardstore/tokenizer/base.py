@@ -62,7 +62,7 @@ class Tokenizer(ABC):
         """What a store keeps in order to load this tokenizer again."""
 
     @abstractmethod
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         """The reference's ids. With `parse`, text that spells a special token becomes its id."""
 
     @abstractmethod
@@ -130,7 +130,7 @@ class Tokenizer(ABC):
             )
         return ids[0]
 
-    def with_roles(self, special_ids: dict[str, int]) -> Self:
+    def with_special_ids(self, special_ids: dict[str, int]) -> Self:
         other = copy.copy(self)
         other.special_ids = {role: special_ids[role] for role in ROLES if role in special_ids}
         return other
@@ -139,7 +139,7 @@ class Tokenizer(ABC):
         return f"<shardstore tokenizer {self.name}: {self.kind}, {self.vocab_size:,} ids>"
 
 
-def encode_around(tokenizer: Tokenizer, texts: list[str]) -> Flat:
+def encode_around(tokenizer: Tokenizer, texts: Sequence[str]) -> Flat:
     """Parse special tokens for a library that can't: encode the text between them."""
     spellings = sorted(tokenizer.special_tokens, key=len, reverse=True)
     pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")

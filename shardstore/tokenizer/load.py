@@ -65,7 +65,7 @@ def restore(kind: str, special_ids: dict[str, int], read: Callable[[str], bytes]
         tokenizer = CompositeTokenizer(side("prompt"), side("completion"))
     else:
         raise TokenizerError(f"{name} is a tokenizer of the kind {kind!r}, which this shardstore lacks. Upgrade it.")
-    return tokenizer.with_roles(special_ids)
+    return tokenizer.with_special_ids(special_ids)
 
 
 def _huggingface(data: bytes, config: dict[str, Any], name: str) -> Tokenizer:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardstore.format.documents import edges
+from shardstore.texts import offsets_of
 from shardstore.views.base import Batch, Spans, StoreView
 
 DEFAULT_FIELDS = ("input_ids", "targets")
@@ -85,7 +85,7 @@ class CausalView(StoreView):
             begun = np.repeat(columns.astype(dtype), lengths).reshape(count, length)
             out["position_ids"] = np.subtract(np.arange(length, dtype=dtype), begun, out=begun)
         if "segment_ids" in self.fields:
-            numbers = edges(lengths > 0)
+            numbers = offsets_of(lengths > 0)
             numbers = (numbers[1:] - numbers[firsts.searchsorted(origins)][rows]) * (columns < sizes[rows])
             out["segment_ids"] = np.repeat(numbers.astype(dtype), lengths).reshape(count, length)
         return out

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shardstore.errors import OptionError, one_of, warn
-from shardstore.format.documents import edges
 from shardstore.read.store import Store
+from shardstore.texts import offsets_of
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView
 from shardstore.views.packing import Plan
 
@@ -44,7 +44,7 @@ class _DocumentView(CausalView):
         return self._plan.runs(indices)
 
     def _cuts(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = edges(stops - starts)
+        places = offsets_of(stops - starts)
         return rows, places[:-1] - places[rows.searchsorted(rows)]
 
     def _identity(self) -> dict[str, Any]:

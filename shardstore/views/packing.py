@@ -16,10 +16,10 @@ import numpy as np
 
 from shardstore.cache import cache_folder
 from shardstore.errors import warn
-from shardstore.format.documents import edges
 from shardstore.format.files import checksum, json_bytes, read_json
 from shardstore.read.mapping import map_file
 from shardstore.read.store import Store
+from shardstore.texts import offsets_of
 
 BLOCK = 1 << 16  # documents
 # An entry is one row, or a run of rows that a long document fills. Both of the first columns end with the total.
@@ -84,7 +84,7 @@ def _blocks(store: Store, length: int, overflow: str, pack: bool, stats: Counter
             leaders = np.unique(bins, return_index=True)[1][bins]
         order = np.argsort(leaders, kind="stable")
         heads = np.flatnonzero(np.diff(leaders[order], prepend=-1))
-        first_rows = rows + edges(np.maximum(sizes[order][heads] // length, 1))
+        first_rows = rows + offsets_of(np.maximum(sizes[order][heads] // length, 1))
         yield [first_rows[:-1], count + heads, pieces[order, 0], pieces[order, 1]]
         rows, count = int(first_rows[-1]), count + len(sizes)
         stats["tokens"] += int(sizes.sum())
@@ -165,6 +165,6 @@ class Plan:
         firsts = self.first_pieces[entries]
         counts = self.first_pieces[entries + 1] - firsts
         rows = np.repeat(np.arange(len(indices)), counts)
-        pieces = np.arange(len(rows)) + (firsts - edges(counts)[:-1])[rows]
+        pieces = np.arange(len(rows)) + (firsts - offsets_of(counts)[:-1])[rows]
         starts = self.starts[pieces] + ((indices - self.first_rows[entries]) * self.length)[rows]
         return rows, starts, np.minimum(starts + self.length, self.stops[pieces])

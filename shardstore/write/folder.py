@@ -55,7 +55,7 @@ class Folder:
         if not self.plan.exists() and not self.journal.exists():
             self.discard()
 
-    def sweep(self) -> None:
+    def remove_scratch(self) -> None:
         """Free the space that a killed build's half-written files take."""
         for path in [*self.scratch.iterdir(), *self.shards.glob("*.tmp")]:
             path.unlink(missing_ok=True)
@@ -79,7 +79,7 @@ class Folder:
     @contextlib.contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
         """Hold the folder. The kernel lets go when the process dies, so a lock is never stale."""
-        with self.explaining():
+        with self.wrapping_os_errors():
             created = not self.path.exists()
             descriptor = self._acquire(shared)
         try:
@@ -92,7 +92,7 @@ class Folder:
                     self.path.rmdir()  # succeeds only if a refused build left it empty
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
+    def wrapping_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,17 +1,19 @@
 """Write a run of documents as shards. Ids stream to disk; only lengths and masks wait in memory."""
 
+import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import xxhash
 
-from shardstore.format.documents import Documents
 from shardstore.format.files import checksum, scratch_name, write_atomically
 from shardstore.format.fingerprint import extend, fingerprint_of
 from shardstore.format.idx import idx_bytes
-from shardstore.format.index import Shard, Split
+from shardstore.format.index import Shard, Split, size_fault
+from shardstore.records.tokens import TokenBatch
 
 
 class ShardWriter:
@@ -32,8 +34,8 @@ class ShardWriter:
         self.counts: list[np.ndarray] = []
         self.masks: list[np.ndarray | int] = []  # a number stands for that many scored tokens
 
-    def add(self, documents: Documents) -> None:
-        starts, first = documents.starts, 0
+    def add(self, documents: TokenBatch) -> None:
+        starts, first = documents.token_offsets, 0
         while first < len(documents):
             stop = int(np.searchsorted(starts, starts[first] + self.capacity - self.tokens, "right")) - 1
             if stop <= first and self.tokens:
@@ -43,7 +45,7 @@ class ShardWriter:
             self._write(documents.between(first, stop))
             first = stop
 
-    def _write(self, documents: Documents) -> None:
+    def _write(self, documents: TokenBatch) -> None:
         if self.file is None:
             self.file = scratch_name(self.folder / self.label).open("wb")
         assert documents.ids.dtype == self.dtype
@@ -51,7 +53,7 @@ class ShardWriter:
         self.hasher.update(documents.ids.data)
         self.tokens += len(documents.ids)
         self.lengths.append(documents.lengths)
-        self.counts.append(documents.counts)
+        self.counts.append(documents.sequence_counts)
         self.masks.append(len(documents.ids) if documents.mask is None else documents.mask)
         self.fingerprint = extend(self.fingerprint, self.sequences, fingerprint_of(documents))
         self.sequences += len(documents.lengths)
@@ -90,3 +92,17 @@ class ShardWriter:
             Path(self.file.name).unlink(missing_ok=True)
             file, self.file = self.file, None
             file.close()
+
+
+def are_intact(folder: Path, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
+    """Whether finished shards still have all their files, of the right sizes. With `reads`, also their checksums."""
+    for shard in (shard for split in splits for shard in split.shards):
+        for extension, expected in shard.checksums.items():
+            path = folder / shard.file(extension)
+            if size_fault(str(path), shard.size(extension, itemsize)):
+                return False
+            if reads:
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, xxhash.xxh3_64).hexdigest() != expected:
+                        return False
+    return True

@@ -37,6 +37,8 @@ class Engine:
     def encode(self, texts: Sequence[str]) -> Flat:
         if not len(texts):
             return np.zeros(0, np.uint32), np.zeros(0, np.int64)
+        if self.tokenizer.kind == "bytes" and not self.parse:
+            return self._encode_bytes(Texts.of(texts))
         if self.native is None:
             return self._encode_with_reference(texts)
         texts = Texts.of(texts)
@@ -56,6 +58,12 @@ class Engine:
         result = self.native.encode(texts)
         self._auditor.check(texts, result)
         return result
+
+    def _encode_bytes(self, texts: Texts) -> Flat:
+        """NumPy does this without the GIL, and without making strings."""
+        is_first_byte = texts.joined().view(np.int8) >= -0x40  # all but 0x80 to 0xBF
+        self.characters["bytes"] += int(np.count_nonzero(is_first_byte))
+        return self.tokenizer.encode_flat(texts)
 
     def _encode_with_reference(self, texts: Sequence[str]) -> Flat:
         strings = list(texts)

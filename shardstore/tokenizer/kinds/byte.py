@@ -1,9 +1,11 @@
 """The `bytes` tokenizer: PAD 0, BOS 1, EOS 2, then byte b as b + 3."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import Flat, Tokenizer, encode_around
 
 _PIECES = [b"<pad>", b"<bos>", b"<eos>", *(bytes([byte]) for byte in range(256))]
@@ -21,12 +23,11 @@ class ByteTokenizer(Tokenizer):
     def files(self) -> dict[str, bytes]:
         return {}
 
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         if parse:
             return encode_around(self, texts)
-        encoded = [text.encode() for text in texts]
-        ids = np.add(np.frombuffer(b"".join(encoded), np.uint8), 3, dtype=np.uint16)
-        return ids, np.fromiter(map(len, encoded), np.int64, len(texts))
+        texts = Texts.of(texts)
+        return np.add(texts.joined(), 3, dtype=np.uint16), texts.sizes
 
     def _decode(self, ids: list[int]) -> str:
         return b"".join(map(self.piece, ids)).decode(errors="replace")

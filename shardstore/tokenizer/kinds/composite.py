@@ -1,6 +1,6 @@
 """Two tokenizers in one id space, for pairs whose sides are in different languages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -63,7 +63,7 @@ class CompositeTokenizer(Tokenizer):
         files = {f"{name}.{file}": data for name, side in self.sides.items() for file, data in side.files().items()}
         return files | {"composite.json": orjson.dumps(sides, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)}
 
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         ids, lengths = self.sides["prompt"].encode_flat(texts, parse)
         return ids.astype(np.uint32) + self.offsets["prompt"], lengths
 

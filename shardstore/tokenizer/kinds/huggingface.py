@@ -1,6 +1,7 @@
 """A tokenizer.json, run by Hugging Face `tokenizers`."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -125,9 +126,9 @@ class HuggingFaceTokenizer(Tokenizer):
         config = orjson.dumps(self.config, option=orjson.OPT_INDENT_2)
         return {"tokenizer.json": self.data, "tokenizer_config.json": config}
 
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         try:
-            encodings = self.reference(parse).encode_batch_fast(texts, add_special_tokens=False)
+            encodings = self.reference(parse).encode_batch_fast(list(texts), add_special_tokens=False)
         except Exception as error:
             raise RecordError(f"{self.name} failed on the text: {error}") from error
         return flatten([encoding.ids for encoding in encodings])

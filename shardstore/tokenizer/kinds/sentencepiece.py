@@ -1,5 +1,7 @@
 """A SentencePiece .model, run by its own library."""
 
+from collections.abc import Sequence
+
 from shardstore.errors import TokenizerError, require
 from shardstore.tokenizer.base import Flat, Tokenizer, encode_around, flatten
 from shardstore.tokenizer.markers import assign_roles
@@ -23,7 +25,7 @@ class SentencePieceTokenizer(Tokenizer):
     def files(self) -> dict[str, bytes]:
         return {"tokenizer.model": self.data}
 
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         return encode_around(self, texts) if parse else flatten([self.model.encode(text) for text in texts])
 
     def _decode(self, ids: list[int]) -> str:

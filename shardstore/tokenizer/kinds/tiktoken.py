@@ -1,6 +1,7 @@
 """A tiktoken `Encoding`, saved as JSON: its own pickle can run code when loaded."""
 
 import base64
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -53,7 +54,7 @@ class TiktokenTokenizer(Tokenizer):
     def files(self) -> dict[str, bytes]:
         return {"tiktoken.json": self.data}
 
-    def encode_flat(self, texts: list[str], parse: bool = False) -> Flat:
+    def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         encode = partial(self.encoding.encode, allowed_special="all") if parse else self.encoding.encode_ordinary
         try:
             return flatten([encode(text) for text in texts])

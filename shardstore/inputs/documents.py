@@ -1,0 +1,45 @@
+"""All the documents of some inputs, in this process: for `read_documents`, `compare` and `train_tokenizer`."""
+
+from collections.abc import Iterator, Sequence
+
+from shardstore.errors import listing, warn
+from shardstore.inputs.find import Found
+from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.parse import parse
+from shardstore.inputs.raw import RawBatch
+from shardstore.inputs.read import read_batches
+from shardstore.inputs.shuffle import shuffled_batches
+from shardstore.inputs.source import Source
+from shardstore.inputs.tally import Tally
+from shardstore.records.documents import DocumentBatch
+
+
+def batches_in_order(
+    sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...] = ()
+) -> Iterator[RawBatch]:
+    for source in sources:
+        yield from read_batches(source, options, columns)
+
+
+def document_batches(found: Found, options: ReadOptions, columns: tuple[str, ...] = ()) -> Iterator[DocumentBatch]:
+    """The documents within --max-documents. A warning at the end tells what was skipped."""
+    if found.passed_over:
+        warn(f"Passed over: {listing(found.passed_over)}.")
+    if options.shuffle is None:
+        batches = batches_in_order(found.sources, options, columns)
+    else:
+        batches = shuffled_batches(found.sources, options, None, columns)
+    tally, count, most = Tally(), 0, options.max_documents
+    try:
+        for batch in batches:
+            for documents in parse(batch, options, tally, columns):
+                yield documents.between(0, most - count) if most else documents
+                count += len(documents)
+                if most and count >= most:
+                    return
+        if most and not options.max_tokens:
+            warn(f"The budget was {most:,} documents, but the input has only {count:,}.")
+    finally:
+        if tally.places:
+            first = tally.described_places()[0]
+            warn(f"Some input was skipped or changed: {dict(tally.counts)}. The first place is {first}")

@@ -1,0 +1,126 @@
+"""Raw batches: about a megabyte of records that have been read, but not yet checked.
+
+A fault in the input travels as a part of a batch, and is raised only when that is parsed. So a fault that lies past
+the end of a budget is never raised.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shardstore.inputs.tally import Tally
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.origins import Place
+from shardstore.texts import Texts
+
+BLOCK = 1 << 20  # bytes of text in a batch, about
+MAX_DOCUMENT = 1 << 30  # bytes
+TOO_LARGE = (
+    f"a document is larger than the limit of {MAX_DOCUMENT >> 30} GiB. "
+    "Cut it up, for plain text with --split-on paragraph or line"
+)
+Key = tuple[str, ...]  # the path to a field within a record
+
+
+class BadRecord(NamedTuple):
+    """Stands among rows for a record that couldn't be read."""
+
+    reason: str
+
+
+class UnreadableError(Exception):
+    """The rest of a source can't be read. `read` turns this into an `Unreadable` batch."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        self.reason, self.line = reason, line
+
+
+@dataclass(kw_only=True)
+class RawBatch:
+    first: Place  # of its first record
+    size: int = 0  # of its text, in bytes
+    consumed: int = 0  # how many of the source's stored bytes it accounts for
+    line_count: int = 0  # of the line breaks in it
+    tally: Tally = field(default_factory=Tally)  # of what the reader left out before it
+    # Set on a shuffle's last batch where going further would mean reading the whole input again.
+    is_last_at_hand: bool = False
+
+    def content(self) -> Iterable[bytes | memoryview]:
+        """Bytes that differ if the records do."""
+        return ()
+
+
+@dataclass(kw_only=True)
+class Lines(RawBatch):
+    """Whole records of JSON Lines, or of plain text if there are no `keys`."""
+
+    data: bytes
+    keys: tuple[Key, ...] = ()
+
+    def content(self) -> Iterable[bytes]:
+        return [self.data]
+
+
+@dataclass(kw_only=True)
+class Strings(RawBatch):
+    """Consecutive rows of one string column, still in Arrow's buffer. It may hold invalid UTF-8."""
+
+    texts: Texts
+
+    def content(self) -> Iterable[memoryview]:
+        return [self.texts.sizes.data, *self.texts.views()]
+
+
+def _spelled(values: object) -> list[bytes]:
+    return [repr(values).encode(errors="backslashreplace")]
+
+
+@dataclass(kw_only=True)
+class Rows(RawBatch):
+    rows: list[Any]  # each a tuple with the wanted fields, or a `BadRecord`
+    numbers: list[int]  # the line or row of each
+
+    def content(self) -> Iterable[bytes]:
+        return _spelled(self.rows)
+
+
+@dataclass(kw_only=True)
+class Parsed(RawBatch):
+    """Documents from a shuffle, which had to parse them already."""
+
+    documents: DocumentBatch
+
+    def content(self) -> Iterable[bytes]:
+        return _spelled(self.documents.values)
+
+
+@dataclass(kw_only=True)
+class Unreadable(RawBatch):
+    reason: str
+
+    def content(self) -> Iterable[bytes]:
+        return _spelled(self.reason)
+
+
+def size_of(value: Any) -> int:
+    """About how many bytes a field's value has."""
+    return 8 + len(value if isinstance(value, str | bytes) else repr(value))
+
+
+def row_batches(numbered_rows: Iterable[tuple[int, Any]], first: Place) -> Iterator[Rows]:
+    """Group rows into batches. Those that were read before an exception come out before it does."""
+    batch = Rows(first=first, rows=[], numbers=[])
+    try:
+        for number, row in numbered_rows:
+            batch.numbers.append(number)
+            batch.rows.append(row)
+            batch.size += sum(map(size_of, row))
+            if batch.size >= BLOCK:
+                yield batch
+                batch = Rows(first=first, rows=[], numbers=[])
+    except Exception:
+        if batch.rows:
+            yield batch
+        raise
+    if batch.rows:
+        yield batch

@@ -1,0 +1,52 @@
+"""`Source`: one input, or a stretch of one."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+DATASET_KINDS = ("saved", "hub", "object")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The part of an input that one task reads."""
+
+    unit: Literal["bytes", "row groups", "rows", "shards"]
+    start: int
+    stop: int
+    total: int  # how many of the unit the whole input has
+    size: int | None  # in stored bytes
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    # "saved" is a dataset on disk, "hub" one that is loaded by name, and "object" one that the caller holds.
+    kind: Literal["file", "url", "stdin", "saved", "hub", "object"] = "file"
+    size: int | None = None  # of the whole input, in stored bytes
+    version: str | None = None  # a modification time or an ETag; None if only reading can tell whether it changed
+    split: str | None = None  # of a dataset
+    stretch: Stretch | None = None
+    dataset: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def size_to_read(self) -> int | None:
+        return self.size if self.stretch is None else self.stretch.size
+
+    @property
+    def is_pipe(self) -> bool:
+        """Whether it can be read only once, and only by this process."""
+        return self.kind == "stdin" or (self.kind == "file" and self.size is None)
+
+    def whole(self) -> "Source":
+        return dataclasses.replace(self, stretch=None)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "dataset"}
+        return fields | {"stretch": self.stretch and vars(self.stretch)}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Source":
+        if fields["stretch"] is not None:
+            fields["stretch"] = Stretch(**fields["stretch"])
+        return cls(**fields)

@@ -1,0 +1,59 @@
+"""`Tally`: what didn't reach the store as it stood in the input."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardstore.errors import InputError
+from shardstore.records.origins import Place
+
+MAX_PLACES = 1000
+
+
+def _with_true_line(place: Place) -> Place:
+    """Count the lines that the worker skipped. A build stops here, so reading the file's start again costs little."""
+    if not place.start_byte:
+        return place
+    lines, left = 0, place.start_byte
+    with open(place.path, "rb") as file:
+        while block := file.read(min(left, 1 << 20)):
+            lines += block.count(b"\n")
+            left -= len(block)
+    return place.after_lines(lines)
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)  # by cause
+    places: list[tuple[Place, str]] = field(default_factory=list)  # of the first bad records, each with its reason
+    read_as: set[str] = field(default_factory=set)  # the formats and fields that were chosen
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        self.places += other.places[: MAX_PLACES - len(self.places)]
+        self.read_as |= other.read_as
+
+    def count(self, cause: str, number: int) -> None:
+        if number:
+            self.counts[cause] += number
+
+    def note(self, cause: str, place: Place, reason: str) -> None:
+        self.add(Tally(Counter([cause]), [(place, reason)]))
+
+    def reject(self, place: Place, reason: str, on_error: str, cause: str = "bad records") -> None:
+        """Stop at a bad record, or count it, as `on_error` says."""
+        if on_error == "fail":
+            raise InputError(f"{_with_true_line(place)}: {reason}.\nTo leave it out and go on, use --on-error skip.")
+        self.note(cause, place, reason)
+
+    def described_places(self) -> list[str]:
+        return [f"{place}: {reason}" for place, reason in self.places]
+
+    def to_json(self) -> dict[str, Any]:
+        places = [{**place._asdict(), "reason": reason} for place, reason in self.places]
+        return {"counts": dict(self.counts), "places": places, "read_as": sorted(self.read_as)}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Tally":
+        places = [(Place(*(entry[name] for name in Place._fields)), entry["reason"]) for entry in fields["places"]]
+        return cls(Counter(fields["counts"]), places, set(fields["read_as"]))

@@ -1,0 +1,128 @@
+"""Compare a plan with what its folder holds. `decide` follows the table of situations in docs/building.md."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from shardstore import __version__
+from shardstore.errors import BuildError, differences, listing, warn
+from shardstore.format.files import read_json
+from shardstore.format.index import read_history
+from shardstore.pipeline.divide import Inputs, divide
+from shardstore.pipeline.plan import Plan, Signature
+from shardstore.pipeline.receipts import suits_options
+from shardstore.write.summary import Summary
+from shardstore.write.transaction import already_there
+
+log = logging.getLogger(__name__)
+Record = dict[str, Any]  # of one build, in build.json
+
+
+@dataclass(frozen=True)
+class FolderState:
+    has_store: bool
+    has_just_committed: bool  # a commit that was cut off has been completed a moment ago
+    history: list[Record]
+    unfinished: dict[str, Any] | None  # the saved plan of a build that has some finished work
+
+
+@dataclass(frozen=True)
+class AlreadyBuilt:
+    record: Record
+
+
+class Resume:
+    pass
+
+
+class StartAfresh:
+    pass
+
+
+def same_build(history: list[Record], **expected: Any) -> Record | None:
+    """The latest record that has these values."""
+    return next((record for record in reversed(history) if expected.items() <= record.items()), None)
+
+
+def _check_same_handling(plan: Plan, record: Record) -> None:
+    summary = record["summary"]
+    if not suits_options(plan.job.options, record["policy"], bool(summary["places"]), summary["engines"]):
+        raise BuildError(
+            f"{plan.job.path} has this build, but it was made by {listing(summary['engines'])}, and bad input was "
+            f"handled as `{record['policy']}` ({summary['counts']}). To make it again as you now ask, give --overwrite."
+        )
+
+
+def _decide_about_store(state: FolderState, plan: Plan) -> AlreadyBuilt | None:
+    """None means that the build goes ahead."""
+    options = plan.job.options
+    if not state.has_store or (options.overwrite and not state.has_just_committed):
+        return None
+    record = same_build(state.history, signature=plan.signature.flat())
+    if record is not None:
+        _check_same_handling(plan, record)
+        # Whether a stream is the same shows only once it has been read, and `collect` looks again then.
+        return None if any(task.is_unversioned for task in plan.tasks) else AlreadyBuilt(record)
+    if options.append or options.overwrite:
+        return None
+    first = state.history[0].get("signature") if state.history else None
+    changes = f" This build differs from it:\n{differences(first, plan.signature.flat())}" if first else ""
+    raise BuildError(f"{already_there(plan.job.folder)}{changes}")
+
+
+def _decide_about_unfinished(saved: dict[str, Any] | None, plan: Plan) -> Resume | StartAfresh:
+    options = plan.job.options
+    if saved is None or options.restart:
+        return StartAfresh()
+    before, now = Signature.from_flat(saved.get("signature", {})), plan.signature
+    # Inputs may have been fixed, added or removed. But if none is left, this is another corpus.
+    if saved.get("version") == __version__ and before.settings == now.settings and before.paths() & now.paths():
+        return Resume()
+    if options.overwrite:
+        return StartAfresh()
+    changes = differences(
+        before.flat() | {"shardstore": saved.get("version")}, now.flat() | {"shardstore": __version__}
+    )
+    raise BuildError(
+        f"{plan.job.path} holds an unfinished build that differs from this one:\n{changes}\n"
+        "Run it as it was to finish it, or discard it with --restart."
+    )
+
+
+def decide(state: FolderState, plan: Plan) -> AlreadyBuilt | Resume | StartAfresh:
+    """Raise `BuildError` for a refusal. This changes nothing."""
+    return _decide_about_store(state, plan) or _decide_about_unfinished(state.unfinished, plan)
+
+
+def _warn_of_repeated_inputs(history: list[Record], plan: Plan) -> None:
+    if same_build(history, signature=plan.signature.flat()):
+        return
+    stored = set().union(*(Signature.from_flat(record.get("signature", {})).versioned_inputs() for record in history))
+    if again := sorted(path for path, *_ in stored & plan.signature.versioned_inputs()):
+        warn(f"The store has these inputs already, and will have them twice: {listing(again)}.")
+
+
+def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summary:
+    """Make the locked folder ready. Return the plan to run, or the summary of a build that the store has already."""
+    folder, transaction = plan.job.folder, plan.transaction()
+    has_just_committed = transaction.recover() is not None
+    transaction.check_room()
+    unfinished = (read_json(folder.plan) or {}) if folder.has_work() else None
+    state = FolderState(folder.has_store(), has_just_committed, read_history(folder.path), unfinished)
+
+    decision = decide(state, plan)
+    if isinstance(decision, AlreadyBuilt):
+        return transaction.summary_of(decision.record)
+    if plan.job.options.append:
+        _warn_of_repeated_inputs(state.history, plan)
+    if isinstance(decision, Resume):
+        log.info("Going on with the unfinished build in %s.", folder.path)
+        folder.remove_scratch()
+        earlier = Plan.load(folder)
+        job = dataclasses.replace(plan.job, today=earlier.job.today)
+        plan = dataclasses.replace(plan, job=job, tasks=divide(inputs, job.options, earlier.tasks))
+    else:
+        transaction.begin(files)
+    plan.save()
+    return plan

@@ -1,0 +1,91 @@
+"""`SplitWriter`: send encoded documents to the train or the val split, and count their bytes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from xxhash import xxh3_64_intdigest
+
+from shardstore.format.index import DTYPES, Index, Split
+from shardstore.native.arrays import sum_by_id
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import Texts
+from shardstore.write.shards import ShardWriter
+
+
+def _bytes_of(value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return value.encode() if isinstance(value, str) else orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Picks a share of the documents by a hash of their text, so that duplicates stay together."""
+
+    share: float
+    seed: int
+
+    def picks(self, values: Sequence[Any]) -> np.ndarray:
+        contents: Iterable[Any] = values.views() if isinstance(values, Texts) else map(_bytes_of, values)
+        hashes = np.array([xxh3_64_intdigest(content, self.seed) for content in contents], np.uint64)
+        return hashes < int(self.share * 2.0**64)
+
+
+class SplitWriter:
+    """Writes shards named LABEL-SPLIT-... into `folder`. Leaving its `with` block removes any that is unfinished."""
+
+    def __init__(
+        self,
+        folder: Path,
+        label: str,
+        index: Index,
+        token_bytes: np.ndarray,
+        shard_size: int,
+        hold_out: HoldOut | None = None,
+    ) -> None:
+        self.folder, self.label, self.shard_size, self.hold_out = folder, label, shard_size, hold_out
+        self.dtype = DTYPES[index.dtype]
+        self.token_bytes = token_bytes.astype(np.int32, copy=False)
+        self.framing_bytes = int(token_bytes[index.framing.prefix + index.framing.suffix].sum())
+        self.writers: dict[str, ShardWriter] = {}
+
+    def add(self, documents: DocumentBatch, split: str) -> None:
+        parts = {split: documents}
+        if self.hold_out and split == "train":
+            is_held = self.hold_out.picks(documents.values)
+            parts = {"train": documents.where(~is_held), "val": documents.where(is_held)}
+        for name, part in parts.items():
+            self.add_tokens(part.encoded, name, None if part.text_sizes is None else int(part.text_sizes.sum()))
+
+    def add_tokens(self, tokens: TokenBatch, split: str, text_size: int | None) -> None:
+        if not len(tokens):
+            return
+        if split not in self.writers:
+            self.writers[split] = ShardWriter(self.folder, f"{self.label}-{split}", self.dtype, self.shard_size)
+        self.writers[split].add(tokens)
+        totals = self.writers[split].split
+        totals.bytes = None if text_size is None or totals.bytes is None else totals.bytes + text_size
+        in_table = sum_by_id(self.token_bytes, tokens.ids) - self.framing_bytes * len(tokens)
+        totals.table_bytes = (totals.table_bytes or 0) + in_table
+
+    def finish(self, *, is_shuffled: bool = False) -> dict[str, Split]:
+        splits = {name: writer.finish() for name, writer in self.writers.items()}
+        for name, split in splits.items():
+            if is_shuffled:
+                split.order = "shuffled"
+            elif self.hold_out:
+                split.order = "gaps" if name == "train" else "scattered"
+        return splits
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        for writer in self.writers.values():
+            writer.abandon()

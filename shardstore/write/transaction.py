@@ -1,0 +1,153 @@
+"""`Transaction`: how `build`, `Writer` and `convert` all begin and end."""
+
+import dataclasses
+import logging
+import os
+from typing import Any
+
+from shardstore import __version__
+from shardstore.errors import BuildError, StoreError, differences, listing
+from shardstore.format.files import checksum, json_bytes, npy_bytes, write_atomically
+from shardstore.format.fingerprint import join_splits
+from shardstore.format.index import (
+    BUILD,
+    DTYPES,
+    INDEX,
+    TOKEN_BYTES,
+    Framing,
+    Index,
+    Split,
+    TokenizerEntry,
+    check_sizes,
+    dtype_for,
+    read_history,
+    read_index,
+)
+from shardstore.tokenizer.base import Tokenizer
+from shardstore.write.folder import Folder
+from shardstore.write.journal import Journal, complete
+from shardstore.write.summary import Summary
+
+log = logging.getLogger(__name__)
+
+
+def describe_store(tokenizer: Tokenizer, framing: Framing, sentences: bool) -> tuple[Index, dict[str, bytes]]:
+    """An index with no splits yet, and the files that it lists."""
+    files = tokenizer.files() | {TOKEN_BYTES: npy_bytes(tokenizer.token_bytes.astype("<i4"))}
+    entry = TokenizerEntry(tokenizer.kind, tokenizer.fingerprint, dict(sorted(tokenizer.special_ids.items())))
+    checksums = {name: checksum(data) for name, data in sorted(files.items())}
+    return Index(dtype_for(tokenizer.vocab_size), tokenizer.vocab_size, entry, framing, sentences, checksums), files
+
+
+def already_there(folder: Folder) -> BuildError:
+    return BuildError(f"{folder.path} already holds a store. Add to it with --append, or replace it with --overwrite.")
+
+
+def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
+    """For a request that the store has met already. It fails if a shard has gone missing since."""
+    index = read_index(folder.path)
+    check_sizes(folder.path, index.shards(), DTYPES[index.dtype].itemsize)
+    return Summary(folder.path, **record["summary"], repeated=True)
+
+
+def _with_final_names(name: str, split: Split, first_number: int) -> tuple[Split, list[list[str]]]:
+    """The split with its shards at SPLIT/NUMBER-HASH.bin, and the moves that put them there."""
+    shards, moves = [], []
+    for number, staged in enumerate(split.shards, first_number):
+        shard = dataclasses.replace(staged, path=f"{name}/{number:08d}-{staged.path.rpartition('-')[2]}")
+        moves += [[f"shards/{staged.file(extension)}", shard.file(extension)] for extension in shard.checksums]
+        shards.append(shard)
+    return dataclasses.replace(split, shards=shards), moves
+
+
+class Transaction:
+    """One write to a folder, which the caller has locked. `index` describes the new data, and has no splits yet.
+
+    Call `recover`, `check_room` and `begin`. Write shards into `folder.shards`, and then call `commit`.
+    """
+
+    def __init__(self, folder: Folder, index: Index, *, append: bool, overwrite: bool) -> None:
+        self.folder, self.index, self.append, self.overwrite = folder, index, append, overwrite
+
+    def recover(self) -> dict[str, Any] | None:
+        """Complete a commit that was cut off. If there was one, return its record."""
+        if not complete(self.folder):
+            return None
+        log.info("Completed a commit in %s that was cut off.", self.folder.path)
+        history = read_history(self.folder.path)
+        return history[-1] if history else {}
+
+    def summary_of(self, record: dict[str, Any]) -> Summary:
+        return summary_of(self.folder, record)
+
+    def _old_index(self) -> Index | None:
+        try:
+            return read_index(self.folder.path) if self.folder.has_store() else None
+        except StoreError as error:
+            fix = "Which files are the store's can't be told, so remove them yourself, or choose another folder."
+            raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
+
+    def check_room(self) -> Index | None:
+        """Refuse to mix unlike data, or to replace someone else's file. Return the store that is there."""
+        old, path = self._old_index(), self.folder.path
+        if old and self.append:
+            if old.layout() != self.index.layout():
+                raise BuildError(
+                    f"Can't append to {path}, because it was built another way:\n"
+                    f"{differences(old.layout(), self.index.layout(), ('the store has', 'this build has'))}\n"
+                    "Use the store's tokenizer and framing, or build a second store."
+                )
+            return old
+        replaced = {*self.index.files, BUILD} - ({*old.files, BUILD} if old else set())
+        if foreign := sorted(name for name in replaced if os.path.lexists(path / name)):
+            raise BuildError(
+                f"{path} holds {listing(foreign)}, which a store would replace. Move that, or choose another folder."
+            )
+        return old
+
+    def check_free(self) -> None:
+        """Refuse also if there is a store that the caller didn't ask to change."""
+        if self.check_room() and not (self.append or self.overwrite):
+            raise already_there(self.folder)
+
+    def begin(self, files: dict[str, bytes]) -> None:
+        """Start with an empty work folder. `files` are those that the index lists."""
+        self.folder.begin()
+        self._stage(files)
+
+    def _stage(self, files: dict[str, bytes]) -> None:
+        for name, data in files.items():
+            write_atomically(self.folder.work / name, data)
+
+    def _new_index(self, base: Index, added: dict[str, Split]) -> tuple[Index, list[list[str]]]:
+        splits, moves = dict(base.splits), []
+        for name, split in added.items():
+            earlier = splits.get(name, Split())
+            renamed, own_moves = _with_final_names(name, split, len(earlier.shards))
+            splits[name] = join_splits([earlier, renamed])
+            moves += own_moves
+        vocab_size = max(base.vocab_size, self.index.vocab_size)  # They differ only where no tokenizer is recorded.
+        return dataclasses.replace(base, vocab_size=vocab_size, splits=dict(sorted(splits.items()))), moves
+
+    def commit(
+        self, added: dict[str, Split], summary: Summary, record: dict[str, Any], versions: dict[str, str] | None = None
+    ) -> None:
+        """Publish the shards in `added`. `record` joins build.json, with the summary and the libraries' `versions`."""
+        folder, old = self.folder, self.check_room()
+        if old and not (self.append or self.overwrite):
+            folder.discard()
+            raise already_there(folder)
+        kept = old if self.append else None
+        new, moves = self._new_index(kept or self.index, added)
+        index_bytes = new.to_bytes()
+        versions = {"shardstore": __version__} | (versions or {})
+        record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}
+        history = read_history(folder.path) if kept else []
+        self._stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
+
+        waiting_names = {} if kept else {name: f"{name}.{digest}" for name, digest in new.files.items()}
+        moves += [[name, waiting] for name, waiting in waiting_names.items()]
+        renames = [[waiting, name] for name, waiting in waiting_names.items()]
+        Journal(moves, renames, deletions=sorted(old.paths() - new.paths()) if old else []).save(folder)
+        complete(folder)
+        log.info("Committed %d tokens to %s.", summary.tokens, folder.path)
