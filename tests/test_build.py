@@ -50,7 +50,7 @@ def test_the_store_does_not_depend_on_who_builds_it(tmp_path, large, compressed)
 
 @pytest.mark.parametrize("flag", ["--progress", "--no-progress"])
 def test_work_that_takes_a_while_shows_its_rate(tmp_path, large, cli, monkeypatch, flag):
-    monkeypatch.setattr("shardstore.workers.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("shardstore.workers.progress.QUIET_IN_LOG", 0)
     assert ("B/s" in cli("build", large, "-o", tmp_path, "-t", "bytes", flag).err) == (flag == "--progress")
 
 

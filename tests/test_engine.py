@@ -80,6 +80,33 @@ def test_the_tokenizers_that_we_train_run_on_the_native_engine(tmp_path, setting
     assert Engine(ss.load_tokenizer(tmp_path / "own.json")).native is not None
 
 
+def crafted_model(change):
+    from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+    proto = sentencepiece_model_pb2.ModelProto.FromString(made.sentencepiece_model())
+    return SentencePieceProcessor(model_proto=change(proto) or proto.SerializeToString())
+
+
+def with_both_zeros(proto):
+    proto.pieces.add(piece="qz", score=-0.0)
+    proto.pieces.add(piece="zx", score=0.0)
+
+
+def with_many_symbols_alike(proto):
+    for size in range(2, 68):
+        proto.pieces.add(piece="q" * size, type=4)
+
+
+def with_invalid_utf8(proto):
+    proto.pieces.add(piece="zzzzz", score=-9)
+    return proto.SerializeToString().replace(b"zzzzz", b"zz\xffzz")
+
+
+@pytest.mark.parametrize("change", [with_both_zeros, with_many_symbols_alike, with_invalid_utf8])
+def test_a_crafted_sentencepiece_model_goes_to_the_reference(change):
+    assert Engine(ss.load_tokenizer(crafted_model(change))).native is None
+
+
 def sabotage(monkeypatch, when):
     honest = NativeEngine.encode
 
@@ -109,7 +136,7 @@ def test_the_audit_stops_a_build_and_the_reference_finishes_it(tmp_path, monkeyp
 
 def test_the_audit_also_samples_long_texts(monkeypatch):
     running = Engine(tokenizer_of("gpt2"))
-    sabotage(monkeypatch, lambda batch: batch.sizes.min() > 2000)
+    sabotage(monkeypatch, lambda batch: batch.sizes.min() > 1500)
     with pytest.raises(ss.ShardstoreError, match="audit"):
         running.encode(["".join(real_texts(3000))] * 40)
 

@@ -1,6 +1,8 @@
 """The `shardstore` command. Results go to stdout; progress, warnings and errors to stderr."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -86,7 +88,21 @@ def run(argv: list[str] | None = None) -> int:
             return 141
 
 
+def _end_at_once(statuses: list[int]) -> None:
+    """Skip Python's teardown, in which freeing a large vocabulary object by object takes up to half a second."""
+    if statuses:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
+
+
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run())
+    statuses: list[int] = []
+    if sys.argv[1:2] in (["build"], ["plan"], ["run"]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin while it is imported
+        gc.set_threshold(200_000)  # A vocabulary is a million objects, and each 700 would start a search for garbage.
+        atexit.register(_end_at_once, statuses)  # the first to be registered, and so the last to run
+    statuses.append(run())
+    sys.exit(statuses[0])

@@ -16,6 +16,14 @@ def checksum(data: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
+def file_checksum(path: Path) -> str:
+    hasher = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
 def scratch_name(path: Path) -> Path:
     """A name beside `path` that no other process or machine will pick."""
     return path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")

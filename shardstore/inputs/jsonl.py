@@ -1,6 +1,7 @@
 """JSON Lines: a whole stream, or the lines that start within a range of a file's bytes."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -33,28 +34,33 @@ def read_jsonl(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
     return record_runs(blocks, reading.first, keys, reading.options)
 
 
-def _seek_line_start(file: BinaryIO, stretch: Stretch) -> None:
-    """Go to the first line that starts in the stretch. A line that began earlier belongs to an earlier one."""
-    file.seek(max(stretch.start - 1, 0))
-    while stretch.start and file.tell() < stretch.stop:
-        if file.readline(BLOCK)[-1:] in (b"\n", b""):
-            break
+def _line_start(file: BinaryIO, position: int, limit: int) -> int:
+    """The start of the first line at or after `position`. If that is past `limit`, some place from the limit on."""
+    if position == 0:
+        return 0
+    file.seek(position - 1)
+    while file.tell() < limit and file.readline(BLOCK)[-1:] not in (b"\n", b""):
+        pass
+    return file.tell()
 
 
-def _blocks_until(file: BinaryIO, stop: int, reading: Reading) -> Blocks:
-    """Read up to `stop`, and then to the end of that line."""
-    block = b"\n"
-    while file.tell() < stop and (block := file.read(min(stop - file.tell(), BLOCK))):
+def _blocks_of_lines(file: BinaryIO, start: int, stretch: Stretch, reading: Reading) -> Blocks:
+    """The lines that start before the stretch's end. Most blocks end with a line, which saves copying them."""
+    is_in_line = False
+    while start < stretch.stop or is_in_line:
+        nearest = start + 1 if start >= stretch.stop else min(start + BLOCK, stretch.stop)
+        stop = _line_start(file, nearest, nearest + BLOCK)
+        block = os.pread(file.fileno(), stop - start, start)
+        if not block:
+            return
         reading.position += len(block)
         yield block
-    while not block.endswith(b"\n") and (block := file.readline(BLOCK)):
-        reading.position += len(block)
-        yield block
+        start, is_in_line = start + len(block), not block.endswith(b"\n")
 
 
 def read_byte_range(reading: Reading, stretch: Stretch) -> Iterator[RawBatch]:
     with open(reading.source.path, "rb") as file:
         keys, _ = _choose_keys(iter(lambda: file.read(BLOCK), b""), reading)  # from the start, so that all agree
-        _seek_line_start(file, stretch)
-        first = reading.first._replace(start_byte=file.tell())
-        yield from record_runs(_blocks_until(file, stretch.stop, reading), first, keys, reading.options)
+        start = _line_start(file, stretch.start, stretch.stop)
+        first = reading.first._replace(start_byte=start)
+        yield from record_runs(_blocks_of_lines(file, start, stretch, reading), first, keys, reading.options)

@@ -78,7 +78,8 @@ def record_runs(blocks: Blocks, first: Place, keys: tuple[Key, ...], options: Re
     try:
         for block in blocks:
             if end := find_end(block):
-                data = b"".join([*held, memoryview(block)[:end]])
+                is_whole = end == len(block) and not held_size
+                data = block if is_whole else b"".join([*held, memoryview(block)[:end]])
                 if is_skipping and (match := _separators(split_on, options).search(data)):
                     yield runs.skipped(data[: match.end()])
                     data = data[match.end() :]

@@ -22,6 +22,7 @@ def join_ranges(
     if not native.IS_COMPILED:
         ranges = zip(starts.tolist(), stops.tolist())
         return np.concatenate([array[:0], *(run for start, stop in ranges for run in (head, array[start:stop], tail))])
+    starts, stops = starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False)
     size = int((stops - starts).sum()) + len(starts) * (len(head) + len(tail))
     joined = np.empty(size, array.dtype)
     in_bytes = Texts(np.ascontiguousarray(array).view(np.uint8), starts * array.itemsize, stops * array.itemsize)

@@ -1,7 +1,7 @@
 """A tokenizer as the C code takes it. The enums have the numbers of their twins in `c/`."""
 
-from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,12 +69,10 @@ class Algorithm(IntEnum):
     UNIGRAM = 3
 
 
-def _no_numbers() -> np.ndarray:
-    return np.zeros(0, np.uint32)
+_NO_NUMBERS = np.zeros(0, np.uint32)
 
 
-@dataclass(frozen=True)
-class AddedTable:
+class AddedTable(NamedTuple):
     spellings: Texts
     ids: np.ndarray  # uint32
     flags: np.ndarray  # uint32, of `Added`
@@ -86,16 +84,14 @@ class AddedTable:
         return cls(Texts.of(tokens), ids, flags)
 
 
-@dataclass(frozen=True)
-class SpaceRule:
+class SpaceRule(NamedTuple):
     collapse: bool = False  # a run of spaces into one
     strip_left: bool = False
     strip_right: bool = False
     prefix: Prefix = Prefix.NEVER
 
 
-@dataclass(frozen=True)
-class Splitting:
+class Splitting(NamedTuple):
     """A pre-tokenizer: one of the patterns in c/pretokenize.c, and its variations."""
 
     pattern: Pattern
@@ -105,18 +101,17 @@ class Splitting:
     joins_final_spaces: bool = False  # whitespace that ends the document is one word, even with a line break in it
 
 
-@dataclass(frozen=True)
-class WordModel:
+class WordModel(NamedTuple):
     """What turns a word into ids. Each algorithm reads only its own fields."""
 
     algorithm: Algorithm
     vocabulary: Texts  # each id's bytes; empty for an id that no text can give
-    fallback_ids: np.ndarray = field(default_factory=_no_numbers)  # uint32 by byte, to spell an unknown character
+    fallback_ids: np.ndarray = _NO_NUMBERS  # uint32 by byte, to spell an unknown character
     unknown_id: int = NO_ID
 
     # BPE takes either a list of merges or a rank for each token.
-    merges: Texts = field(default_factory=lambda: Texts.of([]))  # left half, right half, left half, ...
-    token_ranks: np.ndarray = field(default_factory=_no_numbers)  # uint32 by id
+    merges: Texts = Texts.of([])  # left half, right half, left half, ...
+    token_ranks: np.ndarray = _NO_NUMBERS  # uint32 by id
     prefers_whole_words: bool = False  # a word that is a token is taken as it is, whatever the merges would do
     drops_unknown_bytes: bool = False
 
@@ -125,13 +120,12 @@ class WordModel:
     longest_word: int = 0  # in characters
 
     # Unigram
-    scores: np.ndarray = field(default_factory=lambda: np.zeros(0))  # float64 by id
+    scores: np.ndarray = np.zeros(0)  # float64 by id
     unknown_score: float = 0.0
     sums_in_float32: bool = False
 
 
-@dataclass(frozen=True)
-class Tables:
+class Tables(NamedTuple):
     """The steps of encoding, in their order."""
 
     raw_tokens: AddedTable

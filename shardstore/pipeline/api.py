@@ -47,7 +47,8 @@ def build(
             with Pool() as pool:
                 staffing = Staffing(pool, tasks, settings)
                 staffing.start_early(executor)
-                plan = prepare(*draft_plan(found, tasks, folder, tokenizer, settings), found)
+                draft, files = draft_plan(found, tasks, folder, tokenizer, settings, staffing.try_engine)
+                plan = prepare(draft, files, found)
                 if isinstance(plan, Summary):
                     return plan
                 run_tasks(plan.job, plan.tasks, staffing)

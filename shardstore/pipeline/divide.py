@@ -22,7 +22,7 @@ from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end
-SMALLEST_TASK = 8 * BLOCK
+SMALLEST_TASK = 4 * BLOCK
 EXPANSION = 3  # of compressed text, about
 
 

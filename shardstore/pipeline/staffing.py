@@ -15,6 +15,7 @@ from shardstore.inputs.source import Source
 from shardstore.pipeline.divide import Task, text_size
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
+from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import native_engine
 from shardstore.workers.pool import Pool, usable_cores
 
@@ -77,10 +78,14 @@ class Staffing:
         elif not self._may_use_threads():
             self._start_processes()
 
-    def start(self, job: Job) -> None:
+    def try_engine(self, tokenizer: Tokenizer) -> None:
+        """Find out whether the native engine runs the tokenizer, if any choice depends on that."""
         if self._may_be_native() and (self.pool.kind is None or any(task.mode == "streamed" for task in self.tasks)):
-            tokenizer, parse = job.vocabulary().tokenizer, self.options.special_text == "parse"
+            parse = self.options.special_text == "parse"
             self.is_native = tokenizer.kind == "bytes" or native_engine(tokenizer, parse) is not None
+
+    def start(self, job: Job) -> None:
+        self.try_engine(job.vocabulary().tokenizer)
         if self.pool.kind is None and self.is_native:
             self.pool.start_threads(min(self._useful_workers(), MOST_THREADS))
         elif self.pool.kind is None:

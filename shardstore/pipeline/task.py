@@ -13,6 +13,7 @@ from shardstore.pipeline.job import Job
 from shardstore.pipeline.parts import OpenPart, SpooledPart, needs_digest, read_parts, spool
 from shardstore.pipeline.receipts import Receipt, Receipts
 from shardstore.records.documents import DocumentBatch
+from shardstore.workers.pool import free_core
 from shardstore.workers.progress import Progress
 from shardstore.write.splits import HoldOut, SplitWriter
 
@@ -38,6 +39,7 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
     with SplitWriter(job.folder.shards, label, job.index, token_bytes, options.shard_bytes, hold_out) as writer:
         for documents in limit.take(encoded()):
             writer.add(documents, task.split)
+        free_core()
         receipt.splits = writer.finish(is_shuffled=task.mode == "shuffled")
     receipt.characters = dict(encoder.characters)
     receipt.is_filled = limit.is_filled

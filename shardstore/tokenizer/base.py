@@ -41,6 +41,11 @@ def join_flat(parts: list[Flat]) -> Flat:
     return np.concatenate([ids for ids, _ in parts]), np.concatenate([lengths for _, lengths in parts])
 
 
+def is_failure(error: BaseException) -> bool:
+    """Whether a library has failed. A panic in Rust is a BaseException, as Ctrl-C is."""
+    return isinstance(error, Exception) or type(error).__name__ == "PanicException"
+
+
 def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 

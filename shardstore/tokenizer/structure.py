@@ -30,8 +30,8 @@ SPACE_DROPPERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 # Letters and digits that stay letters and digits under each of those normalizers.
 _LETTER = "[0-9A-Za-z\u03b1-\u03c9\u0410-\u044f\u05d0-\u05ea\u0627-\u063a\u3041-\u3096\u4e00-\u9fa5\uac00-\ud7a3]"
-_BEFORE_WORD = re.compile(f"{_LETTER}(?= {_LETTER})")
-_AFTER_WORD = re.compile(f"{_LETTER}(?=[ \n.,\u3001\u3002\uff0c])")
+_BEFORE_WORD = f"{_LETTER}(?= {_LETTER})"
+_AFTER_WORD = f"{_LETTER}(?=[ \n.,\u3001\u3002\uff0c])"
 
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
@@ -95,20 +95,24 @@ def normalizes_locally(spec: Spec) -> bool:
     return set(kinds(spec, "normalizer")) <= LOCAL_NORMALIZERS
 
 
+def _word_ends(spec: Spec) -> str | None:
+    """An expression for the places where the pre-tokenizer is sure to end a word."""
+    pre_tokenizers = kinds(spec, "pre_tokenizer")
+    if is_bert(spec):  # It also cuts at punctuation, and around Chinese characters unless told not to.
+        chinese = "|[\u4e00-\u9fa5]" if steps(spec, "normalizer")[0]["handle_chinese_chars"] else ""
+        return f"{_AFTER_WORD}|[0-9A-Za-z](?=[-+/:=]){chinese}"
+    if has_known_byte_split(spec) or pre_tokenizers == ["BertPreTokenizer"]:
+        return _BEFORE_WORD if "Precompiled" in kinds(spec, "normalizer") else _AFTER_WORD
+    splits_at_spaces = pre_tokenizers == ["Metaspace"] and steps(spec, "pre_tokenizer")[0].get("split", True)
+    return _BEFORE_WORD if drops_spaces(spec) or splits_at_spaces else None
+
+
 def cut_points(spec: Spec) -> re.Pattern[str] | None:
     """Where the normalizer and the pre-tokenizer provably end a word, so that no token can straddle the place."""
-    if not normalizes_locally(spec):
+    expression = _word_ends(spec) if normalizes_locally(spec) else None
+    if expression is None:
         return None
-    pre = steps(spec, "pre_tokenizer")
-    if is_bert(spec):  # it also cuts around Chinese characters, unless told not to
-        chinese = "|[\u4e00-\u9fa5]" * steps(spec, "normalizer")[0]["handle_chinese_chars"]
-        pattern = re.compile(f"{_AFTER_WORD.pattern}|[0-9A-Za-z](?=[-+/:=]){chinese}")
-    elif has_known_byte_split(spec) or kinds(spec, "pre_tokenizer") == ["BertPreTokenizer"]:
-        pattern = _BEFORE_WORD if "Precompiled" in kinds(spec, "normalizer") else _AFTER_WORD
-    elif drops_spaces(spec) or (kinds(spec, "pre_tokenizer") == ["Metaspace"] and pre[0].get("split", True)):
-        pattern = _BEFORE_WORD
-    else:
-        return None
+    pattern = re.compile(expression)
     for token in spec["added_tokens"]:  # one of these could match across the place, or see a word end there
         content = token["content"]
         if pattern.search(content) or token["single_word"] or (token["rstrip"] and content[-1].isalnum()):
@@ -120,7 +124,7 @@ def piece_reader(spec: Spec) -> Callable[[str], bytes]:
     """A function from a token of the model's vocabulary, as it is spelled there, to the bytes that it stands for."""
     model = spec["model"]
     prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
-    byte_level = is_byte_level(spec)
+    byte_level, has_fallback = is_byte_level(spec), model.get("byte_fallback")
     spaces = [step["replacement"] for step in steps(spec, "pre_tokenizer") if step["type"] == "Metaspace"]
     spaces += [
         step["content"]
@@ -131,7 +135,7 @@ def piece_reader(spec: Spec) -> Callable[[str], bytes]:
     implied_space = not (byte_level or spaces or suffix) and bool(prefix or model["type"] == "WordLevel")
 
     def read(token: str) -> bytes:
-        if model.get("byte_fallback") and _FALLBACK.fullmatch(token):
+        if has_fallback and token.startswith("<0x") and _FALLBACK.fullmatch(token):
             return bytes([int(token[3:5], 16)])
         before = after = b""
         if prefix and token.startswith(prefix) and token != prefix:

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
 from shardstore.errors import BuildError
-from shardstore.workers.pool import Pool
+from shardstore.workers.pool import Pool, free_core, take_core
 from shardstore.workers.progress import Bar, Progress, read_progress
 
 T = TypeVar("T")
@@ -18,7 +18,11 @@ T = TypeVar("T")
 
 def _run(function: Callable[..., T], arguments: tuple[Any, ...], progress_path: Path) -> tuple[T, int]:
     progress = Progress(progress_path)
-    return function(*arguments, progress), progress.done
+    try:
+        take_core()
+        return function(*arguments, progress), progress.done
+    finally:
+        free_core()
 
 
 @dataclass(eq=False)

@@ -19,14 +19,35 @@ _ONE_THREAD = {
     "OPENBLAS_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-_this_thread = threading.local()
 
 
-def check_cancelled() -> None:
-    """A thread can't be killed, so a long call asks this now and then. It raises once the pool is closing."""
-    closing = getattr(_this_thread, "closing", None)
-    if closing is not None and closing.is_set():
+class _Thread(threading.local):
+    """What a thread knows of the pool that it works for, if that is one of ours."""
+
+    closing: threading.Event | None = None
+    cores: threading.Semaphore | None = None
+    has_core = False
+
+
+_this_thread = _Thread()
+
+
+def take_core() -> None:
+    """A call does this before each step of its work. In a pool of our own threads it waits for a free core, and it
+    raises once the pool is closing, because a thread can't be killed. Anywhere else it does nothing.
+    """
+    if _this_thread.cores is not None and not _this_thread.has_core:
+        _this_thread.cores.acquire()
+        _this_thread.has_core = True
+    if _this_thread.closing is not None and _this_thread.closing.is_set():
         raise CancelledError
+
+
+def free_core() -> None:
+    """Let another call work, while this one waits for the disk."""
+    if _this_thread.cores is not None and _this_thread.has_core:
+        _this_thread.has_core = False
+        _this_thread.cores.release()
 
 
 def usable_cores() -> int:
@@ -46,8 +67,8 @@ class _Inline(Executor):
         return future
 
 
-def _become_worker_thread(closing: threading.Event) -> None:
-    _this_thread.closing = closing
+def _become_worker_thread(closing: threading.Event, cores: threading.Semaphore) -> None:
+    _this_thread.closing, _this_thread.cores = closing, cores
 
 
 def _become_worker_process(parent: int, module: str) -> None:
@@ -77,8 +98,9 @@ class Pool(contextlib.ExitStack):
         self.executor, self.size, self.kind = _Inline(), 1, "threads"
 
     def start_threads(self, size: int) -> None:
-        closing = threading.Event()
-        executor = ThreadPoolExecutor(size, "shardstore", _become_worker_thread, (closing,))
+        """There are twice as many threads as may work at once, since each also spends time waiting for the disk."""
+        closing, cores = threading.Event(), threading.Semaphore(size)
+        executor = ThreadPoolExecutor(2 * size, "shardstore", _become_worker_thread, (closing, cores))
         self.executor, self.size, self.kind = executor, size, "threads"
         self.callback(executor.shutdown, cancel_futures=True)
         self.callback(closing.set)

@@ -5,9 +5,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from shardstore.workers.pool import check_cancelled
+from shardstore.workers.pool import take_core
 
-QUIET_SECONDS = 1.0  # Shorter work shows no bar.
+# Seconds. A bar appears only once the work has taken this long. A log then gets a line as often.
+QUIET_ON_SCREEN, QUIET_IN_LOG = 0.5, 30.0
 
 
 class Progress:
@@ -18,7 +19,7 @@ class Progress:
         self._told_at = time.monotonic()
 
     def add(self, size: int) -> None:
-        check_cancelled()
+        take_core()
         self.done += size
         if time.monotonic() > self._told_at + 1:
             self.path.write_text(str(self.done))
@@ -37,19 +38,20 @@ class Bar:
 
     def __init__(self, label: str, total: int | None, is_shown: bool) -> None:
         self.label, self.total, self.is_shown = label, total, is_shown
-        self._began = time.monotonic()
+        self._is_on_screen = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._appears_at = time.monotonic() + (QUIET_ON_SCREEN if self._is_on_screen else QUIET_IN_LOG)
         self._bar: Any = None
 
     def show(self, done: int) -> None:
-        if not self.is_shown or time.monotonic() < self._began + QUIET_SECONDS:
+        if not self.is_shown or time.monotonic() < self._appears_at:
             return
         done = min(done, self.total or done)
         if self._bar is None:
             from tqdm import tqdm
 
-            is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-            pace: dict[str, Any] = {"smoothing": 0.05, "miniters": 1, "mininterval": 0.2 if is_watched else 30}
-            self._bar = tqdm(desc=self.label, total=self.total, initial=done, unit="B", unit_scale=True, **pace)
+            interval = 0.2 if self._is_on_screen else QUIET_IN_LOG
+            style: dict[str, Any] = {"unit": "B", "unit_scale": True, "smoothing": 0.05, "miniters": 1}
+            self._bar = tqdm(desc=self.label, total=self.total, initial=done, mininterval=interval, **style)
         self._bar.update(max(done - self._bar.n, 0))
 
     def close(self) -> None:

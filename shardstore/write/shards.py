@@ -1,6 +1,5 @@
 """Write a run of documents as shards. Ids stream to disk; only lengths and masks wait in memory."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 import xxhash
 
-from shardstore.format.files import checksum, scratch_name, write_atomically
+from shardstore.format.files import checksum, file_checksum, scratch_name, write_atomically
 from shardstore.format.fingerprint import extend, fingerprint_of
 from shardstore.format.idx import idx_bytes
 from shardstore.format.index import Shard, Split, size_fault
@@ -101,8 +100,6 @@ def are_intact(folder: Path, splits: Iterable[Split], itemsize: int, *, reads: b
             path = folder / shard.file(extension)
             if size_fault(str(path), shard.size(extension, itemsize)):
                 return False
-            if reads:
-                with path.open("rb") as file:
-                    if hashlib.file_digest(file, xxhash.xxh3_64).hexdigest() != expected:
-                        return False
+            if reads and file_checksum(path) != expected:
+                return False
     return True

@@ -5,9 +5,9 @@
 #include "trie.h"
 
 /* Python's `Added` has the same numbers. */
-#define STRIPS_LEFT 1  /* It also takes the whitespace before it. */
+#define STRIPS_LEFT 1 /* It also takes the whitespace before it. */
 #define STRIPS_RIGHT 2
-#define STAYS_TEXT 4   /* It is not taken out, but no other token is found inside it. */
+#define STAYS_TEXT 4 /* It is not taken out, but no other token is found inside it. */
 #define NEEDS_REFERENCE 8
 
 typedef struct {
@@ -25,14 +25,15 @@ typedef struct {
     Trie trie;
     AddedToken *tokens;
     size_t count;
-    int only_first_byte;          /* the byte that all of them start with, or -1 */
-    bool may_start[256 * 256];    /* by a text's first two bytes */
+    int only_first_byte;       /* the byte that all of them start with, or -1 */
+    bool may_start[256 * 256]; /* by a text's first two bytes */
 } AddedTokens;
 
 Status added_init(AddedTokens *added, const AddedTable *table);
 void added_free(AddedTokens *added);
 
-/* Where a token was found, with the whitespace that it takes. If none was, `id` is NO_ID and both are the text's end. */
+/* Where a token was found, with the whitespace that it takes. If none was, `id` is NO_ID and both are the text's end.
+ */
 typedef struct {
     size_t start;
     size_t stop;

@@ -20,7 +20,6 @@ Status join_ranges(const Texts *ranges, Text before, Text after, uint8_t *out, s
 /* It is called with a constant `id_size`, so the compiler makes one tight loop for each. */
 static inline Status sum_ids_of_size(Numbers table, Text ids, size_t id_size, uint64_t *sum) {
     uint64_t total = 0;
-#pragma GCC unroll 4
     for (size_t i = 0; i < ids.size / id_size; i++) {
         uint32_t id = 0;
         memcpy(&id, ids.bytes + i * id_size, id_size);

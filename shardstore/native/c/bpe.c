@@ -58,10 +58,10 @@ static Status write_first_tokens(const Bpe *bpe, Text part, uint32_t *ids, size_
 /* Takes the part's ids from the cache if they are there, or else writes its first tokens. */
 static Status start_part(const Bpe *bpe, Part *part, Workspace *work) {
     Text cached;
-    if (part->is_cached && cache_find(&work->part_ids, part->key, part->text, &cached)) {
+    if (part->belongs_in_cache && cache_find(&work->part_ids, part->key, part->text, &cached)) {
         copy_cached((uint8_t *)(part->tokens + 1), cached);
         part->count = cached.size / sizeof(uint32_t);
-        part->is_cached = false; /* so that it isn't stored again */
+        part->belongs_in_cache = false; /* It is there already. */
         part->is_done = true;
         return OK;
     }
@@ -86,7 +86,7 @@ Status bpe_finish(const Bpe *bpe, Workspace *work) {
     for (size_t i = 0; i < queued; i++) {
         Part *part = &work->queue[i];
         Text ids = {(const uint8_t *)(part->tokens + 1), part->count * sizeof(uint32_t)};
-        if (part->is_cached) cache_store(&work->part_ids, part->key, part->text, ids);
+        if (part->belongs_in_cache) cache_store(&work->part_ids, part->key, part->text, ids);
         append_cached(&work->ids, ids);
         *part->total += part->count;
     }
@@ -98,7 +98,7 @@ static Status queue_part(const Bpe *bpe, Text text, Workspace *work, size_t *tot
     Part *part = *queued = &work->queue[work->queued++];
     part->text = text;
     part->total = total;
-    part->is_cached = part->is_done = false;
+    part->belongs_in_cache = part->is_done = false;
     return OK;
 }
 
@@ -130,8 +130,8 @@ static Status queue_parts(const Bpe *bpe, Text word, Workspace *work, size_t *to
         Part *part;
         TRY(queue_part(bpe, text, work, total, &part));
         /* A whole word is in the cache of pieces already, and parts of ASCII words are too many to keep. */
-        part->is_cached = text.size < word.size && text.bytes[text.size - 1] >= 0x80;
-        if (part->is_cached) {
+        part->belongs_in_cache = text.size < word.size && text.bytes[text.size - 1] >= 0x80;
+        if (part->belongs_in_cache) {
             part->key = key_of(text);
             __builtin_prefetch(bucket_of(&work->part_ids, part->key));
         }

@@ -25,5 +25,5 @@ Status bpe_finish(const Bpe *bpe, Workspace *work);
 /* Applies the merges to these parts. Each then has its `count` ids at `tokens + 1`. */
 void merge_short(const Merges *merges, Part **parts, size_t count);
 
-/* Applies the merges to `*count` ids in place, in n log n steps. */
+/* Applies the merges to `*count` ids, at least two, in place, in n log n steps. */
 Status merge_long(const Merges *merges, uint32_t *ids, size_t *count, Buffer *scratch);

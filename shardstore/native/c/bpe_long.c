@@ -29,7 +29,8 @@ static uint64_t best_of_group(const Tournament *tournament, size_t level, size_t
     size_t stop = smaller((group + 1) * GROUP, below);
     uint64_t best = UINT64_MAX;
     for (size_t i = group * GROUP; i < stop; i++) {
-        uint64_t entry = level == 0 ? (uint64_t)tournament->symbols[i].rank << 32 | i : tournament->levels[level - 1][i];
+        uint64_t entry =
+            level == 0 ? (uint64_t)tournament->symbols[i].rank << 32 | i : tournament->levels[level - 1][i];
         best = entry < best ? entry : best;
     }
     return best;

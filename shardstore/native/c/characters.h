@@ -13,8 +13,8 @@
 
 /* How a pre-tokenizer sees a character. Python's `Kind` has the same numbers. */
 typedef enum {
-    KIND_NONE,     /* past the end of the text, or not asked yet */
-    KIND_LETTER,   /* a lower-case letter, or any letter where the pattern ignores case */
+    KIND_NONE,   /* past the end of the text, or not asked yet */
+    KIND_LETTER, /* a lower-case letter, or any letter where the pattern ignores case */
     KIND_UPPER,
     KIND_CASELESS,
     KIND_MARK,

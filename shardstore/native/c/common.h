@@ -14,7 +14,7 @@
 
 typedef enum {
     OK,
-    UNPROVEN,      /* We can't be sure of the result, so Python must handle this text. */
+    UNPROVEN, /* We can't be sure of the result, so Python must handle this text. */
     NO_MEMORY,
     ASKING_FAILED, /* A question to the reference raised an exception. */
     BAD_ARGUMENT,  /* An offset is out of range, or a table is past one of the limits below. */
@@ -28,8 +28,8 @@ typedef enum {
     } while (0)
 
 #define NO_ID UINT32_MAX
-#define ID_BITS 21          /* Ids are below 2^21. */
-#define LONGEST_TOKEN 1023  /* In bytes, of a token that stands in a trie or is split to find its merges. */
+#define ID_BITS 21         /* Ids are below 2^21. */
+#define LONGEST_TOKEN 1023 /* In bytes, of a token that stands in a trie or is split to find its merges. */
 #define LONGEST_TEXT INT32_MAX
 
 /* Bytes that someone else owns. They are usually UTF-8, but no memory access relies on that. */

@@ -23,9 +23,8 @@ Status encoder_new(const Model *model, const Scanner *scanner, unsigned cache_bi
 }
 
 static void release_work_buffers(Encoder *encoder, size_t largest_kept) {
-    Buffer *buffers[] = {&encoder->normalized, &encoder->spaced,   &encoder->words,
-                         &encoder->kinds,      &encoder->work.ids, &encoder->work.scratch,
-                         &encoder->work.word};
+    Buffer *buffers[] = {&encoder->normalized, &encoder->spaced,       &encoder->words,    &encoder->kinds,
+                         &encoder->work.ids,   &encoder->work.scratch, &encoder->work.word};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
         if (buffers[i]->capacity > largest_kept) release(buffers[i]);
     }
@@ -70,7 +69,8 @@ static Status encode_words(Encoder *encoder, Text text, bool at_start) {
 static Status normalize_and_encode(Encoder *encoder, Text text, bool at_start) {
     const Model *model = encoder->model;
     if (model->normalizes) {
-        Normalizer normalizer = {&model->characters, encoder->reference, encoder->scanner, &encoder->normalizer_answers};
+        Normalizer normalizer = {&model->characters, encoder->reference, encoder->scanner,
+                                 &encoder->normalizer_answers};
         TRY(normalize_characters(&normalizer, text, &encoder->normalized));
         text = text_of(&encoder->normalized);
     }

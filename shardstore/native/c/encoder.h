@@ -9,21 +9,23 @@
  *
  * Step 4 is slow, but text repeats itself. So pieces.c cuts the text into pieces of about a word, looks each up in a
  * cache, and has new_pieces.c take step 4 only for those that are new.
+ *
+ * A text must be valid UTF-8. Any other is safe to pass, but its ids mean nothing, and it may spoil the cache.
  */
 
 #pragma once
 
 #include "model.h"
 
-#define MOST_WAITING 32
+#define MOST_WAITING 64
 
 /* A piece that isn't in the cache. It waits to be encoded with others, and meanwhile has a gap in the result. */
 typedef struct {
     Piece piece;
     Key key;
-    size_t gap;    /* where it starts in `ids`. It has room for one id for each byte of the piece. */
-    size_t twin;   /* the first waiting piece with the same text, which may be this one */
-    size_t first;  /* where its ids start in `work.ids` */
+    size_t gap;   /* where it starts in `ids`. It has room for one id for each byte of the piece. */
+    size_t twin;  /* the first waiting piece with the same text, which may be this one */
+    size_t first; /* where its ids start in `work.ids` */
     size_t count;
 } NewPiece;
 

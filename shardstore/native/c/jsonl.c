@@ -35,7 +35,8 @@ static inline bool take(Parser *parser, uint8_t byte) {
 
 static bool take_word(Parser *parser, const char *word) {
     size_t size = strlen(word);
-    if (parser->input.size - parser->at < size || memcmp(parser->input.bytes + parser->at, word, size) != 0) return false;
+    if (parser->input.size - parser->at < size || memcmp(parser->input.bytes + parser->at, word, size) != 0)
+        return false;
     parser->at += size;
     return true;
 }
@@ -109,7 +110,8 @@ static Status read_string(Parser *parser, Text *string) {
     size_t size = 0;
     while (true) {
         if (peek(parser) != '\\') {
-            size_t run = parser->scanner->copy_json_run(slice(parser->input, parser->at, parser->input.size), out + size);
+            size_t run =
+                parser->scanner->copy_json_run(slice(parser->input, parser->at, parser->input.size), out + size);
             parser->at += run;
             size += run;
         }

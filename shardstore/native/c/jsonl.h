@@ -16,5 +16,6 @@ typedef struct {
  *
  * Every line is checked to be JSON. Anything unusual gives UNPROVEN, so that Python reads these lines and says what
  * is wrong: bad syntax, a field that is missing, repeated or no string, a lone surrogate, or very deep nesting.
+ * Bytes from 0x80 on are copied as they are, so the caller must give each text to `check_text`.
  */
 Status read_json_lines(const Scanner *scanner, Text lines, const Texts *path, uint8_t *out, Buffer *fields);

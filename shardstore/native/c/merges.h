@@ -27,7 +27,8 @@ typedef struct {
     size_t bucket_count;
     /* By two bytes: whether any merge joins a token that ends with the first to one that starts with the second. */
     bool joinable[256 * 256];
-    /* The same by up to three bytes on each side, as hashed bits, for the merges before a character of three or more. */
+    /* The same by up to three bytes on each side, as hashed bits, for the merges before a character of three or more.
+     */
     uint8_t surroundings[(1 << SURROUNDINGS_BITS) / 8];
 } Merges;
 

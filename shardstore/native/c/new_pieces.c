@@ -62,7 +62,8 @@ Status encode_new_pieces(Encoder *encoder) {
     for (size_t i = 0; i < count; i++) {
         const NewPiece *new = &waiting[i];
         Text ids = write_ids(encoder, &waiting[new->twin], result->bytes + end);
-        if (new->twin == i && !new->piece.ends_document) cache_store(&encoder->piece_ids, new->key, new->piece.text, ids);
+        if (new->twin == i && !new->piece.ends_document)
+            cache_store(&encoder->piece_ids, new->key, new->piece.text, ids);
         end += ids.size;
 
         size_t after_gap = new->gap + new->piece.text.size * encoder->model->id_size;

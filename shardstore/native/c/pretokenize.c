@@ -29,7 +29,9 @@ static inline size_t character_end(const Words *words, size_t start) {
 
 /* [set]* */
 static inline size_t run_end(const Words *words, size_t start, KindSet set) {
-    while (is_in(words, start, set)) start++;
+    const uint8_t *kinds = words->piece.kinds;
+    size_t end = words->section_end;
+    while (start < end && (set >> (kinds[start] & KIND_MASK) & 1)) start++;
     return start;
 }
 

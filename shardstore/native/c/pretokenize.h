@@ -9,10 +9,10 @@ typedef enum { PATTERN_NONE, PATTERN_GPT2, PATTERN_GPT4, PATTERN_O200K, PATTERN_
 
 typedef struct {
     Pattern pattern;
-    size_t longest_number;     /* in digits; 0 for no limit */
-    bool isolates_numbers;     /* An earlier step cuts them out, so the pattern sees the text end at a number. */
-    bool has_contractions;     /* For o200k: whether "it's" is one word. */
-    bool joins_final_spaces;   /* Whitespace that ends the document is one word, even with a line break in it. */
+    size_t longest_number;   /* in digits; 0 for no limit */
+    bool isolates_numbers;   /* An earlier step cuts them out, so the pattern sees the text end at a number. */
+    bool has_contractions;   /* For o200k: whether "it's" is one word. */
+    bool joins_final_spaces; /* Whitespace that ends the document is one word, even with a line break in it. */
 } Splitting;
 
 /* A piece of text, and the kind of each of its bytes. */

@@ -5,41 +5,63 @@
 size_t count_characters(Text text) {
     size_t continuations = 0;
     size_t at = 0;
-    for (; at + 8 <= text.size; at += 8) {
-        uint64_t bytes = load_8_bytes(text.bytes + at);
-        uint64_t marks = (bytes & ~(bytes << 1) & HIGH_BITS) >> 7; /* 1 in each byte of the form 10xxxxxx */
-        continuations += marks * 0x0101010101010101u >> 56;        /* the product's top byte is their sum */
+    for (; at + 128 <= text.size; at += 128) {
+        uint8_t in_block = 0; /* A count of one byte lets the compiler add sixteen at once. */
+        for (size_t i = 0; i < 128; i++) in_block += is_continuation(text.bytes[at + i]);
+        continuations += in_block;
     }
     for (; at < text.size; at++) continuations += is_continuation(text.bytes[at]);
     return text.size - continuations;
 }
 
-/* The size of the character at `at`, or 0 if it is cut, overlong, a surrogate or past U+10FFFF. */
-static inline size_t valid_size(Text text, size_t at) {
-    const uint8_t *bytes = text.bytes + at;
-    size_t left = text.size - at;
-    uint8_t first = bytes[0];
-    if (first < 0x80) return 1;
-    if (first < 0xC2 || left < 2 || !is_continuation(bytes[1])) return 0;
-    if (first < 0xE0) return 2;
-    if (left < 3 || !is_continuation(bytes[2])) return 0;
-    if ((first == 0xE0 && bytes[1] < 0xA0) || (first == 0xED && bytes[1] > 0x9F)) return 0;
-    if (first < 0xF0) return 3;
-    if (first > 0xF4 || left < 4 || !is_continuation(bytes[3])) return 0;
-    if ((first == 0xF0 && bytes[1] < 0x90) || (first == 0xF4 && bytes[1] > 0x8F)) return 0;
-    return 4;
+/* UTF-8 is checked by a state machine with no branches. A state says what the next byte may be, and is also a position
+ * in a row of 64 bits. A byte's row holds, at each state's position, the six bits of the state that comes next. */
+enum {
+    FAILED = 0, /* Rows leave it out, so it follows any byte that isn't allowed, and then never ends. */
+    BETWEEN_CHARACTERS = 6,
+    NEEDS_1 = 12,
+    NEEDS_2 = 18,
+    NEEDS_3 = 24,
+    AFTER_E0 = 30, /* These four narrow the next byte, to rule out overlong forms, surrogates and U+110000 on. */
+    AFTER_ED = 36,
+    AFTER_F0 = 42,
+    AFTER_F4 = 48,
+};
+
+#define GOES(from, to) ((uint64_t)(to) << (from))
+#define COUNTS_DOWN (GOES(NEEDS_1, BETWEEN_CHARACTERS) | GOES(NEEDS_2, NEEDS_1) | GOES(NEEDS_3, NEEDS_2))
+
+static const uint64_t ROWS[256] = {
+    [0x00 ... 0x7F] = GOES(BETWEEN_CHARACTERS, BETWEEN_CHARACTERS),
+    [0x80 ... 0x8F] = COUNTS_DOWN | GOES(AFTER_ED, NEEDS_1) | GOES(AFTER_F4, NEEDS_2),
+    [0x90 ... 0x9F] = COUNTS_DOWN | GOES(AFTER_ED, NEEDS_1) | GOES(AFTER_F0, NEEDS_2),
+    [0xA0 ... 0xBF] = COUNTS_DOWN | GOES(AFTER_E0, NEEDS_1) | GOES(AFTER_F0, NEEDS_2),
+    [0xC2 ... 0xDF] = GOES(BETWEEN_CHARACTERS, NEEDS_1),
+    [0xE0] = GOES(BETWEEN_CHARACTERS, AFTER_E0),
+    [0xE1 ... 0xEC] = GOES(BETWEEN_CHARACTERS, NEEDS_2),
+    [0xED] = GOES(BETWEEN_CHARACTERS, AFTER_ED),
+    [0xEE ... 0xEF] = GOES(BETWEEN_CHARACTERS, NEEDS_2),
+    [0xF0] = GOES(BETWEEN_CHARACTERS, AFTER_F0),
+    [0xF1 ... 0xF3] = GOES(BETWEEN_CHARACTERS, NEEDS_3),
+    [0xF4] = GOES(BETWEEN_CHARACTERS, AFTER_F4),
+};
+
+static inline uint64_t state_after(uint64_t state, const uint8_t *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++) state = ROWS[bytes[i]] >> (state & 63);
+    return state & 63;
 }
 
 static bool is_valid(Text text) {
+    uint64_t state = BETWEEN_CHARACTERS;
     size_t at = 0;
-    while (at < text.size) {
-        while (is_ascii_ahead(text, at)) at += 8;
-        if (at == text.size) break;
-        size_t size = valid_size(text, at);
-        if (size == 0) return false;
-        at += size;
+    for (; at + 32 <= text.size; at += 32) {
+        const uint8_t *bytes = text.bytes + at;
+        uint64_t all =
+            load_8_bytes(bytes) | load_8_bytes(bytes + 8) | load_8_bytes(bytes + 16) | load_8_bytes(bytes + 24);
+        bool can_skip = state == BETWEEN_CHARACTERS && (all & HIGH_BITS) == 0;
+        if (!can_skip) state = state_after(state, bytes, 32);
     }
-    return true;
+    return state_after(state, text.bytes + at, text.size - at) == BETWEEN_CHARACTERS;
 }
 
 static bool is_blank(Text text) {

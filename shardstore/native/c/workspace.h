@@ -6,14 +6,14 @@
 #include "merges.h"
 
 #define LONGEST_SHORT_PART 62 /* in bytes */
-#define MOST_QUEUED_PARTS 32
+#define MOST_QUEUED_PARTS 48
 
 /* A short part of a word, on its way through BPE. Its tokens stand at the places 1 to `count`, between two that merge
  * with nothing. A merged token keeps the place of its left half, so nothing moves until the end. */
 typedef struct {
     Text text;
     size_t *total; /* where to add its number of ids */
-    bool is_cached;
+    bool belongs_in_cache;
     bool is_done;
     Key key;
     size_t count;

@@ -1,4 +1,4 @@
-"""Hold the native engine to the reference on about a thousandth of the text, while a build runs."""
+"""Hold the native engine to the reference on a sample of the text, while a build runs."""
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import NativeEngine, NativeResult
 
 ONE_IN = 1000
-WINDOW = 1 << 13  # bytes; of a longer text, one stretch of this size is checked, and so much more often
-FIRST_BYTES = 1000  # of an auditor's first text, which is always checked
+# In bytes. The reference is a hundred times slower than the engine, so these keep the audit at about 5% of a build.
+WINDOW = 1 << 11  # of a longer text, one stretch of this size is checked
+LONG = 1 << 14  # a longer text counts as several
+FIRST_BYTES = 256  # of an auditor's first text, which is always checked
 
 
 class AuditError(TokenizerError):
@@ -29,7 +31,7 @@ class Auditor:
         sizes = texts.sizes
         draws = hash64(sizes, np.arange(self.texts_seen, self.texts_seen + len(texts)))
         self.texts_seen += len(texts)
-        is_chosen = (draws % (ONE_IN * WINDOW)).astype(np.int64) < np.maximum(sizes, WINDOW)
+        is_chosen = (draws % (ONE_IN * LONG)).astype(np.int64) < np.maximum(sizes, LONG)
         is_chosen[result.unproven] = False
         for i in np.flatnonzero(is_chosen).tolist():
             if sizes[i] > WINDOW:

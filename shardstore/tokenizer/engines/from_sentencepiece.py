@@ -28,6 +28,7 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 # Its built-in rules replace a letter with its marks at most. A user's own rules could replace any string.
 _BUILT_IN_RULES = {"nmt_nfkc", "nfkc", "nmt_nfkc_cf", "nfkc_cf"}
 _UNKNOWN_PENALTY = 10
+_MOST_MATCHES = 64  # Of the user-defined tokens that match at one place, it looks only at so many of the shortest.
 
 
 def _parse(data: bytes) -> Any:
@@ -68,6 +69,8 @@ def _bpe(proto: Any, tokens: list[str], symbols: dict[str, int]) -> WordModel:
     require_that(single >= {" ", *"".join(tokens)}, "a token holds a character that is no token")
     scores = np.array([piece.score for piece in proto.pieces], np.float32)
     require_that(not np.isnan(scores).any(), "a score is not a number")
+    zeros = scores[(scores == 0) & np.array(list(map(bool, tokens)))]
+    require_that(len(set(np.signbit(zeros))) < 2, "it has the scores 0 and -0, which the library tells apart")
     ranks = np.searchsorted(np.sort(-scores), -scores)  # the highest score first; equal scores get one rank
     return WordModel(
         Algorithm.CHARACTER_BPE, Texts.of(tokens), _fallback_ids(proto), token_ranks=ranks.astype(np.uint32)
@@ -109,9 +112,12 @@ def _unigram(proto: Any, tokens: list[str], unknown_id: int) -> WordModel:
 def _check_settings(proto: Any) -> None:
     spec = proto.normalizer_spec
     require_that(proto.trainer_spec.model_type in (_UNIGRAM, _BPE), "it is neither BPE nor Unigram")
-    require_that(spec.escape_whitespaces and not proto.trainer_spec.treat_whitespace_as_suffix, "of its spaces")
+    require_that(
+        spec.escape_whitespaces and not proto.trainer_spec.treat_whitespace_as_suffix, "it marks spaces in another way"
+    )
     require_that(not spec.precompiled_charsmap or spec.name in _BUILT_IN_RULES, "it has its own normalizing rules")
     for piece in proto.pieces:
+        require_that(isinstance(piece.piece, str), "a token is not UTF-8")
         require_that(piece.type != _UNUSED, "some of its tokens are marked as unused")
         require_that(piece.type not in (_CONTROL, _UNKNOWN) or len(piece.piece) > 1, "a control token is one character")
         require_that(piece.type != _USER_DEFINED or " " not in piece.piece, "a user-defined token has a space")
@@ -133,6 +139,9 @@ def read(tokenizer: SentencePieceTokenizer, parse: bool) -> Recipe:
     spec, pieces = proto.normalizer_spec, list(proto.pieces)
     tokens = [with_plain_spaces(piece.piece) if piece.type == _NORMAL else "" for piece in pieces]
     symbols = {with_plain_spaces(piece.piece): i for i, piece in enumerate(pieces) if piece.type == _USER_DEFINED}
+    for symbol in symbols:
+        shorter = sum(symbol[:size] in symbols for size in range(1, len(symbol) + 1))
+        require_that(shorter <= _MOST_MATCHES, "too many user-defined tokens start alike")
     if proto.trainer_spec.model_type == _BPE:  # it takes user-defined tokens out first; Unigram only favours them
         model, cut_rules = _bpe(proto, tokens, symbols), _cut_rules(tokens)
         taken_out = {spelling: (token, Added(0)) for spelling, token in symbols.items()}

@@ -1,7 +1,7 @@
 """A tokenizer.json, run by Hugging Face `tokenizers`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import tokenizers
 
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer import structure
-from shardstore.tokenizer.base import ROLES, Flat, Tokenizer, flatten
+from shardstore.tokenizer.base import ROLES, Flat, Tokenizer, flatten, is_failure
 from shardstore.tokenizer.markers import assign_roles
 
 _ADDED_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
@@ -30,6 +30,7 @@ def _spelling(value: Any) -> Any:
 class HuggingFaceTokenizer(Tokenizer):
     kind = "huggingface"
     library = "tokenizers"
+    listed_added_tokens: int | None = None  # in the file; a pickle of release 1 doesn't say
 
     def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
         """`config` is in the style of tokenizer_config.json: `eos_token` or `eos_token_id`, and `chat_template`."""
@@ -41,6 +42,7 @@ class HuggingFaceTokenizer(Tokenizer):
         model["type"] = type(reference.model).__name__
         if model.get("dropout"):
             model["dropout"] = None
+        self.listed_added_tokens = sum(bool(token["content"]) for token in self.spec.get("added_tokens", []))
         # The library renumbers added tokens as it loads them, so its word counts, not the file's.
         self.added = dict(sorted(reference.get_added_tokens_decoder().items()))
         self.spec["added_tokens"] = [
@@ -85,7 +87,9 @@ class HuggingFaceTokenizer(Tokenizer):
         check_library()
         try:
             reference = tokenizers.Tokenizer.from_buffer(self.data)
-        except Exception as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
         reference.no_padding()
         reference.no_truncation()
@@ -129,7 +133,9 @@ class HuggingFaceTokenizer(Tokenizer):
     def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
         try:
             encodings = self.reference(parse).encode_batch_fast(list(texts), add_special_tokens=False)
-        except Exception as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             raise RecordError(f"{self.name} failed on the text: {error}") from error
         return flatten([encoding.ids for encoding in encodings])
 
@@ -163,11 +169,17 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def _byte_lengths(self) -> np.ndarray:
         model = self.spec["model"]
-        marked = any(model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"))
-        if marked or not structure.is_byte_level(self.spec):
-            return super()._byte_lengths()
-        table = np.zeros(self.vocab_size, np.int32)  # a character a byte: ten times faster than reading each piece
-        table[list(self.vocab.values())] = list(map(len, self.vocab))
+        is_marked = any(model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"))
+        ids = list(self.vocab.values())
+        if structure.is_byte_level(self.spec) and not is_marked:  # each character is a byte
+            return self._lengths_of(ids, self.vocab)
+        if len(set(ids)) == len(model["vocab"]):
+            return self._lengths_of(ids, map(self._read_piece, self.vocab))
+        return super()._byte_lengths()  # An id or a spelling stands twice, and the library says which counts.
+
+    def _lengths_of(self, ids: list[int], pieces: Iterable[Sized]) -> np.ndarray:
+        table = np.zeros(self.vocab_size, np.int32)
+        table[ids] = list(map(len, pieces))
         table[list(self.added)] = [len(self.piece(token)) for token in self.added]
         return table
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import orjson
 
 from shardstore.errors import RecordError, TokenizerError, require
-from shardstore.tokenizer.base import Flat, Tokenizer, flatten
+from shardstore.tokenizer.base import Flat, Tokenizer, flatten, is_failure
 from shardstore.tokenizer.markers import assign_roles
 
 
@@ -59,7 +59,7 @@ class TiktokenTokenizer(Tokenizer):
         try:
             return flatten([encode(text) for text in texts])
         except BaseException as error:  # its regular expressions give up on a run of a million spaces
-            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            if not is_failure(error):
                 raise
             raise RecordError(f"tiktoken failed on the text: {error}") from None
 

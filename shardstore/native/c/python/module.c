@@ -236,14 +236,10 @@ static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyMethodDef FUNCTIONS[] = {
-    {"new_model", new_model, METH_O, NULL},
-    {"new_encoder", new_encoder, METH_VARARGS, NULL},
-    {"encode", encode, METH_VARARGS, NULL},
-    {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
-    {"check_texts", check_texts, METH_VARARGS, NULL},
-    {"join_ranges", join, METH_VARARGS, NULL},
-    {"sum_by_id", sum, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"new_model", new_model, METH_O, NULL},           {"new_encoder", new_encoder, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},           {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
+    {"check_texts", check_texts, METH_VARARGS, NULL}, {"join_ranges", join, METH_VARARGS, NULL},
+    {"sum_by_id", sum, METH_VARARGS, NULL},           {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef DEFINITION = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = FUNCTIONS};

@@ -1,7 +1,6 @@
 """BPE over bytes. The vocabulary spells each byte as one visible character, such as U+0120 for a space."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from tokenizers import Regex, normalizers, pre_tokenizers
@@ -39,7 +38,7 @@ def _known_pattern(steps: list[Spec]) -> patterns.KnownPattern:
     if last["use_regex"]:
         require_that([step["type"] for step in before] == ["Digits"], "its pre-tokenizer is not a known one")
         longest = 1 if before[0]["individual_digits"] else 0
-        return patterns.KnownPattern(replace(patterns.GPT2.splitting, longest_number=longest, isolates_numbers=True))
+        return patterns.KnownPattern(patterns.GPT2.splitting._replace(longest_number=longest, isolates_numbers=True))
     expressions = tuple(map(_expression, before))
     if expressions == patterns.DEEPSEEK_STEPS:
         return patterns.DEEPSEEK

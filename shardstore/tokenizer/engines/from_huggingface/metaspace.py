@@ -6,6 +6,7 @@ step tells those two apart, a text that has a U+2581 is left to the reference.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -41,7 +42,10 @@ def _take_last(steps: list[Spec], step: Spec) -> bool:
 
 
 class _Spaces:
-    """What the steps do to spaces. `character_steps` are the normalizers that come before all of those."""
+    """What the steps do to spaces. The normalizers must come in this order, and each may be missing:
+
+    `character_steps`, strip at the right, collapse spaces, put a U+2581 first, turn spaces into U+2581
+    """
 
     def __init__(self, parts: Parts) -> None:
         self.character_steps = steps = parts.normalizers.copy()
@@ -83,9 +87,11 @@ def _normalizer(spaces: _Spaces) -> Callable[[str], str | None]:
     split = pre_tokenizers.WhitespaceSplit().pre_tokenize_str
 
     def normalize(cluster: str) -> str | None:
-        # "At the start" goes by places in the original text, so it matters whether the first character vanishes.
-        if spaces.splitter.prefix == Prefix.IF_MISSING_AT_START and not normalize_characters(cluster[0]):
-            return None
+        # "At the start" goes by places in the original text, so the first character must not vanish or be moved.
+        if spaces.splitter.prefix == Prefix.IF_MISSING_AT_START:
+            may_move = len(cluster) > 1 and unicodedata.combining(unicodedata.normalize("NFKD", cluster[0])[0])
+            if may_move or not normalize_characters(cluster[0]):
+                return None
         normalized = normalize_characters(cluster)
         if spaces.tells_marks_from_spaces and SPACE_MARK in normalized:
             return None

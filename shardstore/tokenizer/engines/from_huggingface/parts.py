@@ -54,6 +54,8 @@ class Spellings(NamedTuple):
 class Parts:
     def __init__(self, tokenizer: HuggingFaceTokenizer, parse: bool) -> None:
         self.tokenizer, self.parse = tokenizer, parse
+        # Where the file lists a token twice, or two get one id, the reference keeps a trace of the first.
+        require_that(tokenizer.listed_added_tokens in (None, len(tokenizer.added)), "its added tokens overlap")
         self.reference = tokenizer.reference(parse=False)
         self.model = self.reference.model
         self.algorithm = type(self.model).__name__
