@@ -3,35 +3,44 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from functools import lru_cache
+from typing import Any, BinaryIO
 
 from shardstore.errors import RecordError
+from shardstore.inputs.fields import Columns, columns_of
 from shardstore.inputs.lines import record_runs
-from shardstore.inputs.raw import BLOCK, MAX_DOCUMENT, Key, RawBatch
+from shardstore.inputs.raw import BLOCK, MAX_DOCUMENT, RawBatch
 from shardstore.inputs.reading import SAMPLE, Reading, look_ahead
-from shardstore.inputs.source import Stretch
+from shardstore.inputs.source import Source, Stretch
 from shardstore.inputs.streams import Blocks
 from shardstore.inputs.values import parse_json
 
 
-def _choose_keys(blocks: Blocks, reading: Reading) -> tuple[tuple[Key, ...], Blocks]:
-    """Learn the fields from the first records. Return them, and all the blocks again."""
+def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
+    """The first records, from which the fields are learned, and all the blocks again."""
 
     def has_a_line(held: list[bytes]) -> bool:
         return b"\n" in held[-1].lstrip() or len(held) * BLOCK > MAX_DOCUMENT
 
     held, blocks = look_ahead(blocks, has_a_line)
-    sample = []
+    records = []
     if len(held) * BLOCK <= MAX_DOCUMENT:
         for line in b"".join(held).lstrip().split(b"\n", SAMPLE)[:SAMPLE]:
             with contextlib.suppress(RecordError):
-                sample.append(parse_json(line))
-    return reading.keys_for(sample, "JSONL"), blocks
+                records.append(parse_json(line))
+    return records, blocks
 
 
 def read_jsonl(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
-    keys, blocks = _choose_keys(blocks, reading)
-    return record_runs(blocks, reading.first, keys, reading.options)
+    records, blocks = _sample(blocks)
+    return record_runs(blocks, reading.first, reading.keys_for(columns_of(records), "JSONL"), reading.options)
+
+
+@lru_cache(maxsize=16)
+def _columns_of_file(source: Source) -> Columns:
+    """Every range of a file goes by the file's first records, so that all agree. The source has its version."""
+    with open(source.path, "rb") as file:
+        return columns_of(_sample(iter(lambda: file.read(BLOCK), b""))[0])
 
 
 def _line_start(file: BinaryIO, position: int, limit: int) -> int:
@@ -59,8 +68,8 @@ def _blocks_of_lines(file: BinaryIO, start: int, stretch: Stretch, reading: Read
 
 
 def read_byte_range(reading: Reading, stretch: Stretch) -> Iterator[RawBatch]:
+    keys = reading.keys_for(_columns_of_file(reading.source.whole()), "JSONL")
     with open(reading.source.path, "rb") as file:
-        keys, _ = _choose_keys(iter(lambda: file.read(BLOCK), b""), reading)  # from the start, so that all agree
         start = _line_start(file, stretch.start, stretch.stop)
         first = reading.first._replace(start_byte=start)
         yield from record_runs(_blocks_of_lines(file, start, stretch, reading), first, keys, reading.options)

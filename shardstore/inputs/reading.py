@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from shardstore.errors import RecordError
-from shardstore.inputs.fields import choose, columns_of, dotted, pick
+from shardstore.inputs.fields import Columns, choose, columns_of, dotted, pick
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BadRecord, Key, UnreadableError
 from shardstore.inputs.remote import without_secrets
@@ -56,15 +56,15 @@ class Reading:
         """For a format that doesn't tell its reader's position in bytes."""
         self.position = int(share * (self.source.size_to_read or 0))
 
-    def keys_for(self, sample: list[Any], label: str) -> tuple[Key, ...]:
-        keys = choose(self.wanted, columns_of(sample), complete=False)
+    def keys_for(self, columns: Columns, label: str) -> tuple[Key, ...]:
+        keys = choose(self.wanted, columns, complete=False)
         self.tally.read_as.add(f"{label} field {' and '.join(map(dotted, keys))}".removesuffix(" field "))
         return keys
 
     def pick_fields(self, records: Iterator[tuple[int, Any]], label: str) -> Iterator[tuple[int, Any]]:
         """From numbered records that are parsed already to numbered rows."""
         sample, records = look_ahead(records, lambda held: len(held) == SAMPLE)
-        keys = self.keys_for([record for _, record in sample], label) if sample else ()
+        keys = self.keys_for(columns_of(record for _, record in sample), label) if sample else ()
         for number, record in records:
             try:
                 yield number, tuple(pick(record, key) for key in keys)

@@ -20,7 +20,9 @@ Status bpe_init(Bpe *bpe, const Tables *tables) {
         uint32_t id = find_token(&bpe->vocabulary, (Text){&byte, 1});
         bpe->fallback_ids[i] = i < tables->fallback_ids.count ? tables->fallback_ids.items[i] : NO_ID;
         bpe->byte_ids[i] = id != NO_ID ? id : bpe->fallback_ids[i];
-        if (id == NO_ID) bpe->drops_unknown_bytes = tables->drops_unknown_bytes;
+        if (bpe->byte_ids[i] == NO_ID) bpe->drops_unknown_bytes = tables->drops_unknown_bytes;
+        if (bpe->byte_ids[i] == NO_ID && !tables->drops_unknown_bytes) bpe->lacks_bytes = true;
+        if (bpe->fallback_ids[i] == NO_ID && bpe->starts_from_characters && i >= 0x80) bpe->lacks_bytes = true;
     }
     return OK;
 }

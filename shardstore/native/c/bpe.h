@@ -10,6 +10,7 @@ typedef struct {
     bool starts_from_characters;
     bool prefers_whole_words;
     bool drops_unknown_bytes;
+    bool lacks_bytes;           /* whether a word may have a byte that is neither dropped nor has an id */
     uint32_t byte_ids[256];     /* for each byte on its own, or NO_ID */
     uint32_t fallback_ids[256]; /* for the bytes of a character that is no token, or NO_ID */
 } Bpe;

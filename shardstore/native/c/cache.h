@@ -56,9 +56,13 @@ static inline bool same_key(Key a, Key b) {
     return ((a.low ^ b.low) | (a.high ^ b.high)) == 0;
 }
 
+/* Its high bits are the good ones. */
+static inline uint64_t hash_of_key(Key key) {
+    return key.low * 0x9E3779B97F4A7C15u + key.high * 0xD6E8FEB86659FD93u;
+}
+
 static inline Bucket *bucket_of(const Cache *cache, Key key) {
-    uint64_t hash = key.low * 0x9E3779B97F4A7C15u + key.high * 0xD6E8FEB86659FD93u;
-    return cache->buckets + (hash >> (64 - cache->bits));
+    return cache->buckets + (hash_of_key(key) >> (64 - cache->bits));
 }
 
 /* Whether the text is in the cache. The value is good until the next call. */

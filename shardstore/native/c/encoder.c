@@ -3,6 +3,7 @@
 #include "encoder.h"
 
 #define SMALL_CACHE_BITS 16
+#define WORDS_KEPT (32 << 10)
 #define LARGEST_IDLE_BUFFER (16 << 20)
 
 Status encoder_new(const Model *model, const Scanner *scanner, unsigned cache_bits, Encoder **result) {
@@ -61,9 +62,17 @@ static Status encode_around(Encoder *encoder, const AddedTokens *added, Text tex
 }
 
 static Status encode_words(Encoder *encoder, Text text, bool at_start) {
+    /* Waiting pieces point into `words` and `kinds`, so these may start again, or move, only once none waits. */
+    size_t needed = text.size + 1;
+    if (encoder->waiting_count == 0 || encoder->words.size + needed > WORDS_KEPT) {
+        TRY(encode_new_pieces(encoder));
+        TRY(empty_and_reserve(&encoder->words, needed > WORDS_KEPT ? needed : WORDS_KEPT));
+        TRY(empty_and_reserve(&encoder->kinds, needed > WORDS_KEPT ? needed : WORDS_KEPT));
+    }
+    size_t start = encoder->words.size;
     /* This copies the text even if no space changes, because step 4 needs it padded. */
     TRY(normalize_spaces(&encoder->model->splitter_spaces, text, at_start, &encoder->words));
-    return encode_pieces(encoder);
+    return encode_pieces(encoder, start);
 }
 
 static Status normalize_and_encode(Encoder *encoder, Text text, bool at_start) {
@@ -75,36 +84,56 @@ static Status normalize_and_encode(Encoder *encoder, Text text, bool at_start) {
         text = text_of(&encoder->normalized);
     }
     if (changes_spaces(&model->normalizer_spaces)) {
+        encoder->spaced.size = 0;
         TRY(normalize_spaces(&model->normalizer_spaces, text, at_start, &encoder->spaced));
         text = text_of(&encoder->spaced);
     }
     return encode_around(encoder, &model->normalized_tokens, text, at_start, encode_words);
 }
 
-static Status encode_each(Encoder *encoder, const Texts *texts, int64_t *lengths, size_t *characters) {
+/* Takes back all that the present text has added to the result. */
+static void discard_text(Encoder *encoder) {
+    while (encoder->waiting_count > 0 &&
+           encoder->waiting[encoder->waiting_count - 1].text_index == encoder->text_index) {
+        encoder->waiting_count--;
+    }
+    encoder->ids.size = encoder->text_start;
+}
+
+static Status encode_text(Encoder *encoder, Text text) {
+    TRY(encode_around(encoder, &encoder->model->raw_tokens, text, true, normalize_and_encode));
+    /* If a word can turn out to be unproven, it must be known which text that was. */
+    return has_unproven_words(encoder->model) ? encode_new_pieces(encoder) : OK;
+}
+
+static Status encode_each(Encoder *encoder, const Texts *texts, size_t *characters) {
     TRY(empty_and_reserve(&encoder->ids, 0));
+    encoder->waiting_count = 0;
     *characters = 0;
     for (size_t i = 0; i < texts->count; i++) {
         Text text;
         TRY(text_at(texts, i, &text));
-        size_t size_before = encoder->ids.size;
-        Status status = encode_around(encoder, &encoder->model->raw_tokens, text, true, normalize_and_encode);
+        encoder->text_index = i;
+        encoder->text_start = encoder->ids.size;
+        Status status = encode_text(encoder, text);
         if (status == UNPROVEN) {
-            encoder->ids.size = size_before;
-            lengths[i] = -1;
+            discard_text(encoder);
+            encoder->lengths[i] = -1;
             continue;
         }
         TRY(status);
-        lengths[i] = (int64_t)((encoder->ids.size - size_before) / encoder->model->id_size);
+        encoder->lengths[i] = (int64_t)((encoder->ids.size - encoder->text_start) / encoder->model->id_size);
         *characters += count_characters(text);
     }
-    return OK;
+    encoder->text_index = texts->count;
+    return encode_new_pieces(encoder);
 }
 
 Status encode_texts(Encoder *encoder, const Reference *reference, const Texts *texts, int64_t *lengths,
                     size_t *characters) {
     encoder->reference = reference;
-    Status status = encode_each(encoder, texts, lengths, characters);
+    encoder->lengths = lengths;
+    Status status = encode_each(encoder, texts, characters);
     encoder->reference = NULL;
     release_work_buffers(encoder, LARGEST_IDLE_BUFFER);
     return status;

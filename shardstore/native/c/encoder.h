@@ -23,8 +23,9 @@
 typedef struct {
     Piece piece;
     Key key;
-    size_t gap;   /* where it starts in `ids`. It has room for one id for each byte of the piece. */
-    size_t twin;  /* the first waiting piece with the same text, which may be this one */
+    size_t gap;  /* where it starts in `ids`. It has room for one id for each byte of the piece. */
+    size_t twin; /* the waiting piece whose ids it takes: itself, or an earlier one with the same text */
+    size_t text_index;
     size_t first; /* where its ids start in `work.ids` */
     size_t count;
 } NewPiece;
@@ -39,10 +40,13 @@ typedef struct {
 
     Buffer normalized;
     Buffer spaced;
-    Buffer words; /* the text that step 4 works on */
+    Buffer words; /* the texts that step 4 works on: the present one, and any that waiting pieces point into */
     Buffer kinds; /* of each byte of `words` */
     NewPiece waiting[MOST_WAITING];
     size_t waiting_count;
+    int64_t *lengths;  /* of the texts so far. Each counts the whole gaps of its waiting pieces. */
+    size_t text_index; /* of the present text */
+    size_t text_start; /* where its ids start */
     Workspace work;
     Buffer ids; /* the result, in ids of `model->id_size` bytes */
 } Encoder;
@@ -59,8 +63,8 @@ Status encode_texts(Encoder *encoder, const Reference *reference, const Texts *t
 /* Frees any buffer that a very long text has left large. Call it once the ids have been taken. */
 void encoder_shrink(Encoder *encoder);
 
-/* Step 4 for `encoder->words`. */
-Status encode_pieces(Encoder *encoder);
+/* Step 4 for the text in `encoder->words` from `first` on. New pieces may be left waiting. */
+Status encode_pieces(Encoder *encoder, size_t first);
 
 /* Encodes the waiting pieces, caches their ids, and puts those in their gaps. */
 Status encode_new_pieces(Encoder *encoder);

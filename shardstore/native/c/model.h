@@ -27,6 +27,11 @@ typedef struct {
 Status model_new(const Tables *tables, Model **model);
 void model_free(Model *model);
 
+/* Whether `queue_word` or `finish_words` can give UNPROVEN. */
+static inline bool has_unproven_words(const Model *model) {
+    return model->bpe.lacks_bytes;
+}
+
 /* A hint that `queue_word` will soon get this text. */
 static inline void expect_word(const Model *model, Text word) {
     if (model->bpe.prefers_whole_words && word.size <= LONGEST_CACHED) prefetch_token(&model->bpe.vocabulary, word);

@@ -17,14 +17,16 @@ static bool is_same_piece(const NewPiece *a, const NewPiece *b) {
 static Status encode_distinct(Encoder *encoder, NewPiece *waiting, size_t count) {
     const Model *model = encoder->model;
     Workspace *work = &encoder->work;
+    uint8_t latest_by_hash[256] = {0}; /* A new word often comes again at once. Missing that only repeats work. */
     work->queued = 0;
     TRY(empty_and_reserve(&work->ids, 0));
     for (size_t i = 0; i < count; i++) {
         NewPiece *new = &waiting[i];
         new->count = 0;
-        new->twin = 0;
-        while (new->twin < i && !is_same_piece(&waiting[new->twin], new)) new->twin++;
+        uint8_t *earlier = &latest_by_hash[hash_of_key(new->key) >> 56];
+        new->twin = *earlier < i &&is_same_piece(&waiting[*earlier], new) ? *earlier : i;
         if (new->twin < i) continue;
+        *earlier = (uint8_t)i;
         Words words = words_of(&model->splitting, new->piece);
         Text word;
         while (next_word(&words, &word)) TRY(queue_word(model, word, work, &new->count));
@@ -50,6 +52,13 @@ static Text write_ids(const Encoder *encoder, const NewPiece *new, uint8_t *out)
     return (Text){out, new->count * encoder->model->id_size};
 }
 
+/* An earlier text becomes shorter than was counted, and the present one starts sooner. */
+static void note_unused_room(Encoder *encoder, const NewPiece *new, size_t unused_ids) {
+    if (new->text_index == encoder->text_index) return;
+    encoder->lengths[new->text_index] -= (int64_t)unused_ids;
+    encoder->text_start -= unused_ids * encoder->model->id_size;
+}
+
 Status encode_new_pieces(Encoder *encoder) {
     NewPiece *waiting = encoder->waiting;
     size_t count = encoder->waiting_count;
@@ -65,6 +74,7 @@ Status encode_new_pieces(Encoder *encoder) {
         if (new->twin == i && !new->piece.ends_document)
             cache_store(&encoder->piece_ids, new->key, new->piece.text, ids);
         end += ids.size;
+        note_unused_room(encoder, new, new->piece.text.size - waiting[new->twin].count);
 
         size_t after_gap = new->gap + new->piece.text.size * encoder->model->id_size;
         size_t next_gap = i + 1 < count ? waiting[i + 1].gap : result->size;

@@ -115,7 +115,7 @@ static size_t copy_collapsing_spaces(Text text, uint8_t *out) {
 Status normalize_spaces(const SpaceRule *rule, Text text, bool at_start, Buffer *out) {
     while (rule->strip_left && text.size > 0 && text.bytes[0] == ' ') text = slice(text, 1, text.size);
     while (rule->strip_right && text.size > 0 && text.bytes[text.size - 1] == ' ') text.size--;
-    TRY(empty_and_reserve(out, text.size + 1));
+    TRY(reserve(out, text.size + 1));
     if (needs_prefix(rule->prefix, text, at_start)) out->bytes[out->size++] = ' ';
     if (!rule->collapse) return append(out, text.bytes, text.size);
     out->size += copy_collapsing_spaces(text, out->bytes + out->size);

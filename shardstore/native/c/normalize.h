@@ -30,5 +30,5 @@ static inline bool changes_spaces(const SpaceRule *rule) {
     return rule->collapse || rule->strip_left || rule->strip_right || rule->prefix != PREFIX_NEVER;
 }
 
-/* Replaces the contents of `out`. `at_start` says that nothing comes before this text in its document. */
+/* Appends to `out`. `at_start` says that nothing comes before this text in its document. */
 Status normalize_spaces(const SpaceRule *rule, Text text, bool at_start, Buffer *out);

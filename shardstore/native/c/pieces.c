@@ -10,10 +10,8 @@
 
 #define WINDOW 512 /* bytes that go through steps 2 to 4 together */
 
-static Status classify(Encoder *encoder, Text text) {
+static Status classify(Encoder *encoder, Text text, uint8_t *kinds) {
     const Characters *characters = &encoder->model->characters;
-    TRY(empty_and_reserve(&encoder->kinds, text.size));
-    uint8_t *kinds = encoder->kinds.bytes;
     size_t at = 0;
     while (true) {
         at += encoder->scanner->translate_ascii(characters->ascii_kinds, slice(text, at, text.size), kinds + at);
@@ -40,7 +38,8 @@ static Piece piece_between(const Encoder *encoder, size_t start, size_t stop) {
 /* The result must have room for the piece's gap. */
 static Status wait_for_ids(Encoder *encoder, Piece piece, Key key) {
     expect_word(encoder->model, piece.text);
-    encoder->waiting[encoder->waiting_count++] = (NewPiece){.piece = piece, .key = key, .gap = encoder->ids.size};
+    encoder->waiting[encoder->waiting_count++] =
+        (NewPiece){.piece = piece, .key = key, .gap = encoder->ids.size, .text_index = encoder->text_index};
     encoder->ids.size += piece.text.size * encoder->model->id_size;
     return encoder->waiting_count == MOST_WAITING ? encode_new_pieces(encoder) : OK;
 }
@@ -92,23 +91,21 @@ static Status encode_final_piece(Encoder *encoder, size_t start) {
     return wait_for_ids(encoder, piece, key_of(piece.text));
 }
 
-Status encode_pieces(Encoder *encoder) {
+Status encode_pieces(Encoder *encoder, size_t first) {
     const Model *model = encoder->model;
     Text text = text_of(&encoder->words);
-    if (text.size == 0) return OK;
+    if (text.size == first) return OK;
     if (text.size > LONGEST_TEXT) return UNPROVEN;
-    TRY(classify(encoder, text));
-    encoder->waiting_count = 0;
+    TRY(classify(encoder, slice(text, first, text.size), encoder->kinds.bytes + first));
 
     uint32_t cuts[1 + WINDOW + SPARE_CUTS];
-    cuts[0] = 0; /* where the next piece starts */
-    for (size_t start = 1; start < text.size; start += WINDOW) {
+    cuts[0] = (uint32_t)first; /* where the next piece starts */
+    for (size_t start = first + 1; start < text.size; start += WINDOW) {
         size_t stop = smaller(start + WINDOW, text.size);
         size_t count = encoder->scanner->find_cuts(&model->cut_rules, encoder->kinds.bytes, start, stop, cuts + 1);
         TRY(encode_window(encoder, cuts, count));
         cuts[0] = cuts[count];
     }
     cuts[1] = (uint32_t)text.size;
-    TRY(model->splitting.joins_final_spaces ? encode_final_piece(encoder, cuts[0]) : encode_window(encoder, cuts, 1));
-    return encode_new_pieces(encoder);
+    return model->splitting.joins_final_spaces ? encode_final_piece(encoder, cuts[0]) : encode_window(encoder, cuts, 1);
 }
