@@ -4,12 +4,16 @@ import itertools
 import json
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 import vocabularies as made
 from helpers import GPT2, SMOL, build, documents, write
+from hypothesis import given
+from hypothesis import strategies as st
 
 import shardstore as ss
+from shardstore.chat.offsets import TokenOffsets, character_offsets
 
 
 def chat(*texts, system=None):
@@ -62,6 +66,28 @@ def test_ids_equal_transformers_and_only_replies_are_scored(tmp_path, name):
     assert scored(store, 0) == ["Hello!<|im_end|>"]
     assert scored(store, 1) == ["Zwölf 🦊<|im_end|>", "assistant<|im_end|>"]
     assert scored(store, 2) == ["hm</think>" * (name != "rewriting") + "done<|im_end|>", "<|im_end|>"]
+
+
+@pytest.mark.parametrize(
+    "style", [{}, {"metaspace": True}, {"prefix": False}, {"metaspace": True, "scheme": "always"}], ids=str
+)
+@given(st.lists(st.sampled_from(["<s>", "</s>", " ", "the", " a", "\n", "é", "🦊", "[INST]"]), min_size=1, max_size=9))
+def test_offsets_from_the_tokens_sizes_touch_what_the_references_do(style, parts):
+    tokenizer, text = sentencepiece_style(**style), "".join(parts)
+    ids, expected = character_offsets(tokenizer, text, renamed=False)
+    offsets = TokenOffsets(tokenizer).from_sizes(np.array(ids), len(text.encode()))
+    assert offsets is not None or style.get("scheme") == "always"
+    character_at = np.repeat(range(len(text)), [len(character.encode()) for character in text])
+    if offsets is not None:
+        assert np.stack([character_at[offsets[0]], character_at[offsets[1] - 1] + 1], 1).tolist() == expected.tolist()
+
+
+@cache
+def sentencepiece_style(scheme=None, **style):
+    tokenizer = made.byte_fallback(**style)
+    if scheme:
+        tokenizer.pre_tokenizer.prepend_scheme = scheme
+    return ss.load_tokenizer(tokenizer)
 
 
 @pytest.mark.parametrize("metaspace", [False, True])

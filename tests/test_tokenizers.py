@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tokenizers as hf
 import vocabularies as made
+from families import tokenizer_of
 from helpers import (
     BERT,
     GPT2,
@@ -75,6 +76,14 @@ def test_every_way_to_name_a_tokenizer_gives_the_same_one(tmp_path):
     sources = [GPT2, wrapped, hf.Tokenizer.from_pretrained(GPT2), tmp_path / "saved", tmp_path / "saved/tokenizer.json"]
     loaded = [*map(ss.load_tokenizer, [*sources, store.path]), pickle.loads(pickle.dumps(store.tokenizer))]
     assert len({(one.fingerprint, one.special_ids["eos"], *one.encode(TEXTS[-2])) for one in loaded}) == 1
+
+
+@pytest.mark.parametrize("name", ["gpt2", "roberta", "pythia", "smollm2", "llama 3", "qwen", "llama 2", "gemma"])
+def test_bpe_that_is_put_together_equals_what_the_library_loads(name):
+    tokenizer = tokenizer_of(name)
+    theirs = hf.Tokenizer.from_buffer(tokenizer.files()["tokenizer.json"])
+    theirs.post_processor = None
+    assert tokenizer.reference(parse=False).to_str() == theirs.to_str()
 
 
 def test_saved_settings_are_off_and_the_callers_object_is_unchanged(tmp_path):

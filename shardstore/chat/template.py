@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -10,12 +9,12 @@ import jinja2.sandbox
 import numpy as np
 
 from shardstore.chat.messages import Message, Rendered, is_scored
+from shardstore.chat.offsets import TokenOffsets, character_offsets
 from shardstore.chat.replies import REPLY, ReplyFinder, Span, any_of, unflag
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer.base import Tokenizer, utf8_size
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
-from shardstore.tokenizer.structure import is_byte_level, kinds
 
 _BREAK = "\ufdd2"
 _RESERVED = re.compile("[\ufdd0-\ufdd3]")  # the noncharacters that serve as flags here and in finding the replies
@@ -44,9 +43,7 @@ class TemplateLayout:
             raise TokenizerError(f"{tokenizer.name} has no chat template. Use one that has, or give --roles.")
         self.tokenizer, self.engine = tokenizer, Engine(tokenizer, parse=True, fast=fast)
         self.special = any_of(spelling for spelling in tokenizer.special_tokens if len(spelling) > 1)
-        self.spelled_bytes = tokenizer.token_bytes.copy()
-        self.spelled_bytes[list(tokenizer.special_tokens.values())] = list(map(utf8_size, tokenizer.special_tokens))
-        self.byte_level = is_byte_level(tokenizer.spec) and set(kinds(tokenizer.spec, "normalizer")) <= {"NFC"}
+        self.offsets = TokenOffsets(tokenizer)
         sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -77,30 +74,29 @@ class TemplateLayout:
             return {self._defuse(key): self._defuse(item) for key, item in value.items()}
         return [self._defuse(item) for item in value] if isinstance(value, list) else value
 
-    def _with_offsets(self, reference: Any, text: str, spans: list[Span]) -> tuple[list[int], np.ndarray]:
-        encoding = reference.encode(text, add_special_tokens=False)
+    def _with_reference(self, text: str, spans: list[Span], *, renamed: bool) -> tuple[list[int], np.ndarray]:
+        ids, offsets = character_offsets(self.tokenizer, text, renamed)
         self.engine.characters[self.tokenizer.library] += len(text)
-        offsets = np.array(encoding.offsets).reshape(-1, 2)
-        return encoding.ids, _touching(offsets[:, 0], offsets[:, 1], spans)
+        return ids, _touching(offsets[:, 0], offsets[:, 1], spans)
 
     def _encode(self, text: str, spans: list[Span]) -> tuple[Any, np.ndarray]:
         """The ids of the whole text. A token is scored if it touches a span."""
-        if self.byte_level and (text.isascii() or unicodedata.is_normalized("NFC", text)):
+        if self.offsets.may_follow_from_sizes(text):
             ids = self.engine.encode([text])[0]
-            sizes = self.spelled_bytes[ids]
-            if sizes.sum() == utf8_size(text):  # no byte was added or lost, so the lengths give the offsets
-                ends = np.cumsum(sizes)
+            offsets = self.offsets.from_sizes(ids, utf8_size(text))
+            if offsets is not None:
                 in_bytes = [(utf8_size(text[:start]), utf8_size(text[:end])) for start, end in spans]
-                return ids, _touching(ends - sizes, ends, in_bytes)
-        return self._with_offsets(self.tokenizer.reference(parse=True), text, spans)
+                return ids, _touching(*offsets, in_bytes)
+        return self._with_reference(text, spans, renamed=False)
 
     def _encode_spelled(self, text: str, spans: list[Span]) -> tuple[Any, np.ndarray]:
         """Where a message spells a special token: the template's own go by other names, and the rest is text."""
-        reference, names, originals = self.tokenizer.renamed
+        _, names, originals = self.tokenizer.renamed
         places = [0, *(place for span in spans for place in span), len(text)]
         text = REPLY.join(text[start:end] for start, end in zip(places, places[1:]))
         text, flags = unflag(self.special.sub(lambda match: names[match[0]], text).replace(_BREAK, ""))
-        ids, mask = self._with_offsets(reference, text, [(a, b) for (_, a), (_, b) in zip(flags[::2], flags[1::2])])
+        spans = [(start, end) for (_, start), (_, end) in zip(flags[::2], flags[1::2])]
+        ids, mask = self._with_reference(text, spans, renamed=True)
         if set(ids).intersection(originals.values()) - {self.tokenizer.special_ids.get("unk")}:
             raise RecordError("a message spells a special token, and this tokenizer can't keep that as text")
         return [originals.get(token, token) for token in ids], mask

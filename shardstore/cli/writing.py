@@ -7,6 +7,7 @@ from shardstore.cli.flags import add_foreign, add_options, command, count, forei
 from shardstore.pipeline.options import BuildOptions
 
 _RUN_FLAGS = ("workers", "progress")
+_kept_until_exit: list[object] = []  # Freeing a vocabulary takes longer than ending the process does.
 
 
 def _request(arguments: Any) -> dict[str, Any]:
@@ -20,15 +21,17 @@ def _request(arguments: Any) -> dict[str, Any]:
 
 
 def _build(arguments: Any) -> None:
-    from shardstore.pipeline.api import build
+    from shardstore.pipeline.api import Build
 
-    print(build(**_request(arguments)))
+    build = Build(**_request(arguments))
+    _kept_until_exit[:] = [build]
+    print(build.run())
 
 
 def _plan(arguments: Any) -> None:
-    from shardstore.pipeline.api import plan_build
+    from shardstore.pipeline.api import Build
 
-    tasks = plan_build(**_request(arguments))
+    tasks = Build(**_request(arguments)).plan()
     print(f"Planned {tasks:,} tasks in {arguments.output}" if tasks else f"{arguments.output} has this build already.")
 
 

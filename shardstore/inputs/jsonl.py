@@ -15,6 +15,8 @@ from shardstore.inputs.source import Source, Stretch
 from shardstore.inputs.streams import Blocks
 from shardstore.inputs.values import parse_json
 
+RANGE_BLOCK = 2 * BLOCK  # Larger batches spend less time in Python, and more on page faults.
+
 
 def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
     """The first records, from which the fields are learned, and all the blocks again."""
@@ -57,7 +59,7 @@ def _blocks_of_lines(file: BinaryIO, start: int, stretch: Stretch, reading: Read
     """The lines that start before the stretch's end. Most blocks end with a line, which saves copying them."""
     is_in_line = False
     while start < stretch.stop or is_in_line:
-        nearest = start + 1 if start >= stretch.stop else min(start + BLOCK, stretch.stop)
+        nearest = start + 1 if start >= stretch.stop else min(start + RANGE_BLOCK, stretch.stop)
         stop = _line_start(file, nearest, nearest + BLOCK)
         block = os.pread(file.fileno(), stop - start, start)
         if not block:

@@ -45,7 +45,9 @@ def _separators(split_on: str, options: ReadOptions) -> re.Pattern[bytes]:
 
 
 def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    """In steps, so that the temporary array stays in the processor's cache."""
+    array, step = np.frombuffer(data, np.uint8), 1 << 18
+    return sum(int(np.count_nonzero(array[at : at + step] == ord("\n"))) for at in range(0, len(array), step))
 
 
 class _Runs:

@@ -1,7 +1,6 @@
 """How inputs are read. Each option is declared once, for Python and the command line."""
 
 import dataclasses
-import difflib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,6 +47,8 @@ class ReadOptions:
     def of(cls, keywords: dict[str, Any]) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - names:
+            import difflib
+
             close = difflib.get_close_matches(name, names, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(names)}."
             raise OptionError(f"There is no option {name!r}. {hint}")

@@ -4,9 +4,7 @@ Python's own bz2 and lzma files pass over trailing garbage, and zstandard's read
 So one loop drives all four decompressors, and checks that the last frame ended.
 """
 
-import bz2
 import codecs
-import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -72,6 +70,9 @@ def _decompressor(name: str) -> tuple[Callable[[], Any], type[Exception]]:
         return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, zstandard.ZstdError
     if name == "gzip":
         return lambda: zlib.decompressobj(31), zlib.error
+    import bz2
+    import lzma
+
     return (lzma.LZMADecompressor, lzma.LZMAError) if name == "xz" else (bz2.BZ2Decompressor, OSError)
 
 

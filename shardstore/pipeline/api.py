@@ -2,18 +2,20 @@
 
 import dataclasses
 import os
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from shardstore.errors import OptionError, whole
 from shardstore.format.index import read_history
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
+from shardstore.pipeline.encode import with_markers
 from shardstore.pipeline.options import BuildOptions
 from shardstore.pipeline.plan import Plan, draft_plan
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
 from shardstore.pipeline.staffing import Staffing
+from shardstore.tokenizer.load import load_tokenizer
 from shardstore.workers.pool import Pool
 from shardstore.write.folder import Folder
 from shardstore.write.journal import complete
@@ -21,6 +23,49 @@ from shardstore.write.summary import Summary
 from shardstore.write.transaction import summary_of
 
 PathLike = str | os.PathLike[str]
+
+
+class Build:
+    """One request to build. Making it checks the options and finds the inputs."""
+
+    def __init__(self, inputs: Any, output: PathLike, tokenizer: Any, val_input: Any = None, **options: Any) -> None:
+        self.folder, self.options, self.tokenizer = Folder(output), BuildOptions.of(options), tokenizer
+        self.inputs = find_inputs(inputs, val_input, self.folder.path, self.options)
+        self.tasks = divide(self.inputs, self.options)
+
+    def _prepare(self, staffing: Staffing | None = None) -> Plan | Summary:
+        self.tokenizer = with_markers(load_tokenizer(self.tokenizer), self.options)
+        with ThreadPoolExecutor(1) as thread:  # Much of loading the engine needs no GIL, so it can go on meanwhile.
+            loading = staffing and thread.submit(staffing.try_engine, self.tokenizer)
+            plan, files = draft_plan(self.inputs, self.tasks, self.folder, self.tokenizer, self.options)
+            if loading:
+                loading.result()
+        return prepare(plan, files, self.inputs)
+
+    def run(self, executor: Executor | None = None) -> Summary:
+        folder, plan = self.folder, None
+        with folder.locked(), folder.wrapping_os_errors():
+            try:
+                with Pool() as pool:
+                    staffing = Staffing(pool, self.tasks, self.options)
+                    staffing.start_early(executor)
+                    plan = self._prepare(staffing)
+                    if isinstance(plan, Summary):
+                        return plan
+                    run_tasks(plan.job, plan.tasks, staffing)
+            except BaseException:
+                if plan is not None and not folder.has_work():  # nothing to resume, so leave nothing behind
+                    folder.discard()
+                raise
+            return collect(plan)
+
+    def plan(self) -> int:
+        """Only write the plan, for job arrays. Return how many tasks it has: 0 if the store has this build already."""
+        if any(source.is_pipe or source.kind == "object" for task in self.tasks for source in task.sources):
+            raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
+        with self.folder.locked(), self.folder.wrapping_os_errors():
+            plan = self._prepare()
+        return 0 if isinstance(plan, Summary) else plan.task_count
 
 
 def build(
@@ -38,36 +83,7 @@ def build(
     `load_tokenizer` takes. The options are the flags of `shardstore build`, with underscores. `executor` is any
     `concurrent.futures` executor whose workers see the inputs and the output at the same paths.
     """
-    folder, settings = Folder(output), BuildOptions.of(options)
-    found = find_inputs(inputs, val_input, folder.path, settings)
-    tasks = divide(found, settings)
-    with folder.locked(), folder.wrapping_os_errors():
-        plan: Plan | Summary | None = None
-        try:
-            with Pool() as pool:
-                staffing = Staffing(pool, tasks, settings)
-                staffing.start_early(executor)
-                draft, files = draft_plan(found, tasks, folder, tokenizer, settings, staffing.try_engine)
-                plan = prepare(draft, files, found)
-                if isinstance(plan, Summary):
-                    return plan
-                run_tasks(plan.job, plan.tasks, staffing)
-        except BaseException:
-            if plan is not None and not folder.has_work():  # nothing to resume, so leave nothing behind
-                folder.discard()
-            raise
-        return collect(plan)
-
-
-def plan_build(inputs: Any, output: PathLike, tokenizer: Any, *, val_input: Any = None, **options: Any) -> int:
-    """Write the plan, and return how many tasks it has: 0 if the store has this build already."""
-    folder, settings = Folder(output), BuildOptions.of(options)
-    found = find_inputs(inputs, val_input, folder.path, settings)
-    if any(source.is_pipe or source.kind == "object" for sources in found.splits.values() for source in sources):
-        raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
-    with folder.locked(), folder.wrapping_os_errors():
-        plan = prepare(*draft_plan(found, divide(found, settings), folder, tokenizer, settings), found)
-    return 0 if isinstance(plan, Summary) else plan.task_count
+    return Build(inputs, output, tokenizer, val_input, **options).run(executor)
 
 
 def _is_committed(folder: Folder) -> bool:

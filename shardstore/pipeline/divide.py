@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shardstore.errors import OptionError, listing
 from shardstore.format.files import checksum, json_bytes
@@ -56,8 +56,7 @@ class Task:
         return cls(**fields)
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     splits: dict[str, list[Source]]  # train and val
     passed_over: list[str]
 

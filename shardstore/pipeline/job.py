@@ -23,8 +23,7 @@ class Vocabulary(NamedTuple):
     token_bytes: np.ndarray
 
 
-@dataclass(frozen=True)
-class _SavedTokenizer:
+class _SavedTokenizer(NamedTuple):
     folder: Path
     kind: str
     name: str

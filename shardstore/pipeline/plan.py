@@ -1,11 +1,9 @@
 """The plan: all that a build is to do. It is kept in the work folder, for job arrays and for resuming."""
 
 import dataclasses
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardstore import __version__
 from shardstore.errors import BuildError, warn
@@ -14,18 +12,16 @@ from shardstore.format.index import Framing, Index, TokenizerEntry
 from shardstore.inputs.remote import without_secrets
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
-from shardstore.pipeline.encode import ChatEncoder, encoder_for, with_markers
+from shardstore.pipeline.encode import ChatEncoder, encoder_for
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import warn_if_not_compiled
-from shardstore.tokenizer.load import load_tokenizer
 from shardstore.write.folder import Folder
 from shardstore.write.transaction import Transaction, describe_store
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """Everything that decides a store's bytes. build.json keeps it flat, so that two can be compared key by key."""
 
     settings: dict[str, Any]  # such as "tokenizer fingerprint" and "--val"
@@ -108,25 +104,17 @@ class Plan:
 
 
 def draft_plan(
-    inputs: Inputs,
-    tasks: list[Task],
-    folder: Folder,
-    source: Any,
-    options: BuildOptions,
-    preload: Callable[[Tokenizer], None] = lambda tokenizer: None,
+    inputs: Inputs, tasks: list[Task], folder: Folder, tokenizer: Tokenizer, options: BuildOptions
 ) -> tuple[Plan, dict[str, bytes]]:
-    """Load the tokenizer that `source` names. Return the plan and the store's own files, and write nothing."""
-    tokenizer, today = with_markers(load_tokenizer(source), options), datetime.now()
+    """Return the plan and the store's own files, and write nothing."""
+    today = datetime.now()
     if options.engine == "auto":
         warn_if_not_compiled(tokenizer)
     # Making an encoder shows whether the options suit the tokenizer. It needs no fast engine for that.
     encoder = encoder_for(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)
     if isinstance(encoder, ChatEncoder) and not encoder.layout.marks_end_of_reply:
         warn(f"The chat template of {tokenizer.name} puts no marker after a reply, so none teaches a model to stop.")
-    with ThreadPoolExecutor(1) as thread:  # Much of loading the engine needs no GIL, so it can go on meanwhile.
-        loading = thread.submit(preload, tokenizer)
-        index, files = describe_store(tokenizer, encoder.framing, options.sentences)
-        loading.result()
+    index, files = describe_store(tokenizer, encoder.framing, options.sentences)
     job = Job(str(folder.path), options, index, tokenizer.name, today.isoformat(), tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
     return Plan(job, tasks, _signature(inputs, options, index), inputs.passed_over, splits), files

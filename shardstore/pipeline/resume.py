@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardstore import __version__
 from shardstore.errors import BuildError, differences, listing, warn
@@ -19,16 +18,14 @@ log = logging.getLogger(__name__)
 Record = dict[str, Any]  # of one build, in build.json
 
 
-@dataclass(frozen=True)
-class FolderState:
+class FolderState(NamedTuple):
     has_store: bool
     has_just_committed: bool  # a commit that was cut off has been completed a moment ago
     history: list[Record]
     unfinished: dict[str, Any] | None  # the saved plan of a build that has some finished work
 
 
-@dataclass(frozen=True)
-class AlreadyBuilt:
+class AlreadyBuilt(NamedTuple):
     record: Record
 
 

@@ -21,11 +21,11 @@ from shardstore.workers.pool import Pool, usable_cores
 
 log = logging.getLogger(__name__)
 
-MOST_THREADS = 8
+MOST_THREADS = 4  # Each holds the GIL for about a tenth of its time.
 # In bytes of text.
 LARGEST_INLINE = 1 << 20
 LARGEST_IN_PYTHON = 1 << 24  # that threads take in a format which Python must parse
-LARGEST_FOR_FEW_THREADS = 1 << 30  # that threads finish in about the time that more processes would take to start
+LARGEST_FOR_FEW_THREADS = 1 << 29  # that threads finish in about the time that more processes would take to start
 UNKNOWN_SIZE = 1 << 40
 WORKERS_PER_READER = 4  # About this many native workers are as fast as one reader of a compressed file.
 

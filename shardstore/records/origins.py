@@ -1,7 +1,6 @@
 """Where documents came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +28,7 @@ class Place(NamedTuple):
         return f"{self.path}, {self.unit} {self.number}" if self.number else self.path
 
 
-@dataclass(frozen=True)
-class Origins:
+class Origins(NamedTuple):
     """The places of a batch of documents. Document i is at `inputs[input_numbers[i]].at(numbers[i])`."""
 
     inputs: Sequence[Place]

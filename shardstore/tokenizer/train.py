@@ -49,7 +49,7 @@ def train(
     pattern: str,
 ) -> bytes:
     """Return a tokenizer.json. Special tokens take the lowest ids, and count towards `vocab_size`."""
-    from shardstore.tokenizer.kinds.huggingface import check_library
+    from shardstore.tokenizer.kinds.huggingface_file import check_library
 
     check_library()
     from tokenizers import pre_tokenizers, processors, trainers

@@ -1,10 +1,9 @@
 """`SplitWriter`: send encoded documents to the train or the val split, and count their bytes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import orjson
@@ -24,8 +23,7 @@ def _bytes_of(value: Any) -> bytes:
     return value.encode() if isinstance(value, str) else orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
 
 
-@dataclass(frozen=True)
-class HoldOut:
+class HoldOut(NamedTuple):
     """Picks a share of the documents by a hash of their text, so that duplicates stay together."""
 
     share: float

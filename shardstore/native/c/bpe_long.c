@@ -11,7 +11,6 @@
 typedef struct {
     uint32_t link;   /* in a token's first symbol: where the next token starts. In its last: where it starts itself */
     uint32_t rank;   /* of the merge with the next token, or NO_RANK */
-    uint32_t merged; /* the id which that merge gives */
 } Symbol;
 
 typedef struct {
@@ -46,14 +45,15 @@ static void replay(Tournament *tournament, size_t place) {
     }
 }
 
-static void look_up_merge(Tournament *tournament, size_t place) {
-    Symbol *symbol = &tournament->symbols[place];
-    Merge merge = NO_MERGE;
-    if (symbol->link < tournament->count) {
-        merge = find_merge(tournament->merges, tournament->ids[place], tournament->ids[symbol->link]);
-    }
-    symbol->rank = (uint32_t)(merge >> RANK_SHIFT);
-    symbol->merged = (uint32_t)merge;
+static Merge merge_at(const Tournament *tournament, size_t place) {
+    size_t next = tournament->symbols[place].link;
+    if (next >= tournament->count) return NO_MERGE;
+    return find_merge(tournament->merges, tournament->ids[place], tournament->ids[next]);
+}
+
+/* The merged id isn't kept, but looked up again: one word can have a hundred million symbols. */
+static void look_up_rank(Tournament *tournament, size_t place) {
+    tournament->symbols[place].rank = (uint32_t)(merge_at(tournament, place) >> RANK_SHIFT);
 }
 
 static Status set_up(Tournament *tournament, Buffer *scratch) {
@@ -64,7 +64,7 @@ static Status set_up(Tournament *tournament, Buffer *scratch) {
     tournament->symbols = (Symbol *)(unused + entries);
     for (size_t place = 0; place < count; place++) {
         tournament->symbols[place].link = (uint32_t)(place + 1);
-        look_up_merge(tournament, place);
+        look_up_rank(tournament, place);
     }
     size_t size = count;
     for (size_t level = 0; size > 1; level++) {
@@ -87,14 +87,14 @@ static void apply_merge(Tournament *tournament, size_t left) {
     Symbol *symbols = tournament->symbols;
     size_t right = symbols[left].link;
     uint32_t after = symbols[right].link;
-    tournament->ids[left] = symbols[left].merged;
+    tournament->ids[left] = (uint32_t)merge_at(tournament, left);
     symbols[left].link = after;
     symbols[after - 1].link = (uint32_t)left;
 
     symbols[right].rank = NO_RANK;
-    look_up_merge(tournament, left);
+    look_up_rank(tournament, left);
     size_t before = left > 0 ? previous_token(symbols, left) : left;
-    if (before != left) look_up_merge(tournament, before);
+    if (before != left) look_up_rank(tournament, before);
 
     replay(tournament, left);
     if (right / GROUP != left / GROUP) replay(tournament, right);

@@ -1,7 +1,7 @@
 """The split patterns that the native engine knows, and how each of them sorts characters into kinds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardstore.native.tables import Kind, Pattern, Splitting
 from shardstore.tokenizer.structure import PATTERNS
@@ -27,8 +27,7 @@ _DEEPSEEK: Classes = (
 _NAMED = {"'": Kind.APOSTROPHE, "/": Kind.SLASH, " ": Kind.SPACE, "\r": Kind.NEWLINE, "\n": Kind.NEWLINE}
 
 
-@dataclass(frozen=True)
-class KnownPattern:
+class KnownPattern(NamedTuple):
     splitting: Splitting
     classes: Classes = _PLAIN
 

@@ -12,15 +12,8 @@ import tokenizers
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer import structure
 from shardstore.tokenizer.base import ROLES, Flat, Tokenizer, flatten, is_failure
+from shardstore.tokenizer.kinds.huggingface_file import ADDED_FLAGS, load
 from shardstore.tokenizer.markers import assign_roles
-
-_ADDED_FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-
-
-def check_library() -> None:
-    """pip upgrades past a bound with no more than a warning."""
-    if not tokenizers.__version__.startswith("0."):
-        raise TokenizerError(f'tokenizers {tokenizers.__version__} is too new. Run: pip install "tokenizers<1"')
 
 
 def _spelling(value: Any) -> Any:
@@ -35,9 +28,14 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
         """`config` is in the style of tokenizer_config.json: `eos_token` or `eos_token_id`, and `chat_template`."""
         self.data, self.name = data, name
-        self._references: dict[bool, Any] = {}
-        reference = self.reference(parse=False)
-        self.spec = orjson.loads(data) | {"truncation": None, "padding": None, "post_processor": None}
+        try:
+            spec = orjson.loads(data)
+        except orjson.JSONDecodeError as error:
+            raise TokenizerError(f"{name} is not a valid tokenizer.json: {error}") from None
+        reference = load(data, name, spec)
+        reference.encode_special_tokens = True
+        self._references: dict[bool, Any] = {False: reference}
+        self.spec = spec | {"truncation": None, "padding": None, "post_processor": None}
         model = self.spec["model"]
         model["type"] = type(reference.model).__name__
         if model.get("dropout"):
@@ -46,7 +44,7 @@ class HuggingFaceTokenizer(Tokenizer):
         # The library renumbers added tokens as it loads them, so its word counts, not the file's.
         self.added = dict(sorted(reference.get_added_tokens_decoder().items()))
         self.spec["added_tokens"] = [
-            {"id": token, **{flag: getattr(added, flag) for flag in _ADDED_FLAGS}}
+            {"id": token, "content": added.content, **{flag: getattr(added, flag) for flag in ADDED_FLAGS}}
             for token, added in self.added.items()
         ]
         vocab = model["vocab"]
@@ -84,18 +82,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return roles if unknown is None or unknown in roles.values() else roles | {"unk": unknown}
 
     def _load(self, parse: bool) -> Any:
-        check_library()
-        try:
-            reference = tokenizers.Tokenizer.from_buffer(self.data)
-        except BaseException as error:
-            if not is_failure(error):
-                raise
-            raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
-        reference.no_padding()
-        reference.no_truncation()
-        reference.post_processor = None
-        if getattr(reference.model, "dropout", None):
-            reference.model.dropout = None
+        reference = load(self.data, self.name)
         reference.encode_special_tokens = not parse
         return reference
 
@@ -110,7 +97,7 @@ class HuggingFaceTokenizer(Tokenizer):
         """A reference that knows the special tokens only by private names; those names; and their ids' true ids."""
         reference, names = self._load(parse=False), {key: f"\ufdd3{i}\ufdd3" for key, i in self.special_tokens.items()}
         flags = {
-            key: {flag: getattr(self.added[i], flag) for flag in _ADDED_FLAGS[1:-1]}
+            key: {flag: getattr(self.added[i], flag) for flag in ADDED_FLAGS if flag != "special"}
             for key, i in self.special_tokens.items()
         }
         reference.add_tokens([tokenizers.AddedToken(names[key], **flags[key]) for key in names])

@@ -1,0 +1,79 @@
+"""Where each token lies in its text, for the loss mask.
+
+The reference can say, but slowly. For a tokenizer that keeps every byte, the tokens' sizes say it too:
+
+    text      <s>Hi there            (SentencePiece puts a space before "Hi")
+    tokens    <s>   _Hi   _there
+    sizes     3     3-1   6
+"""
+
+import unicodedata
+
+import numpy as np
+
+from shardstore.tokenizer.base import utf8_size
+from shardstore.tokenizer.engines.isolate import isolated
+from shardstore.tokenizer.engines.reference import LONGEST_IN_PROCESS
+from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.structure import is_byte_level, kinds, steps
+
+_SPACE_MARK = "\u2581"
+_ABOUT_SPACES = [
+    {"type": "Prepend", "prepend": _SPACE_MARK},
+    {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE_MARK},
+]
+
+
+def _ask_reference(tokenizer: HuggingFaceTokenizer, text: str, renamed: bool) -> tuple[list[int], np.ndarray]:
+    reference = tokenizer.renamed[0] if renamed else tokenizer.reference(parse=True)
+    encoding = reference.encode(text, add_special_tokens=False)
+    return encoding.ids, np.array(encoding.offsets).reshape(-1, 2)
+
+
+def character_offsets(tokenizer: HuggingFaceTokenizer, text: str, renamed: bool) -> tuple[list[int], np.ndarray]:
+    """The reference's ids, and each one's start and end, with the shape (tokens, 2)."""
+    if len(text) > LONGEST_IN_PROCESS:
+        return isolated(_ask_reference, tokenizer, text, renamed)
+    return _ask_reference(tokenizer, text, renamed)
+
+
+def _is_sentencepiece_bpe(tokenizer: HuggingFaceTokenizer) -> bool:
+    """Whether all that it does to a text is to mark the spaces, and perhaps to put one before some stretches."""
+    spec = tokenizer.spec
+    is_plain = all(step in _ABOUT_SPACES for step in steps(spec, "normalizer"))
+    is_plain = is_plain and kinds(spec, "pre_tokenizer") in ([], ["Metaspace"], ["Split"])
+    has_odd_tokens = any(token.lstrip or token.rstrip or token.normalized for token in tokenizer.added.values())
+    return spec["model"]["type"] == "BPE" and spec["model"].get("byte_fallback") and is_plain and not has_odd_tokens
+
+
+class TokenOffsets:
+    def __init__(self, tokenizer: HuggingFaceTokenizer) -> None:
+        self.is_byte_level = is_byte_level(tokenizer.spec) and set(kinds(tokenizer.spec, "normalizer")) <= {"NFC"}
+        self.is_sentencepiece = _is_sentencepiece_bpe(tokenizer)
+        self.sizes = tokenizer.token_bytes.copy()
+        self.sizes[list(tokenizer.special_tokens.values())] = list(map(utf8_size, tokenizer.special_tokens))
+        self.is_added = np.zeros(tokenizer.vocab_size, bool)
+        self.is_added[list(tokenizer.added)] = True
+        pre_tokenizers = steps(tokenizer.spec, "pre_tokenizer")
+        self.prefixes_only_start = any(step.get("prepend_scheme") == "first" for step in pre_tokenizers)
+
+    def may_follow_from_sizes(self, text: str) -> bool:
+        if self.is_sentencepiece:
+            return _SPACE_MARK not in text
+        return self.is_byte_level and (text.isascii() or unicodedata.is_normalized("NFC", text))
+
+    def _maybe_prefixed(self, ids: np.ndarray) -> np.ndarray:
+        """The tokens that may hold a space which the text lacks: each first one of a stretch between added tokens."""
+        is_added = self.is_added[ids]
+        follows_added = np.append(True, is_added[:-1] & (not self.prefixes_only_start))
+        return follows_added & ~is_added
+
+    def from_sizes(self, ids: np.ndarray, text_size: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each token's start and end in bytes, or None if the sizes don't settle that."""
+        sizes = self.sizes[ids]
+        if self.is_sentencepiece and sizes.sum() > text_size:
+            sizes = sizes - self._maybe_prefixed(ids)  # If only some of them do, the sum below is too small.
+        if sizes.sum() != text_size:
+            return None
+        starts = np.cumsum(sizes) - sizes
+        return starts, starts + np.maximum(sizes, 1)  # A space on its own goes with the character after it.
