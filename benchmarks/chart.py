@@ -10,14 +10,14 @@ NAMES = {
     "nanogpt": "nanoGPT",
     "megatron": "megatron-core",
     "tokenizers1": "bare loop, tokenizers 1.0",
-    "engine": "limit: engine alone",
+    "gigatoken": "bare loop, gigatoken",
     "widening": "limit: widening alone",
 }
 
 
 def draw(axes, title: str, bars: dict[str, float]) -> None:
     names = sorted(bars, key=bars.get)
-    colours = ["0.8" if name in ("engine", "widening") else "C0" if "shardstore" in name else "C1" for name in names]
+    colours = ["0.8" if name == "widening" else "C0" if "shardstore" in name else "C1" for name in names]
     drawn = axes.barh([NAMES.get(name, name) for name in names], [bars[name] for name in names], color=colours)
     axes.bar_label(drawn, fmt=lambda value: f"{value:,.0f}" if value >= 10 else f"{value:.1f}", padding=3)
     axes.set_title(title, fontsize=11)

@@ -26,13 +26,14 @@ HERE = Path(__file__).parent
 SHARDSTORE = [sys.executable, "-m", "shardstore"]
 
 
-def timed(command: list, **environment: str) -> tuple[float, float]:
+def run(command: list, environment: dict[str, str], watch=lambda process: None) -> tuple[float, float]:
     """Run a command. Return its seconds, and the peak resident MB of its largest process."""
     log = DATA / "last.log"
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a fork server outlives its parent, and must count
     with log.open("wb") as out:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=out, env=os.environ | environment)
+        watch(process)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     if status:
@@ -42,6 +43,28 @@ def timed(command: list, **environment: str) -> tuple[float, float]:
         while True:
             peak = max(peak, os.wait4(-1, 0)[2].ru_maxrss)
     return seconds, peak * 1024 / 1e6
+
+
+def timed(command: list, **environment: str) -> tuple[float, float]:
+    os.sync()  # so that no run pays for writing out the files of the one before
+    return run(command, environment)
+
+
+def total_memory(command: list) -> float:
+    """The peak resident MB of a command's processes together. Watching takes time, so this run isn't timed."""
+    import psutil
+
+    sums = [0]
+
+    def watch(process: subprocess.Popen) -> None:
+        root = psutil.Process(process.pid)
+        while root.status() != psutil.STATUS_ZOMBIE:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sums.append(sum(one.memory_info().rss for one in [root, *root.children(recursive=True)]))
+            time.sleep(0.01)
+
+    _, largest = run(command, {}, watch)
+    return max(max(sums) / 1e6, largest)
 
 
 def medians(runs: list[tuple[float, float]]) -> dict:

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import time
 
-from common import HERE, SHARDSTORE, medians, report, timed
+from common import HERE, SHARDSTORE, report, timed
 from corpus import DATA
-from write import OUT, build, prepare
+from write import OUT, prepare
 
 WORK = DATA / "scale"
 OPEN = """
@@ -24,42 +24,12 @@ loader.load_state_dict(earlier.state_dict())
 next(iter(loader))
 print(opened, time.perf_counter() - began)
 """
-ONE_DOCUMENT = """
-import json, sys
-size, parts = int(sys.argv[3]), []
-for line in open(sys.argv[1], "rb"):
-    parts.append(json.loads(line)["text"].encode())
-text = b"\\n".join(parts)[-size:].decode(errors="ignore")
-open(sys.argv[2], "w").write(json.dumps({"text": text}, ensure_ascii=False))
-"""
 
 
 def opening(store: object) -> dict:
     """In a new process, imports aside. The second figure also resumes at step 10^6 and takes a batch."""
     runs = [subprocess.check_output([sys.executable, "-c", OPEN, store]).split() for _ in range(3)]
     return dict(zip(("open s", "open, resume, batch s"), (sorted(map(float, column))[1] for column in zip(*runs))))
-
-
-def one_document() -> list[dict]:
-    rows = []
-    for size in (25, 50):  # from the corpus's end, where the other scripts are
-        subprocess.run(
-            [sys.executable, "-c", ONE_DOCUMENT, DATA / "whole.jsonl", WORK / "one.jsonl", f"{size}000000"], check=True
-        )
-        rows += [
-            {"MB": size, "tokenizer": name, **medians([build(name, WORK / "one.jsonl")])} for name in ("gpt2", "bert")
-        ]
-    return rows
-
-
-def ten_times() -> list[dict]:
-    """There is no more unrepeated text, so this shows growth, not speed."""
-    with (WORK / "ten.jsonl").open("wb") as out:
-        for _ in range(10):
-            with (DATA / "whole.jsonl").open("rb") as part:
-                shutil.copyfileobj(part, out)
-    inputs = DATA / "whole.jsonl", WORK / "ten.jsonl"
-    return [{"MB": path.stat().st_size / 1e6, **medians([build("gpt2", path)])} for path in inputs]
 
 
 def many_files(files: int) -> dict:
@@ -86,8 +56,6 @@ def main() -> None:
     shutil.rmtree(WORK, ignore_errors=True)
     WORK.mkdir()
     began = time.perf_counter()
-    report("one document", one_document())
-    report("ten times the input", ten_times())
     report("many files", [many_files(files) for files in (10_000, 100_000)])
     report("sparse stores", [sparse(4000, 10**12), sparse(50_000, 10**13)])
     for folder in (WORK, OUT):

@@ -1,4 +1,4 @@
-"""The peers' ways from JSONL to token files, each with two workers and as its own docs or scripts go about it.
+"""The data tools' ways from JSONL to token files, each with two workers and as its own docs or scripts go about it.
 
 python benchmarks/writers.py PEER TOKENIZER_FOLDER EOS OUTPUT PART...   # write
 python benchmarks/writers.py digest OUTPUT                              # hash the ids that were written
@@ -104,49 +104,6 @@ def litdata(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
     )
 
 
-def write_compiled(folder: Path, eos: int, output: Path, part: Path) -> None:
-    import orjson
-    import tokenizers
-
-    tokenizers.set_max_threads(1)
-    compiled, end = reference(folder).compile(), np.uint16(eos).tobytes()
-    with part.open("rb") as lines, (output / f"{part.stem}.ds").open("wb", 1 << 20) as out:
-        for line in lines:
-            ids = compiled.encode(orjson.loads(line)["text"], add_special_tokens=False).ids_dlpack
-            out.write(np.from_dlpack(ids).astype(np.uint16).tobytes() + end)
-
-
-def tokenizers1(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
-    """A bare loop over tokenizers 1.0, with no index, checksum or fsync."""
-    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
-        pool.map(partial(write_compiled, folder, eos, output), parts, 1)
-
-
-def encode_only(folder: Path, part: Path) -> int:
-    import orjson
-
-    import shardstore as ss
-    from shardstore.tokenizer.engines.engine import Engine
-
-    tokenizer = ss.load_tokenizer("bytes" if folder.name == "bytes" else folder)
-    accelerator = tokenizer.accelerator(False)
-    encode, count = accelerator.encode if accelerator else tokenizer.encode_flat, 0
-    with part.open("rb") as file:
-        while lines := file.readlines(1 << 20):
-            texts = [orjson.loads(line)["text"] for line in lines]
-            try:
-                count += len(encode(texts)[0])
-            except ValueError:  # fastokens refuses a byte that SmolLM2 has no token for
-                count += len(Engine(tokenizer).encode(texts)[0])
-    return count
-
-
-def engine(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
-    """The limit: parse and encode with shardstore's engine, but check nothing and write nothing."""
-    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
-        pool.map(partial(encode_only, folder), parts, 1)
-
-
 def digest(output: Path) -> str:
     import xxhash
 
@@ -166,5 +123,5 @@ if __name__ == "__main__":
     else:
         peer, folder, eos, output, *parts = sys.argv[1:]
         Path(output).mkdir(parents=True)
-        writer = {write.__name__: write for write in (nanogpt, datatrove, megatron, litdata, tokenizers1, engine)}[peer]
+        writer = {write.__name__: write for write in (nanogpt, datatrove, megatron, litdata)}[peer]
         writer(Path(folder), int(eos), Path(output), list(map(Path, parts)))
