@@ -122,7 +122,7 @@ def test_the_compare_command(tmp_path, cli):
 def test_a_trained_bpe_is_lossless_and_fast(tmp_path, pattern, digits):
     source = write(tmp_path / "in.jsonl", [f"{text} 2024" for text in real_texts()])
     report = ss.train_tokenizer(source, tmp_path / "t.json", 700, pattern=pattern, single_digits=digits)
-    assert list(build(source, tmp_path / "out", tmp_path / "t.json").engines) == ["fastokens"]
+    assert list(build(source, tmp_path / "out", tmp_path / "t.json").engines) == ["native"]
     tokenizer = ss.open(tmp_path / "out").tokenizer
     assert [tokenizer.decode(tokenizer.encode(text)) for text in SCRIPTS] == SCRIPTS
     assert (len(tokenizer.encode("2024")) == 4) == digits
