@@ -87,6 +87,13 @@ def whole(name: str, value: Any, minimum: int = 1) -> int:
     return operator.index(value)
 
 
+def check_flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool. A string such as "false", from a config file, would count as true."""
+    if isinstance(value, str | bytes):
+        raise OptionError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

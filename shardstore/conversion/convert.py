@@ -1,24 +1,27 @@
 """`convert`: import, merge, reshard, shuffle and export. Memory holds one batch, whatever the number of tokens."""
 
+import contextlib
 import dataclasses
 import os
-import tempfile
+import shutil
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shardstore.conversion import export, gather
-from shardstore.errors import BuildError, OptionError, StoreError, differences, listing, one_of, warn, whole
+from shardstore.errors import BuildError, OptionError, StoreError, check_flag, differences, listing, one_of, warn, whole
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.format.index import DTYPES, ORDERS, Framing, Index, dtype_for
 from shardstore.pipeline.options import BuildOptions, parse_size
-from shardstore.read.open import is_store, split_names
+from shardstore.read.open import is_store, local_path, split_names
 from shardstore.read.open import open as open_store
 from shardstore.read.store import Store
 from shardstore.read.verify import verify
 from shardstore.tokenizer.load import load_tokenizer
+from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
 from shardstore.write.folder import Folder
 from shardstore.write.splits import SplitWriter
 from shardstore.write.summary import Summary, totals
@@ -34,7 +37,7 @@ def _open_all(sources: Any, split: str | None, **known: Any) -> Splits:
         if isinstance(source, Store):
             splits.setdefault(source.split, []).append(source)
             continue
-        path = Path(os.path.abspath(os.path.expanduser(source)))
+        path = local_path(source)
         # A copy gets new checksums, which would vouch for damaged ids.
         if is_store(path) and (faults := verify(path)):
             raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
@@ -85,13 +88,24 @@ def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, by
     return dataclasses.replace(index, dtype=dtype_for(vocab_size), vocab_size=vocab_size), {}, None
 
 
+def _chat_format(folders: list[Path]) -> ChatFormat | None:
+    return common_chat_format({str(folder): stored_chat_format(folder) for folder in folders})
+
+
 def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None, options: BuildOptions) -> Summary:
     everything = [store for stores in splits.values() for store in stores]
     index, files, table = _describe(everything, vocab_size)
     dtype, framing, counts = DTYPES[index.dtype], index.framing, Counter[str]()
     transaction = Transaction(folder, index, append=options.append, overwrite=options.overwrite)
-    transaction.recover()
+    sources = [[str(store.path), store.split, store.fingerprint] for store in everything]
+    record: dict[str, Any] = {"converted": sources, "shuffle": seed}
+    recovered = transaction.recover()
+    if recovered and record.items() <= recovered.items():  # this very request, killed in its commit
+        return transaction.summary_of(recovered)
     transaction.check_free()
+    joined = [folder.path] if options.append else []
+    if chat_format := _chat_format(joined + [store.path for store in everything]):
+        record["chat_format"] = chat_format
     if folder.has_work() and not options.overwrite:
         raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
     transaction.begin(files)
@@ -116,8 +130,7 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
         split.order = max((part.order for part in parts), key=ORDERS.index) if seed is None else "shuffled"
     read_as = sorted({store.format for store in everything})
     summary = Summary(folder.path, totals(written), dict(+counts), read_as=read_as)
-    sources = [[str(store.path), store.split, store.fingerprint] for store in everything]
-    transaction.commit(written, summary, {"converted": sources, "shuffle": seed})
+    transaction.commit(written, summary, record)
     return summary
 
 
@@ -140,6 +153,18 @@ def _check_losses(to: str, stores: list[Store], index: Index, vocab_size: int, a
         warn(f"nanoGPT assumes 50,304 ids. Set its vocab_size to {vocab_size:,} or more.")
 
 
+@contextlib.contextmanager
+def _draft_folder(folder: Folder) -> Iterator[Path]:
+    """Its name is fixed, so that the next export removes what a killed one left."""
+    draft = folder.path / ".shardstore-export"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def _export(
     splits: Splits, folder: Folder, to: str, vocab_size: int, seed: int | None, size: int | None, overwrite: bool
 ) -> Summary:
@@ -151,8 +176,7 @@ def _export(
     if old and not overwrite:
         raise BuildError(f"{folder.path} already holds {listing([path.name for path in old])}. Give --overwrite.")
     written = {}
-    with tempfile.TemporaryDirectory(prefix=".shardstore-", dir=folder.path) as name:
-        draft = Path(name)
+    with _draft_folder(folder) as draft:
         for split, stores in splits.items():
             total, before = sum(store.num_tokens for store in stores), len(list(draft.glob("*.bin")))
             if to == "megatron":
@@ -205,7 +229,8 @@ def convert(
     index = _common(everything)
     vocab_size, folder = max(map(_vocab_size, everything)), Folder(output)
     if to != "store":
-        _check_losses(to, everything, index, vocab_size, allow_loss)
+        _chat_format([store.path for store in everything])
+        _check_losses(to, everything, index, vocab_size, check_flag("allow_loss", allow_loss))
     with folder.locked(), folder.wrapping_os_errors():
         if to != "store":
             return _export(splits, folder, to, vocab_size, seed, size, overwrite)

@@ -72,5 +72,7 @@ def check_idx(idx: Idx, tokens: int, path: str) -> None:
         end = int(ends[-1])
     if end != tokens * idx.dtype.itemsize:
         raise _damaged(path, f"it covers {end // idx.dtype.itemsize:,} tokens of {tokens:,}")
-    if idx.firsts[0] != 0 or idx.firsts[-1] != len(idx.lengths) or (idx.firsts[1:] < idx.firsts[:-1]).any():
+    if idx.firsts[-1] != len(idx.lengths):
+        raise _damaged(path, f"its list of documents covers {idx.firsts[-1]:,} of its {len(idx.lengths):,} sequences")
+    if idx.firsts[0] != 0 or (idx.firsts[1:] < idx.firsts[:-1]).any():
         raise _damaged(path, "its document boundaries are out of order")

@@ -106,6 +106,8 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
         folder.discard()
         return transaction.summary_of(earlier)
     record |= {"tokenizer": plan.job.tokenizer_name, "policy": options.error_policy}
+    if chat_format := plan.job.chat_format():
+        record["chat_format"] = chat_format
     transaction.commit(splits, summary, record, _library_versions(plan))
 
     if not is_filled:

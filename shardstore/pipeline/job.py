@@ -13,6 +13,7 @@ from shardstore.format.index import TOKEN_BYTES, Index
 from shardstore.pipeline.options import BuildOptions
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.load import restore
+from shardstore.write.chat_format import ChatFormat
 from shardstore.write.folder import Folder
 
 _loading = threading.Lock()
@@ -54,6 +55,14 @@ class Job:
     @property
     def folder(self) -> Folder:
         return Folder(self.path)
+
+    def chat_format(self) -> ChatFormat | None:
+        if not self.options.messages_field:
+            return None
+        if self.options.roles is not None:
+            return {"role spec": self.options.roles}
+        tokenizer = self.loaded or self.vocabulary().tokenizer
+        return {"chat template": tokenizer.chat_template}
 
     def vocabulary(self) -> Vocabulary:
         """Each process loads it once."""

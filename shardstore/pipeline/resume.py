@@ -11,6 +11,7 @@ from shardstore.format.index import read_history
 from shardstore.pipeline.divide import Inputs, divide
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.pipeline.receipts import suits_options
+from shardstore.write.chat_format import common_chat_format, stored_chat_format
 from shardstore.write.summary import Summary
 from shardstore.write.transaction import already_there
 
@@ -112,6 +113,7 @@ def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summa
     if isinstance(decision, AlreadyBuilt):
         return transaction.summary_of(decision.record)
     if plan.job.options.append:
+        common_chat_format({str(folder.path): stored_chat_format(folder.path), "this build": plan.job.chat_format()})
         _warn_of_repeated_inputs(state.history, plan)
     if isinstance(decision, Resume):
         log.info("Going on with the unfinished build in %s.", folder.path)

@@ -103,6 +103,9 @@ class IdxBoundaries(Boundaries):
 
         self.files = Files(len(counts), describe, mapped=mapped)
         self._checked = [False] * len(counts)
+        for number, (_, documents) in enumerate(counts):
+            if not documents:  # No document leads a reader into this shard, so nothing else would check it.
+                self._check(number)
 
     def _check(self, number: int) -> None:
         """Read a shard's .idx through once, before trusting it."""

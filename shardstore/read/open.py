@@ -31,6 +31,12 @@ _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid
 _SAMPLE = 4096
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path):
+        raise StoreError(f"A store is read from a file system, not from a URL like {path}. Copy it, or mount it.")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 def is_store(path: Path) -> bool:
     return (path / INDEX).exists() or (path / WORK).exists()
 
@@ -49,6 +55,17 @@ def _own(folder: Path, name: str) -> Contents:
         shards.append(TokenFile(root + shard.path, shard.tokens, 0, *counts, root + shard.file("idx"), mask))
     bare = dataclasses.replace(index, splits={}), dataclasses.replace(split, shards=[])
     return Contents(folder, name, "shardstore", dtype, *bare, shards)
+
+
+def _warn_if_contradicted(contents: Contents, dtype: np.dtype | None, framing: Framing) -> None:
+    own = contents.index.framing
+    if dtype is not None and dtype != contents.dtype:
+        warn(f"{contents.path} records that its ids are {contents.dtype}, so dtype={dtype} is ignored.")
+    if framing.prefix not in ([], own.prefix) or framing.suffix not in ([], own.suffix):
+        warn(
+            f"{contents.path} records its own documents, with the ids {own.prefix} before each and {own.suffix} after. "
+            "So bos_id and eos_id are ignored."
+        )
 
 
 def _natural(path: str) -> list[Any]:
@@ -171,7 +188,7 @@ def open(
     `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
     """
     one_of("io", io, ("mmap", "pread"))
-    location = Path(os.path.abspath(os.path.expanduser(path)))
+    location = local_path(path)
     if tokenizer is not None:
         from shardstore.tokenizer.load import load_tokenizer
 
@@ -187,6 +204,7 @@ def open(
     except OSError as error:
         raise StoreError(f"Can't read {error.filename or location}: {error.strerror}.") from error
     contents = _own(location, split or "train")
+    _warn_if_contradicted(contents, _dtype(dtype), Framing(prefix, suffix))
     recorded = contents.index.tokenizer
     if tokenizer is not None and recorded is None and contents.index.vocab_size <= tokenizer.vocab_size:
         index = dataclasses.replace(contents.index, tokenizer=_entry(tokenizer), vocab_size=tokenizer.vocab_size)

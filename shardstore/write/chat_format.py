@@ -1,0 +1,65 @@
+"""Keep conversations of two formats out of one store. Their ids look alike, and a model would learn both."""
+
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from shardstore.errors import BuildError
+from shardstore.format.files import checksum, json_bytes
+from shardstore.format.index import read_history, read_index, read_listed
+
+ChatFormat = dict[str, Any]  # {"chat template": its source}, or {"role spec": the spec}
+_CONFIG = "tokenizer_config.json"
+_SHOWN_BEFORE, _SHOWN_AFTER = 40, 160  # characters around the first difference
+
+
+def _from_signature(folder: Path, signature: dict[str, Any]) -> ChatFormat | None:
+    """Release 1 recorded a build's options, and of its template only a checksum."""
+    if "--messages-field" not in signature:
+        return None
+    if "--roles" in signature:
+        return {"role spec": signature["--roles"]}
+    files = read_index(folder).files
+    if signature["tokenizer files"] != checksum(json_bytes(files)):
+        return None  # It was appended with a template that the store didn't keep.
+    return {"chat template": orjson.loads(read_listed(folder, _CONFIG, files[_CONFIG]))["chat_template"]}
+
+
+def stored_chat_format(folder: Path) -> ChatFormat | None:
+    """The format of a store's conversations. None means that it has none, or that build.json doesn't tell."""
+    for record in read_history(folder):
+        if found := record.get("chat_format") or _from_signature(folder, record.get("signature", {})):
+            return found
+    return None
+
+
+def _excerpt(text: str, position: int) -> str:
+    start, stop = max(position - _SHOWN_BEFORE, 0), position + _SHOWN_AFTER
+    return ("..." if start else "") + text[start:stop] + ("..." if stop < len(text) else "")
+
+
+def _described(chat_format: ChatFormat) -> tuple[str, str]:
+    ((kind, value),) = chat_format.items()
+    return kind, orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def common_chat_format(formats: dict[str, ChatFormat | None]) -> ChatFormat | None:
+    """The one format among these, which are keyed by who has them. If there are two, refuse and show both."""
+    known = [(owner, chat_format) for owner, chat_format in formats.items() if chat_format]
+    if not known:
+        return None
+    first_owner, first = known[0]
+    first_kind, first_text = _described(first)
+    for owner, chat_format in known[1:]:
+        kind, text = _described(chat_format)
+        if text != first_text:
+            position = next(i for i, (one, other) in enumerate(zip_longest(first_text, text)) if one != other)
+            raise BuildError(
+                "One store can't hold conversations in two formats:\n"
+                f"  {first_owner} has the {first_kind} {_excerpt(first_text, position)}\n"
+                f"  {owner} has the {kind} {_excerpt(text, position)}\n"
+                "Build both with the same template or --roles, or keep them in two stores."
+            )
+    return first
