@@ -1,24 +1,48 @@
-"""From whatever a user calls a tokenizer, or from the files that a store keeps, to a `Tokenizer`."""
+"""Load a tokenizer of any kind but the composite, which is made of two of these."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from shardstore.errors import TokenizerError
+from shardstore.format.index import INDEX, read_index, read_listed
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.hub import MODELS, hub_folder
 from shardstore.tokenizer.kinds.byte import ByteTokenizer
 from shardstore.tokenizer.kinds.sentencepiece import SentencePieceTokenizer
 from shardstore.tokenizer.kinds.tiktoken import TiktokenTokenizer
 
+ReadFile = Callable[[str], bytes]
+COMPOSITE_SIDE = "A side of a composite tokenizer can't be composite itself."
 
-def load_tokenizer(source: Any) -> Tokenizer:
-    """Load "bytes", a Hub name (NAME or NAME@REVISION), "tiktoken:NAME", a tokenizer.json, a SentencePiece .model,
-    a folder with one, or a store; or copy a `tokenizers`, `transformers`, `tiktoken` or `sentencepiece` object.
-    """
+
+class SavedTokenizer(NamedTuple):
+    kind: str
+    special_ids: dict[str, int]
+    read: ReadFile
+
+
+def saved_in_store(folder: Path) -> SavedTokenizer | None:
+    """A store's tokenizer, whose files are checked as they are read. Other tools also write an index.json."""
+    try:
+        is_store = "format_version" in _read_object(folder / INDEX)
+    except OSError as error:
+        raise TokenizerError(f"Can't read the tokenizer {folder}: {error}") from error
+    index = read_index(folder) if is_store else None
+    if index is None or index.tokenizer is None:
+        return None
+
+    def read(file: str) -> bytes:
+        return read_listed(folder, file, index.files.get(file, ""))
+
+    return SavedTokenizer(index.tokenizer.kind, index.tokenizer.special_ids, read)
+
+
+def load_single(source: Any) -> Tokenizer:
+    """Take all that `load_tokenizer` takes, but a store whose tokenizer is composite."""
     if isinstance(source, Tokenizer):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -44,7 +68,7 @@ def load_tokenizer(source: Any) -> Tokenizer:
     raise TokenizerError(f"The tokenizer {name} {reason}. Give such a file, its folder, a Hub name or `bytes`.")
 
 
-def restore(kind: str, special_ids: dict[str, int], read: Callable[[str], bytes], name: str) -> Tokenizer:
+def restore_single(kind: str, special_ids: dict[str, int], read: ReadFile, name: str) -> Tokenizer:
     """Load a tokenizer from what its `files()` gave."""
     tokenizer: Tokenizer
     if kind == "bytes":
@@ -56,13 +80,7 @@ def restore(kind: str, special_ids: dict[str, int], read: Callable[[str], bytes]
     elif kind == "sentencepiece":
         tokenizer = SentencePieceTokenizer(read("tokenizer.model"), name)
     elif kind == "composite":
-        from shardstore.tokenizer.kinds.composite import CompositeTokenizer
-
-        def side(key: str) -> Tokenizer:
-            entry = orjson.loads(read("composite.json"))[key]
-            return restore(entry["kind"], entry["special_ids"], lambda file: read(f"{key}.{file}"), f"{name} ({key})")
-
-        tokenizer = CompositeTokenizer(side("prompt"), side("completion"))
+        raise TokenizerError(COMPOSITE_SIDE)
     else:
         raise TokenizerError(f"{name} is a tokenizer of the kind {kind!r}, which this shardstore lacks. Upgrade it.")
     return tokenizer.with_special_ids(special_ids)
@@ -108,8 +126,8 @@ def _from_file(path: Path, name: str) -> Tokenizer:
 
 
 def _from_folder(folder: Path, name: str) -> Tokenizer | None:
-    if entry := _read_object(folder / "index.json").get("tokenizer"):
-        return restore(entry["kind"], entry["special_ids"], lambda file: (folder / file).read_bytes(), name)
+    if saved := saved_in_store(folder):
+        return restore_single(*saved, name=name)
     files = [folder / file for file in ("tokenizer.json", "tiktoken.json", *MODELS, "tokenizer.pkl")]
     return next((_from_file(file, name) for file in files if file.is_file()), None)
 

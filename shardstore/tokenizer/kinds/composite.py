@@ -8,7 +8,7 @@ import orjson
 
 from shardstore.errors import TokenizerError
 from shardstore.tokenizer.base import Flat, Tokenizer
-from shardstore.tokenizer.load import load_tokenizer
+from shardstore.tokenizer.single import COMPOSITE_SIDE, load_single
 
 PAD, SEP, EOS = 0, 1, 2
 
@@ -23,9 +23,9 @@ class CompositeTokenizer(Tokenizer):
     kind = library = "composite"
 
     def __init__(self, prompt: object, completion: object = "bytes") -> None:
-        self.sides = {"prompt": load_tokenizer(prompt), "completion": load_tokenizer(completion)}
+        self.sides = {"prompt": load_single(prompt), "completion": load_single(completion)}
         if any(side.kind == self.kind for side in self.sides.values()):
-            raise TokenizerError("A side of a composite tokenizer can't be composite itself.")
+            raise TokenizerError(COMPOSITE_SIDE)
         low = self.sides["completion"]
         start = 0 if low.kind == "bytes" else 3  # the byte tokenizer already leaves three ids free
         self.offsets = {"completion": start, "prompt": start + low.vocab_size}
