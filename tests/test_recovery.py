@@ -130,6 +130,40 @@ def test_a_full_disk_resumes(tmp_path, case, monkeypatch):
     assert_kept(kept, tmp_path)
 
 
+@pytest.mark.parametrize("extension", ["bin", "idx"])
+def test_a_finished_shard_that_was_damaged_is_made_again(tmp_path, case, monkeypatch, extension):
+    source, clean = case
+    interrupt(source, tmp_path, monkeypatch)
+    shard = next(tmp_path.glob(f".shardstore-build/shards/{receipts(tmp_path)[0].stem}-*.{extension}"))
+    data = shard.read_bytes()
+    shard.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    build(source, tmp_path, **OPTIONS)
+    assert contents(tmp_path) == clean
+
+
+def test_fixing_the_line_that_an_error_names_keeps_the_work_on_the_other_inputs(tmp_path):
+    good, out = write(tmp_path / "a.jsonl", TEXTS[:15000]), tmp_path / "out"
+    bad = write(tmp_path / "b.jsonl", jsonl(TEXTS[15000:22000]) + b"{oops\n")
+    with ThreadPoolExecutor(1) as thread, pytest.raises(ss.ShardstoreError, match=r"b.jsonl, line 7001"):
+        build([good, bad], out, executor=thread, **OPTIONS)
+    finished = finished_shards(out)
+    write(bad, [*TEXTS[15000:22000], "fixed"])
+    for name in ("out", "clean"):
+        build([good, bad], tmp_path / name, **OPTIONS)
+    assert contents(out) == contents(tmp_path / "clean")
+    kept = [path for path in out.glob("*/*.bin") if (path.stat().st_ino, path.stat().st_mtime_ns) in finished]
+    assert sum(path.stat().st_size for path in kept) >= 2 * sum(len(text.encode()) for text in TEXTS[:15000])
+
+
+def test_commit_names_skipped_lines_without_the_inputs(tmp_path, cli):
+    source, out = write(tmp_path / "in.jsonl", jsonl(TEXTS[:15000]) + b"{oops\n"), tmp_path / "out"
+    cli("plan", source, "-o", out, "-t", "bytes", "--on-error", "skip")
+    cli("run", out)
+    source.unlink()
+    result = cli("commit", out)
+    assert "line 15001" in result.out + result.err
+
+
 def test_a_write_that_the_kernel_refuses_is_explained(tmp_path, case):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
