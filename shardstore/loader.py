@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardstore.device import import_torch, to_device
-from shardstore.errors import MissingExtraError, OptionError, StateError, differences, one_of, warn, whole
+from shardstore.errors import MissingExtraError, OptionError, StateError, check_flag, differences, one_of, warn, whole
 from shardstore.order import hash64, permute, permute_blocks
 from shardstore.views.base import Batch, View
 from shardstore.views.mixture import Mixture
@@ -96,6 +96,7 @@ class Loader:
             raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
         one_of("shuffle", shuffle, (True, False, "blocks"))
         one_of("tail", tail, ("drop", "pad"))
+        numpy = check_flag("numpy", numpy)
         group = _process_group()
         if rank is None and world_size not in (None, 1, group[1]):
             raise OptionError(f"With world_size={world_size}, also give this process's rank.")
@@ -114,6 +115,8 @@ class Loader:
         self.batch_size, self.seed = whole("batch_size", batch_size), whole("seed", seed, 0)
         if isinstance(view, Mixture) and self.seed not in (0, view.seed):
             warn(f"A Mixture is in order already, so the Loader's seed does nothing. Use Mixture(..., seed={seed}).")
+        if isinstance(view, Mixture) and shuffle == "blocks":
+            warn('A Mixture is in order already, so shuffle="blocks" does nothing: its rows are read from anywhere.')
         self.epochs = None if epochs is None else whole("epochs", epochs)
         self.shuffle, self.device, self.numpy = shuffle, device, numpy
         self._pace = _Pace(self.batch_size * self.world_size, len(view), tail)

@@ -1,10 +1,8 @@
 """info, show and verify."""
 
 import json
-import os
 import sys
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, foreign
@@ -31,10 +29,10 @@ def _split_facts(store: Any) -> dict[str, Any]:
 
 def _facts(arguments: Any) -> dict[str, Any]:
     from shardstore.format.index import read_history
+    from shardstore.read.open import local_path, split_names
     from shardstore.read.open import open as open_store
-    from shardstore.read.open import split_names
 
-    path = Path(os.path.abspath(os.path.expanduser(arguments.store)))
+    path = local_path(arguments.store)
     stores = [open_store(path, name, **foreign(arguments)) for name in split_names(path)]
     index = stores[0]._contents.index
     builds = read_history(path) if stores[0].format == "shardstore" else []

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shardstore.errors import OptionError, one_of, whole
+from shardstore.errors import OptionError, check_flag, one_of, whole
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
 INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
@@ -57,6 +57,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if value is not None and field.type in (bool, bool | None):
+                object.__setattr__(self, field.name, check_flag(field.name, value))
             if value is not None and "choices" in field.metadata:
                 one_of(field.name, value, field.metadata["choices"])
             if value is not None and "minimum" in field.metadata:

@@ -8,7 +8,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from shardstore.chat.messages import read_messages
-from shardstore.errors import InputError, OptionError, warn, whole
+from shardstore.errors import InputError, OptionError, check_flag, warn, whole
 from shardstore.format.files import write_atomically
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
@@ -90,6 +90,7 @@ def train_tokenizer(
 
     Return the `vocab_size` reached, the `train_bytes` and `held_out_bytes`, and the held-out `bytes_per_token`.
     """
+    single_digits = check_flag("single_digits", single_digits)
     path = Path(output).expanduser()
     path = path / "tokenizer.json" if path.is_dir() or os.fspath(output).endswith("/") else path
     if (path.parent / "index.json").exists() and path.exists():

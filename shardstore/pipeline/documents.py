@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from shardstore.errors import OptionError
+from shardstore.errors import OptionError, listing, warn
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.tally import Tally
@@ -13,6 +13,9 @@ from shardstore.pipeline.encode import Encoder, encoder_for, with_markers
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.load import load_tokenizer
+
+# These change nothing about which documents are read.
+_OF_THE_STORE = {"val", "val_seed", "shard_size", "append", "overwrite", "restart", "workers", "scheduler"}
 
 
 def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: Amount) -> Iterator[DocumentBatch]:
@@ -28,6 +31,8 @@ def read_documents(inputs: Any, *, tokenizer: Any = None, **options: Any) -> Ite
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
     settings = BuildOptions.of(options)
+    if ignored := sorted(name for name in _OF_THE_STORE if options.get(name)):
+        warn(f"read_documents ignores {listing(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")
     batches = document_batches(find(inputs, settings), settings)

@@ -23,6 +23,7 @@ from shardstore.format.index import (
     read_listed,
     size_fault,
 )
+from shardstore.read.open import local_path
 
 _STEP = 1 << 22
 
@@ -71,7 +72,7 @@ def verify(path: str | os.PathLike[str]) -> list[str]:
 
     An index.json that can't be used raises, since nothing else can be checked without it.
     """
-    folder = Path(path).expanduser()
+    folder = local_path(path)
     index = read_index(folder)
     faults = []
     if isinstance(read_json(folder / BUILD), dict) and not read_history(folder) and not (folder / WORK).exists():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import one_of, whole
+from shardstore.errors import check_flag, one_of, whole
 from shardstore.read.store import Store
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView
 
@@ -31,7 +31,7 @@ class Chunks(CausalView):
         super().__init__(store, seq_len, fields, ignore_index)
         one_of("tail", tail, ("drop", "pad"))
         self.stride = self.seq_len if stride is None else whole("stride", stride)
-        self.tail, self._crosses = tail, cross_documents
+        self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
         spare, least = store.num_tokens - self._width, self._width - self.seq_len + 1
         store._need(self._width if tail == "drop" else least, self.seq_len)
         if tail == "drop":

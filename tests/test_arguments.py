@@ -1,0 +1,69 @@
+"""An argument does what it says, or the caller hears that it doesn't."""
+
+import warnings
+
+import pytest
+from helpers import GPT2, build, store_of, texts_of, write
+
+import shardstore as ss
+
+
+def test_a_string_is_no_flag(tmp_path, store):
+    source, out = write(tmp_path / "in.jsonl", ["new"]), tmp_path / "out"
+    store_of(out, ["old"])
+    calls = [
+        lambda: build(source, out, overwrite="false"),
+        lambda: build(source, out, bos="no", overwrite=True),
+        lambda: ss.Writer(out, "bytes", overwrite="false"),
+        lambda: ss.convert(store, out, overwrite="false"),
+        lambda: ss.convert(store, tmp_path / "export", to="nanogpt", allow_loss="false"),
+        lambda: ss.Chunks(store, 8, cross_documents="false"),
+        lambda: ss.Loader(ss.Chunks(store, 8), 2, numpy="false"),
+        lambda: ss.train_tokenizer(source, tmp_path / "t.json", 300, single_digits="false"),
+    ]
+    for call in calls:
+        with pytest.raises(ss.ShardstoreError, match="must be True or False"):
+            call()
+    assert texts_of(out) == ["old"]
+    build(source, out, overwrite=1)
+    assert texts_of(out) == ["new"]
+
+
+def test_an_ignored_option_gets_a_warning(tmp_path, store):
+    source = write(tmp_path / "in.jsonl", ["one"])
+    mixture = ss.Mixture({"only": ss.Chunks(store, 8)}, [1])
+    calls = {
+        "ignores overwrite, val, workers": lambda: ss.read_documents(source, val=0.5, overwrite=True, workers=2),
+        '"blocks" does nothing': lambda: ss.Loader(mixture, 2, shuffle="blocks"),
+        "dtype=int32 is ignored": lambda: ss.open(store.path, dtype="int32"),
+        "eos_id are ignored": lambda: ss.open(store.path, eos_id=7),
+    }
+    for message, call in calls.items():
+        with pytest.warns(ss.ShardstoreWarning, match=message):
+            call()
+    with warnings.catch_warnings(action="error"):
+        ss.open(store.path, dtype="uint16", eos_id=2)
+
+
+def test_a_url_is_not_taken_for_a_folder(tmp_path, cli):
+    url = "s3://bucket/corpus"
+    for call in (ss.open, ss.verify, lambda source: ss.convert(source, tmp_path)):
+        with pytest.raises(ss.ShardstoreError, match=f"not from a URL like {url}"):
+            call(url)
+    assert "not from a URL" in cli("info", url, status=1).err
+
+
+def test_a_stores_tokenizer_is_checked_however_it_is_loaded(tmp_path):
+    store_of(tmp_path, ["text"], GPT2)
+    assert ss.load_tokenizer(tmp_path).encode("text") == [5239]
+    path = tmp_path / "tokenizer.json"
+    path.write_bytes(path.read_bytes() + b" ")
+    for load in (ss.load_tokenizer, ss.CompositeTokenizer):
+        with pytest.raises(ss.ShardstoreError, match="doesn't match its checksum"):
+            load(tmp_path)
+
+
+def test_another_tools_index_is_not_taken_for_a_stores(tmp_path):
+    write(tmp_path / "tokenizer.json", ss.load_tokenizer(GPT2).files()["tokenizer.json"])
+    write(tmp_path / "index.json", '{"tokenizer": "gpt2"}')
+    assert ss.load_tokenizer(tmp_path).encode("text") == [5239]
