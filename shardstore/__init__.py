@@ -22,6 +22,7 @@ _HOMES = {
     "Store": "read.store",
     "verify": "read.verify",
     "convert": "conversion.convert",
+    "View": "views.base",
     "Chunks": "views.chunks",
     "Packed": "views.packed",
     "Padded": "views.packed",
@@ -29,7 +30,7 @@ _HOMES = {
     "Mixture": "views.mixture",
     "sample": "views.sample",
     "varlen": "views.varlen",
-    "Loader": "loader",
+    "Loader": "loader.loader",
     "load_tokenizer": "tokenizer.load",
     "Tokenizer": "tokenizer.base",
     "CompositeTokenizer": "tokenizer.kinds.composite",
@@ -58,6 +59,7 @@ if _TYPE_CHECKING:
     from shardstore.tokenizer.base import Tokenizer as Tokenizer
     from shardstore.tokenizer.kinds.composite import CompositeTokenizer as CompositeTokenizer
     from shardstore.tokenizer.load import load_tokenizer as load_tokenizer
+    from shardstore.views.base import View as View
     from shardstore.views.chunks import Chunks as Chunks
     from shardstore.views.masked import MaskedLM as MaskedLM
     from shardstore.views.mixture import Mixture as Mixture

@@ -163,9 +163,7 @@ def data_loader_with_state(
     """
     opened = open_store(store, split)
     view = (
-        Packed(opened, T, ignore_index=-1)
-        if opened._stream.has_mask
-        else Chunks(opened, T, tail="pad", ignore_index=-1)
+        Packed(opened, T, ignore_index=-1) if opened.reader.has_mask else Chunks(opened, T, tail="pad", ignore_index=-1)
     )
     loader = Loader(view, B, shuffle=split == "train", seed=seed, epochs=None, tail="pad", device=device)
     if resume_state_dict is not None:

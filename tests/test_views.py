@@ -101,7 +101,7 @@ def test_packed_and_padded(fresh, masks, masked, shard_size, length, overflow, p
         cut = [ids[i : i + length] for i in range(0, len(ids), length)]
         if len(cut) > 1:
             cut = cut[: {"split": None, "truncate": 1, "drop": 0}[overflow]]
-            kept = [piece for piece in cut if not store._stream.has_mask or any(about[token][1] for token in piece[1:])]
+            kept = [piece for piece in cut if not store.reader.has_mask or any(about[token][1] for token in piece[1:])]
             unscored, cut = unscored + len(cut) - len(kept), kept
         pieces += cut
     kind = ss.Packed if pack else ss.Padded

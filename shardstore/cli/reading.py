@@ -10,8 +10,8 @@ from shardstore.errors import counted, listing, printable
 
 
 def _split_facts(store: Any) -> dict[str, Any]:
-    split, shards = store._contents.split, store._stream.shards
-    framing = store._contents.index.framing
+    split, shards = store.reader.contents.split, store.reader.stream.shards
+    framing = store.reader.framing
     bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
     known = split.bytes is not None and split.table_bytes is not None
     return {
@@ -21,7 +21,7 @@ def _split_facts(store: Any) -> dict[str, Any]:
         "table_bytes": split.table_bytes,
         "bytes_exact": split.bytes == split.table_bytes if known else None,
         "shards": len(shards),
-        "masked": store._stream.has_mask,
+        "masked": store.reader.has_mask,
         "order": split.order,
         "fingerprint": store.fingerprint,
     }
@@ -34,7 +34,7 @@ def _facts(arguments: Any) -> dict[str, Any]:
 
     path = local_path(arguments.store)
     stores = [open_store(path, name, **foreign(arguments)) for name in split_names(path)]
-    index = stores[0]._contents.index
+    index = stores[0].reader.index
     builds = read_history(path) if stores[0].format == "shardstore" else []
     counts: dict[str, int] = {}
     for build in builds:
@@ -99,14 +99,14 @@ def _show(arguments: Any) -> None:
     ids = store.documents[arguments.document].tolist()
     number = arguments.document % store.num_documents
     scored = [False] * len(ids)
-    if store._stream.has_mask:
-        start, stop = store._boundaries.document_edges(number, number + 1)
-        scored = store._stream.scored(np.array([start]), np.array([stop])).tolist()
+    if store.reader.has_mask:
+        start, stop = store.reader.boundaries.document_edges(number, number + 1)
+        scored = store.reader.stream.scored(np.array([start]), np.array([stop])).tolist()
     legend = "; [[...]] takes loss" * any(scored)
     print(f"{store.split} document {number:,} of {store.num_documents:,}: {len(ids):,} tokens{legend}", file=sys.stderr)
-    if arguments.ids or store._contents.index.tokenizer is None:
+    if arguments.ids or store.reader.index.tokenizer is None:
         return print(*ids)
-    lines = [store._boundaries.sequence_span(line) for line in store._boundaries.sequences_of(number)]
+    lines = [store.reader.boundaries.sequence_span(line) for line in store.reader.boundaries.sequences_of(number)]
     for start, stop in lines:
         places = range(start - lines[0][0], stop - lines[0][0])
         runs = [

@@ -53,18 +53,18 @@ def _common(stores: list[Store]) -> Index:
     """What the sources share, or a refusal."""
     first = stores[0]
     for store in stores[1:]:
-        one, other = (source._contents.index.layout() | {"dtype": None} for source in (first, store))
+        one, other = (source.reader.index.layout() | {"dtype": None} for source in (first, store))
         if one != other:
             raise OptionError(
                 f"Can't merge {first.path} and {store.path}:\n{differences(one, other, ('one has', 'the other'))}\n"
                 "They need the same tokenizer and framing. For another tool's files, give -t, --eos-id or --bos-id."
             )
-    return first._contents.index
+    return first.reader.index
 
 
 def _vocab_size(store: Store) -> int:
     """The tokenizer's; or, where there is none, one more than the largest id."""
-    framing, chunks = store._contents.index.framing, gather.tokens([store], None, 1 << 31, np.dtype("<i4"))
+    framing, chunks = store.reader.framing, gather.tokens([store], None, 1 << 31, np.dtype("<i4"))
     return store.vocab_size or max([*(int(ids.max()) for ids in chunks), *framing.prefix, *framing.suffix]) + 1
 
 
@@ -78,10 +78,10 @@ def _is_framed(documents: Any, framing: Framing) -> np.ndarray:
 
 
 def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, bytes], np.ndarray | None]:
-    source = next((store for store in stores if store._contents.index.files), stores[0])
-    index = source._contents.index
+    source = next((store for store in stores if store.reader.index.files), stores[0])
+    index = source.reader.index
     if index.files:
-        return index, {name: source._listed(name) for name in index.files}, source.token_bytes
+        return index, {name: source.reader.read_listed(name) for name in index.files}, source.token_bytes
     if index.tokenizer:
         return *describe_store(source.tokenizer, index.framing, index.sentences), source.token_bytes
     warn("The sources don't record their tokenizer, so the store has none. To record it, give one with -t.")
@@ -124,7 +124,7 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
                     sink.add_tokens(batch, name, None)
         written = sink.finish()
     for name, split in written.items():
-        parts = [store._contents.split for store in splits[name]]
+        parts = [store.reader.contents.split for store in splits[name]]
         split.bytes = None if any(part.bytes is None for part in parts) else sum(part.bytes or 0 for part in parts)
         split.table_bytes = None if table is None else split.table_bytes
         split.order = max((part.order for part in parts), key=ORDERS.index) if seed is None else "shuffled"
@@ -137,10 +137,10 @@ def _to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None,
 def _check_losses(to: str, stores: list[Store], index: Index, vocab_size: int, allow_loss: bool) -> None:
     if to == "nanogpt" and vocab_size > 1 << 16:
         raise OptionError(f"nanoGPT reads uint16, and these {vocab_size:,} ids don't fit. Export to llmc or megatron.")
-    losses = ["the loss mask, so prompts would be trained on"] * any(store._stream.has_mask for store in stores)
+    losses = ["the loss mask, so prompts would be trained on"] * any(store.reader.has_mask for store in stores)
     if to != "megatron":
         losses += ["the lines within documents"] * index.sentences
-        bounded = any(shard.boundaries for store in stores for shard in store._stream.shards)
+        bounded = any(shard.boundaries for store in stores for shard in store.reader.stream.shards)
         unmarked = not (index.framing.prefix or index.framing.suffix) and stores[0].format == "shardstore"
         losses += ["the document boundaries, which no id marks"] * (bounded and unmarked and not losses)
     if losses and not allow_loss:

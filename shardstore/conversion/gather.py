@@ -19,8 +19,8 @@ Located = tuple[Store, np.ndarray, np.ndarray]  # the start and stop of each seq
 def _in_order(stores: list[Store]) -> Iterator[Located]:
     for store in stores:
         for first in range(0, store.num_documents, STEP):
-            firsts = store._boundaries.document_firsts(first, min(first + STEP, store.num_documents))
-            bounds = store._boundaries.sequence_edges(int(firsts[0]), int(firsts[-1]))
+            firsts = store.reader.boundaries.document_firsts(first, min(first + STEP, store.num_documents))
+            bounds = store.reader.boundaries.sequence_edges(int(firsts[0]), int(firsts[-1]))
             yield store, np.stack([bounds[:-1], bounds[1:]], 1), np.diff(firsts)
 
 
@@ -32,13 +32,13 @@ def _shuffled(stores: list[Store], seed: int) -> Iterator[list[tuple[Store, list
         owners = firsts.searchsorted(numbers, "right") - 1
         found = []
         for owner, number in zip(owners.tolist(), (numbers - firsts[owners]).tolist()):
-            boundaries = stores[owner]._boundaries
+            boundaries = stores[owner].reader.boundaries
             found.append((stores[owner], list(map(boundaries.sequence_span, boundaries.sequences_of(number)))))
         yield found
 
 
 def _read(store: Store, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    stream, starts, stops = store._stream, spans[:, 0], spans[:, 1]
+    stream, starts, stops = store.reader.stream, spans[:, 0], spans[:, 1]
     if (starts[1:] == stops[:-1]).all():
         starts, stops = starts[:1], stops[-1:]
     ids = stream.gather(starts, stops)
@@ -78,7 +78,7 @@ def checked(ids: np.ndarray, vocab_size: int, dtype: np.dtype, store: Store) -> 
 
 
 def documents(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[TokenBatch]:
-    masked = any(store._stream.has_mask for store in stores)
+    masked = any(store.reader.has_mask for store in stores)
     for runs, counts in _batches(stores, seed):
         parts = [(store, *_read(store, spans)) for store, spans in runs if len(spans)]
         ids = np.concatenate([np.zeros(0, dtype), *(checked(ids, vocab_size, dtype, store) for store, ids, _ in parts)])

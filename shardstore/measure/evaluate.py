@@ -17,7 +17,7 @@ Window = tuple[np.ndarray, int]  # inputs and the last target; how many targets 
 
 
 def _context(store: Store) -> int:
-    index = store._contents.index
+    index = store.reader.index
     ids = index.tokenizer.special_ids if index.tokenizer else {}
     known = [*index.framing.prefix, *(ids[role] for role in ("bos", "eos") if role in ids), *index.framing.suffix]
     if not known:
@@ -27,7 +27,7 @@ def _context(store: Store) -> int:
 
 def _texts(store: Store) -> Iterator[np.ndarray]:
     """Each document less its framing. Another tool's first or last document may lack it."""
-    framing = store._contents.index.framing
+    framing = store.reader.framing
     before, after = len(framing.prefix), len(framing.suffix)
     for ids in store.documents:
         ids = ids[before:] if ids[:before].tolist() == framing.prefix else ids
@@ -86,7 +86,7 @@ def evaluate_bpb(
     stride = whole("seq_len", seq_len) if stride is None else whole("stride", stride)
     if stride > whole("seq_len", seq_len):
         raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
-    if store._stream.has_mask:
+    if store.reader.has_mask:
         raise OptionError(f"{store.path} scores only parts of its text. For chat and pairs, use BitsPerByte on a view.")
     size = store.num_bytes
     if size is None:

@@ -1,20 +1,14 @@
 """Where documents and sequences start in the stream.
 
-An .idx is read in place, a value or a run at a time, so memory stays flat however many documents there are. Boundaries
-that other tools keep in another form, or not at all, are worked out once and held in memory.
+Boundaries that other tools keep in a form of their own, or not at all, are worked out once and held in memory. Those of
+an .idx are read in place, by idx_boundaries.py.
 """
-
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 
 import numpy as np
 
 from shardstore.errors import StoreError
-from shardstore.format import idx
 from shardstore.format.foreign import read_ends
-from shardstore.read.files import Files
 from shardstore.read.stream import Stream
-from shardstore.texts import offsets_of
 
 _SCAN = 1 << 22
 
@@ -74,101 +68,3 @@ def from_marker(stream: Stream, marker: int, *, before: bool) -> Boundaries:
             f"The id {marker} occurs nowhere in {stream.shards[0].path}, so it isn't what parts documents."
         )
     return Boundaries(np.unique(np.concatenate(parts)))
-
-
-class _Column:
-    """An int64 column of a file that isn't mapped, for `bisect`."""
-
-    def __init__(self, files: Files, number: int, offset: int, length: int) -> None:
-        self.files, self.number, self.offset, self.length = files, number, offset, length
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, i: int) -> int:
-        return int.from_bytes(self.files.read(self.number, self.offset + 8 * i, 8), "little", signed=True)
-
-
-class IdxBoundaries(Boundaries):
-    def __init__(self, stream: Stream, *, mapped: bool) -> None:
-        self.stream, self.width = stream, stream.dtype.itemsize
-        self.counts = counts = [(shard.sequences or 0, shard.documents or 0) for shard in stream.shards]
-        self.sequence_firsts, self.firsts = (offsets_of(column).tolist() for column in np.array(counts).T)
-        self.sequences, self.documents = self.sequence_firsts[-1], self.firsts[-1]
-        shards = stream.shards
-
-        def describe(number: int) -> tuple[str, int]:
-            sequences, documents = counts[number]
-            return shards[number].boundaries or "", idx.HEADER.size + 12 * sequences + 8 * (documents + 1)
-
-        self.files = Files(len(counts), describe, mapped=mapped)
-        self._checked = [False] * len(counts)
-        for number, (_, documents) in enumerate(counts):
-            if not documents:  # No document leads a reader into this shard, so nothing else would check it.
-                self._check(number)
-
-    def _check(self, number: int) -> None:
-        """Read a shard's .idx through once, before trusting it."""
-        path, size = self.files.describe(number)
-        shard = self.stream.shards[number]
-        columns = idx.parse_idx(self.files.read(number, 0, size), path)
-        if (columns.dtype, len(columns.lengths)) != (self.stream.dtype, shard.sequences):
-            raise StoreError(f"{path} is damaged: its header disagrees with the index. Restore it, or build again.")
-        idx.check_idx(columns, shard.tokens, path)
-        self._checked[number] = True
-
-    def _run(self, number: int, column: int, first: int, stop: int) -> memoryview | bytes:
-        """Values of the sequences' byte offsets (column 0), or of the documents' first sequences (column 1)."""
-        if not self._checked[number]:
-            self._check(number)
-        offset = idx.HEADER.size + (4 + 8 * column) * self.counts[number][0]
-        return self.files.read(number, offset + 8 * first, 8 * (stop - first))
-
-    def _column(self, number: int, column: int) -> Sequence[int]:
-        length = self.counts[number][column]
-        self._run(number, column, 0, 0)
-        if self.files.views[number] is None and length > 4096:
-            offset = idx.HEADER.size + (4 + 8 * column) * self.counts[number][0]
-            return _Column(self.files, number, offset, length)  # type: ignore[return-value]
-        return memoryview(self._run(number, column, 0, length)).cast("q")
-
-    def _across(self, column: int, first: int, stop: int) -> np.ndarray:
-        firsts = self.firsts if column else self.sequence_firsts
-        origins, unit = (self.sequence_firsts, 1) if column else (self.stream.edge_list, self.width)
-        parts = []
-        for number in range(bisect_right(firsts, first) - 1, min(bisect_right(firsts, stop), len(self.counts))):
-            low, high = max(first, firsts[number]) - firsts[number], min(stop + 1, firsts[number + 1]) - firsts[number]
-            parts.append(np.frombuffer(self._run(number, column, low, high), "<i8") // unit + origins[number])
-        return np.concatenate([*parts, np.array([origins[-1]] * (stop == firsts[-1]), np.int64)])
-
-    def sequence_edges(self, first: int, stop: int) -> np.ndarray:
-        return self._across(0, first, stop)
-
-    def document_firsts(self, first: int, stop: int) -> np.ndarray:
-        return self._across(1, first, stop)
-
-    def sequences_of(self, document: int) -> range:
-        number = bisect_right(self.firsts, document) - 1
-        local, origin = document - self.firsts[number], self.sequence_firsts[number]
-        first, stop = memoryview(self._run(number, 1, local, local + 2)).cast("q")
-        return range(origin + first, origin + stop)
-
-    def sequence_span(self, sequence: int) -> tuple[int, int]:
-        number = bisect_right(self.sequence_firsts, sequence) - 1
-        local, origin = sequence - self.sequence_firsts[number], self.stream.edge_list[number]
-        offsets = memoryview(self._run(number, 0, local, local + 2)).cast("q")
-        last = local + 1 == self.counts[number][0]
-        stop = self.stream.edge_list[number + 1] if last else origin + offsets[1] // self.width
-        return origin + offsets[0] // self.width, stop
-
-    def documents_in(self, start: int, stop: int) -> tuple[int, list[int]]:
-        origins, width = self.stream.edge_list, self.width
-        document, found = -1, []
-        for number in range(bisect_right(origins, start) - 1, bisect_left(origins, stop)):
-            offsets, firsts, origin = self._column(number, 0), self._column(number, 1), origins[number]
-            low = bisect_left(firsts, bisect_right(offsets, (start - origin) * width))
-            high = bisect_left(firsts, bisect_left(offsets, (stop - origin) * width), low)
-            if document < 0:
-                document = self.firsts[number] + low - 1
-            found += [origin + offsets[firsts[i]] // width for i in range(low, high)]
-        return document, found

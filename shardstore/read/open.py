@@ -24,7 +24,8 @@ from shardstore.format.index import (
     check_sizes,
     read_index,
 )
-from shardstore.read.store import Contents, Store
+from shardstore.read.split import Contents
+from shardstore.read.store import Store
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
 _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val")

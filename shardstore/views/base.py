@@ -1,7 +1,7 @@
-"""What every view offers, and what the Loader asks of one.
+"""`View`: what every view offers, and what the Loader asks of one.
 
-Reading has two steps. `_locate` is arithmetic, which the Loader does for hundreds of steps at once. `_read` fetches one
-batch, in the narrowest types that hold it, so that less crosses the bus to a GPU.
+Reading has two steps. `locate` is arithmetic, which the Loader does for hundreds of steps at once. `read_located`
+fetches rows, in the narrowest types that hold them, so that less crosses the bus to a GPU.
 """
 
 import copy
@@ -28,43 +28,33 @@ class Spans(NamedTuple):
 
 
 class View(ABC):
-    FIELDS: ClassVar[tuple[str, ...]]
-    _in_order: ClassVar[bool] = False  # whether it is one endless, already shuffled stream
+    """A list of rows, for the Loader or for torch's DataLoader.
+
+    To write one, set `seq_len` and `fields`, and define `__len__` and `read`. Add to `identity` whatever else decides
+    the rows, so that a loader state of other data is refused.
+    """
+
     seq_len: int
     fields: tuple[str, ...]
-    ignore_index: int
-    pad_id: int
+    ignore_index = -100
+    pad_id = 0
     epoch = 0
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _read(self, located: np.ndarray) -> Batch: ...
+    def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
+        """For each field, an array of integers whose row k is row `indices[k]` as it is in epoch `epochs[k]`.
 
-    @abstractmethod
-    def _spans(self, located: np.ndarray) -> Iterator[Spans]: ...
+        The same arguments must always give the same rows, or a resumed run would differ.
+        """
 
-    @abstractmethod
-    def _identity(self) -> dict[str, Any]:
-        """What a loader state must match."""
+    def identity(self) -> dict[str, Any]:
+        """What a loader state must match, as plain JSON values."""
+        return {"view": type(self).__name__, "seq_len": self.seq_len, "rows": len(self)}
 
-    def _locate(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        """For each index, a row of numbers that starts with (index, epoch)."""
-        return np.stack([indices, np.full(len(indices), epoch)], 1)
-
-    def _with_fields(self, fields: Sequence[str]) -> Self:
-        other = copy.copy(self)
-        other.fields = self._checked(fields)
-        return other
-
-    def _checked(self, fields: Sequence[str]) -> tuple[str, ...]:
-        fields = (fields,) if isinstance(fields, str) else tuple(fields)
-        for field in fields or (None,):
-            one_of(f"A field of {type(self).__name__}", field, self.FIELDS)
-        return fields
-
-    def _filler(self, field: str) -> int:
+    def padding_value(self, field: str) -> int:
         """The field's value in a row that is all padding."""
         if field == "input_ids":
             return self.pad_id
@@ -79,7 +69,7 @@ class View(ABC):
             return {field: values[:0] for field, values in self.take([0]).items()}
         if not -length <= int(chosen.min()) <= int(chosen.max()) < length:
             raise OutOfRangeError(f"Rows run from 0 to {length - 1:,}; got {chosen.min():,} to {chosen.max():,}.")
-        batch = self._read(self._locate(chosen.astype(np.int64) % length, whole("epoch", epoch, 0)))
+        batch = self.read_located(self.locate(chosen.astype(np.int64) % length, whole("epoch", epoch, 0)))
         return {field: values.astype(np.int64, order="C") for field, values in batch.items()}
 
     def set_epoch(self, epoch: int) -> None:
@@ -97,6 +87,41 @@ class View(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} rows of {self.seq_len}, with {', '.join(self.fields)}>"
 
+    # What follows is for the rest of the package, and isn't public.
+
+    FIELDS: ClassVar[tuple[str, ...]] = ()  # all that the class can make, if that is more than `fields`
+
+    def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
+        """For each index, a row of numbers that starts with (index, epoch)."""
+        return np.stack([indices, np.full(len(indices), epoch)], 1)
+
+    def read_located(self, located: np.ndarray) -> Batch:
+        batch = self.read(located[:, 0], located[:, 1])
+        for field in self.fields:
+            values = batch.get(field)
+            if not isinstance(values, np.ndarray) or values.dtype.kind not in "biu" or len(values) != len(located):
+                got = f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else type(values).__name__
+                raise OptionError(
+                    f"{type(self).__name__}.read must give {field!r} as a NumPy array of integers, with one row for "
+                    f"each of the {len(located)} indices; got {got}."
+                )
+        return {field: batch[field] for field in self.fields}
+
+    def spans(self, located: np.ndarray) -> Iterator[Spans]:
+        """Where these rows lie in stores, for reading ahead and for `Loader.inspect`."""
+        return iter(())
+
+    def with_fields(self, fields: Sequence[str]) -> Self:
+        other = copy.copy(self)
+        other.fields = self._checked(fields)
+        return other
+
+    def _checked(self, fields: Sequence[str]) -> tuple[str, ...]:
+        fields = (fields,) if isinstance(fields, str) else tuple(fields)
+        for field in fields or (None,):
+            one_of(f"A field of {type(self).__name__}", field, self.FIELDS or self.fields)
+        return fields
+
 
 class StoreView(View):
     def __init__(self, store: Store, seq_len: int, fields: Sequence[str], ignore_index: int) -> None:
@@ -104,11 +129,8 @@ class StoreView(View):
             raise OptionError(f"A view takes what shardstore.open(path) returns; got a {type(store).__name__}.")
         self.store, self.seq_len, self.fields = store, whole("seq_len", seq_len), self._checked(fields)
         self.ignore_index = whole("ignore_index", ignore_index, -(1 << 31))
-        index = store._contents.index
-        self._special_ids = index.tokenizer.special_ids if index.tokenizer else {}
+        self._special_ids = store.reader.special_ids
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
 
-    def _identity(self) -> dict[str, Any]:
-        store = self.store
-        described = {"view": type(self).__name__, "seq_len": self.seq_len, "rows": len(self)}
-        return described | {"data": store.fingerprint, "tokens": store.num_tokens}
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"data": self.store.fingerprint, "tokens": self.store.num_tokens}

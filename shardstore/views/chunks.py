@@ -7,7 +7,7 @@ import numpy as np
 
 from shardstore.errors import check_flag, one_of, whole
 from shardstore.read.store import Store
-from shardstore.views.causal import DEFAULT_FIELDS, CausalView
+from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
 
 
 class Chunks(CausalView):
@@ -33,7 +33,7 @@ class Chunks(CausalView):
         self.stride = self.seq_len if stride is None else whole("stride", stride)
         self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
         spare, least = store.num_tokens - self._width, self._width - self.seq_len + 1
-        store._need(self._width if tail == "drop" else least, self.seq_len)
+        store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)
         if tail == "drop":
             self._rows = spare // self.stride + 1
         else:
@@ -50,12 +50,14 @@ class Chunks(CausalView):
         starts = indices * self.stride
         return np.arange(len(starts)), starts, np.minimum(starts + self._width, self.store.num_tokens)
 
-    def _cuts(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        within = self.store._boundaries.documents_in
-        # From one token earlier, to see a document that begins with the row.
-        found = [[0] * (not a) + within(max(a - 1, 0), b)[1] for a, b in zip(starts.tolist(), stops.tolist())]
+    def _beginnings(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Places:
+        documents_in = self.store.reader.boundaries.documents_in
+        found = []
+        for start, stop in zip(starts.tolist(), stops.tolist()):
+            _, places = documents_in(max(start - 1, 0), stop)  # from a token earlier, to see one at the row's start
+            found.append(places if start else [0, *places])
         rows = np.repeat(rows, [len(places) for places in found])
         return rows, np.array([place for places in found for place in places], np.int64) - starts[rows]
 
-    def _identity(self) -> dict[str, Any]:
-        return super()._identity() | {"stride": self.stride}
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"stride": self.stride}

@@ -48,7 +48,7 @@ class MaskedLM(StoreView):
             )
         self._maskable = store.token_bytes > 0
         self._ordinary = np.setdiff1d(np.flatnonzero(self._maskable), list(self._special_ids.values()))
-        lines, index = store._boundaries, store._contents.index
+        lines, index = store.reader.boundaries, store.reader.index
         self._framing = len(index.framing.prefix), len(index.framing.suffix)
         self._lines = self._rows = lines.sequences
         # Runs of lines that belong together: documents, or else the whole split.
@@ -72,7 +72,7 @@ class MaskedLM(StoreView):
 
     def _check_neighbours(self) -> None:
         where = f"the {self.store.split} split of {self.store.path}"
-        order = "input" if self._sentences else self.store._contents.split.order
+        order = "input" if self._sentences else self.store.reader.contents.split.order
         mend = "Build it with --sentences, which keeps a document's lines together."
         if order in ("shuffled", "scattered"):
             how = "were shuffled" if order == "shuffled" else "were picked one by one by --val"
@@ -89,7 +89,7 @@ class MaskedLM(StoreView):
 
     def _text_spans(self, lines: np.ndarray) -> np.ndarray:
         """(start, stop) of each line, less the store's own framing."""
-        spans = np.array(list(map(self.store._boundaries.sequence_span, lines.tolist())), np.int64).reshape(-1, 2)
+        spans = np.array(list(map(self.store.reader.boundaries.sequence_span, lines.tolist())), np.int64).reshape(-1, 2)
         opens: Any = True
         closes: Any = True
         if self._sentences:
@@ -101,7 +101,7 @@ class MaskedLM(StoreView):
 
     def _negatives(self, keys: np.ndarray, low: np.ndarray, high: np.ndarray, true: np.ndarray) -> np.ndarray:
         """A line from outside [low, high) that doesn't read as the true one does; or, failing that, the true one."""
-        chosen, left, tokens = true.copy(), np.arange(len(keys)), self.store._stream.slice
+        chosen, left, tokens = true.copy(), np.arange(len(keys)), self.store.reader.stream.slice
         for attempt in range(_TRIES):
             width = (high - low)[left]
             lines = (hash64(keys[left], _NEGATIVE, attempt) >> 1).astype(np.int64) % (self._lines - width)
@@ -114,10 +114,9 @@ class MaskedLM(StoreView):
                 break
         return chosen
 
-    def _sides(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _sides(self, indices: np.ndarray, epochs: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's key, the untrimmed spans of its sides as (row, side, start and stop), and its pair label."""
-        indices = located[:, 0]
-        keys = hash64(self.seed, located[:, 1], indices)
+        keys = hash64(self.seed, epochs, indices)
         if not self.pairs:
             return keys, self._text_spans(indices)[:, None], indices * 0
         run = self._first_pairs.searchsorted(indices, "right") - 1
@@ -144,11 +143,11 @@ class MaskedLM(StoreView):
 
     def trimmed(self, indices: Sequence[int] | np.ndarray, epoch: int = 0) -> np.ndarray:
         """How many tokens each of these rows loses in order to fit."""
-        sides = self._sides(self._locate(np.asarray(indices, np.int64), epoch))[1]
+        sides = self._sides(np.asarray(indices, np.int64), epoch)[1]
         return (sides[..., 1] - sides[..., 0] - self._kept(sides)).sum(1)
 
-    def _spans(self, located: np.ndarray) -> Iterator[Spans]:
-        sides = self._sides(located)[1]
+    def spans(self, located: np.ndarray) -> Iterator[Spans]:
+        sides = self._sides(located[:, 0], located[:, 1])[1]
         rows, starts = np.repeat(np.arange(len(sides)), sides.shape[1]), sides[..., 0].ravel()
         yield Spans(None, self.store, rows, starts, starts + self._kept(sides).ravel())
 
@@ -167,9 +166,9 @@ class MaskedLM(StoreView):
         flat[chosen] = np.where(action < 8, self._special_ids["mask"], np.where(action == 8, random, flat[chosen]))
         return labels.reshape(ids.shape)
 
-    def _read(self, located: np.ndarray) -> Batch:
-        keys, sides, false = self._sides(located)
-        kept, stream = self._kept(sides), self.store._stream
+    def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
+        keys, sides, false = self._sides(indices, epochs)
+        kept, stream = self._kept(sides), self.store.reader.stream
         rows, columns = np.arange(len(keys))[:, None], np.arange(self.seq_len, dtype=np.int32)
         separators = np.cumsum(kept + 1, 1).astype(np.int32)
         real = columns <= separators[:, -1:]
@@ -185,5 +184,5 @@ class MaskedLM(StoreView):
         out["token_type_ids"] = real & (columns > separators[:, :1])
         return {field: out.get(field, false) for field in self.fields}
 
-    def _identity(self) -> dict[str, Any]:
-        return super()._identity() | {"pairs": self.pairs, "mask_prob": self.mask_prob, "mask seed": self.seed}
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"pairs": self.pairs, "mask_prob": self.mask_prob, "mask seed": self.seed}

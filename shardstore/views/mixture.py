@@ -31,8 +31,6 @@ class Mixture(View):
     at 0. `rows` is the length of one epoch of the mixture: by default, that of all sources together.
     """
 
-    _in_order = True
-
     def __init__(
         self,
         sources: Mapping[str, View],
@@ -43,11 +41,11 @@ class Mixture(View):
     ) -> None:
         if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
             raise OptionError('A Mixture takes views by name, such as {"web": web, "code": code}.')
-        self.sources: dict[str, StoreView] = {}
+        self.sources: dict[str, View] = {}
         for name, view in sources.items():
-            if not isinstance(view, StoreView):
+            if not isinstance(view, View) or isinstance(view, Mixture):
                 raise OptionError(
-                    f"{name} is a {type(view).__name__}; a source is a Chunks, Packed, Padded or MaskedLM."
+                    f"{name} is a {type(view).__name__}; a source is a view, such as Chunks, but no Mixture."
                 )
             self.sources[name] = view
         self._check_alike()
@@ -65,7 +63,9 @@ class Mixture(View):
 
     def _check_alike(self) -> None:
         views = self.sources
-        entries = {name: view.store._contents.index.tokenizer for name, view in views.items()}
+        entries = {
+            name: view.store.reader.index.tokenizer for name, view in views.items() if isinstance(view, StoreView)
+        }
         traits: dict[str, dict[str, Any]] = {
             "tokenizer": {name: entry.fingerprint for name, entry in entries.items() if entry},
             "seq_len": {name: view.seq_len for name, view in views.items()},
@@ -96,10 +96,14 @@ class Mixture(View):
         for (start, _), (stop, _), quota in zip(stages, stages[1:], self._quotas):
             self._before.append(self._before[-1] + Counter(quota.counts(stop - start)))
 
+    def saved_stages(self) -> list[list[Any]]:
+        """What `resumed` needs, as JSON."""
+        return [[row, dict(weights)] for row, weights in self._stages]
+
     def _stage_at(self, row: int) -> int:
         return max(stage for stage, (start, _) in enumerate(self._stages) if start <= row)
 
-    def _resumed(self, saved: Stages, row: int) -> Self:
+    def resumed(self, saved: Stages, row: int) -> Self:
         """A copy whose rows before `row` were dealt by the `saved` stages, and which goes on with its own weights."""
         stages = [(start, weights) for start, weights in saved if start < row]
         start, now = self._stages[self._stage_at(row)]
@@ -119,7 +123,7 @@ class Mixture(View):
     def __len__(self) -> int:
         return self._rows
 
-    def _locate(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
         """(index, epoch, source) of each row."""
         positions, names = indices + epoch * len(self), list(self.sources)
         stages = np.searchsorted([start for start, _ in self._stages], positions, "right") - 1
@@ -133,14 +137,17 @@ class Mixture(View):
                 located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
         return located
 
-    def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, StoreView, np.ndarray]]:
+    def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, View, np.ndarray]]:
         sources = list(self.sources.items())
         for number in set(located[:, 2].tolist()):
             name, view = sources[number]
             yield name, view, np.flatnonzero(located[:, 2] == number)
 
-    def _read(self, located: np.ndarray) -> Batch:
-        parts = [(where, view._read(located[where])) for _, view, where in self._by_source(located)]
+    def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
+        return self.read_located(self.locate(indices, epochs))
+
+    def read_located(self, located: np.ndarray) -> Batch:
+        parts = [(where, view.read_located(located[where])) for _, view, where in self._by_source(located)]
         out = {}
         for field in self.fields:
             dtype = np.result_type(*(batch[field].dtype for _, batch in parts))
@@ -149,19 +156,22 @@ class Mixture(View):
                 out[field][where] = batch[field]
         return out
 
-    def _spans(self, located: np.ndarray) -> Iterator[Spans]:
+    def spans(self, located: np.ndarray) -> Iterator[Spans]:
         for name, view, where in self._by_source(located):
-            for spans in view._spans(located[where]):
+            for spans in view.spans(located[where]):
                 yield spans._replace(source=name, rows=where[spans.rows])
 
-    def _with_fields(self, fields: Sequence[str]) -> Self:
+    def padding_value(self, field: str) -> int:
+        return next(iter(self.sources.values())).padding_value(field)
+
+    def with_fields(self, fields: Sequence[str]) -> Self:
         other = copy.copy(self)
-        other.sources = {name: view._with_fields(fields) for name, view in self.sources.items()}
+        other.sources = {name: view.with_fields(fields) for name, view in self.sources.items()}
         other.fields = next(iter(other.sources.values())).fields
         return other
 
-    def _identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         sources = {
-            f"{name}: {key}": value for name, view in self.sources.items() for key, value in view._identity().items()
+            f"{name}: {key}": value for name, view in self.sources.items() for key, value in view.identity().items()
         }
         return {"view": "Mixture", "mixture seed": self.seed} | sources

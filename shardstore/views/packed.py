@@ -8,7 +8,7 @@ import numpy as np
 from shardstore.errors import OptionError, one_of, warn
 from shardstore.read.store import Store
 from shardstore.texts import offsets_of
-from shardstore.views.causal import DEFAULT_FIELDS, CausalView
+from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
 from shardstore.views.packing import Plan
 
 
@@ -43,12 +43,12 @@ class _DocumentView(CausalView):
     def _runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._plan.runs(indices)
 
-    def _cuts(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _beginnings(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Places:
         places = offsets_of(stops - starts)
         return rows, places[:-1] - places[rows.searchsorted(rows)]
 
-    def _identity(self) -> dict[str, Any]:
-        return super()._identity() | {"overflow": self.overflow}
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"overflow": self.overflow}
 
 
 class Packed(_DocumentView):

@@ -63,9 +63,9 @@ def _pieces(store: Store, bounds: np.ndarray, length: int, overflow: str, stats:
         long = np.repeat(long, 2)
     else:
         pieces = np.stack([starts, np.where(long, starts + length * (overflow == "truncate"), stops)], 1)
-    if store._stream.has_mask:  # a cut can leave a row of nothing but prompt
+    if store.reader.has_mask:  # a cut can leave a row of nothing but prompt
         cut = [(a, min(a + length, b)) for start, b in pieces[long].tolist() for a in range(start, b, length)]
-        kept = [(a, b) for a, b in cut if store._stream.scored(np.array([a]), np.array([b]))[1:].any()]
+        kept = [(a, b) for a, b in cut if store.reader.stream.scored(np.array([a]), np.array([b]))[1:].any()]
         stats["unscored_rows"] += len(cut) - len(kept)
         pieces = np.concatenate([pieces[~long], np.array(kept, np.int64).reshape(-1, 2)])
         pieces = pieces[np.argsort(pieces[:, 0], kind="stable")]
@@ -75,7 +75,7 @@ def _pieces(store: Store, bounds: np.ndarray, length: int, overflow: str, stats:
 def _blocks(store: Store, length: int, overflow: str, pack: bool, stats: Counter[str]) -> Iterator[list[np.ndarray]]:
     rows = count = 0
     for first in range(0, store.num_documents, BLOCK):
-        bounds = store._boundaries.document_edges(first, min(first + BLOCK, store.num_documents))
+        bounds = store.reader.boundaries.document_edges(first, min(first + BLOCK, store.num_documents))
         pieces = _pieces(store, bounds, length, overflow, stats)
         sizes = pieces[:, 1] - pieces[:, 0]
         leaders = np.arange(len(sizes))
@@ -103,7 +103,7 @@ class Plan:
         self.store, self.length, self.overflow, self.pack = store, length, overflow, pack
         key = [store.fingerprint, store.num_tokens, store.num_documents, length, overflow, pack, BLOCK]
         if store.format != "shardstore":  # its fingerprint is of a sample
-            key += [(shard.path, os.stat(shard.path).st_mtime_ns) for shard in store._stream.shards]
+            key += [(shard.path, os.stat(shard.path).st_mtime_ns) for shard in store.reader.stream.shards]
         folder = cache_folder() / "packing" / checksum(json_bytes(key))
         if self._load(folder):
             return

@@ -20,7 +20,7 @@ def _indices(view: View, start: int, stop: int, seed: int | None) -> np.ndarray:
 
 def _rows_within(view: View, tokens: int, most: int, seed: int | None) -> tuple[int, bool]:
     """How many rows hold at most `tokens` real tokens, and whether the budget was what ended them."""
-    counter, left = view._with_fields(["attention_mask"]), tokens
+    counter, left = view.with_fields(["attention_mask"]), tokens
     for start in range(0, most, _STEP):
         totals = counter.take(_indices(view, start, min(start + _STEP, most), seed))["attention_mask"].sum(1).cumsum()
         if totals[-1] >= left:
@@ -56,7 +56,7 @@ def sample(
         raise OptionError(f"The first row has more than {tokens} tokens. Raise the budget, or lower seq_len.")
     if not filled:
         warn(f"The view has only {len(view):,} rows, which is less than was asked for.")
-    batch = view._with_fields(["input_ids"] if format == "tensor" else fields).take(_indices(view, 0, count, seed))
+    batch = view.with_fields(["input_ids"] if format == "tensor" else fields).take(_indices(view, 0, count, seed))
     if format == "dataset":
         import datasets
 

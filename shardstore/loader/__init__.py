@@ -1,0 +1,6 @@
+"""Steps, ranks and state. Start at loader.py."""
+
+from shardstore.loader.loader import Loader as Loader
+from shardstore.loader.schedule import Cursor, Pace
+
+_Cursor, _Pace = Cursor, Pace  # as release 1's pickles name them
