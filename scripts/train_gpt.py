@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 import shardstore as ss
 
 
-def main() -> None:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("store", help="with a train and a val split")
     parser.add_argument("--out", type=Path, required=True, help="folder for the checkpoint")
@@ -28,13 +28,23 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=128)
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--save-every", type=int, default=100)
-    arguments = parser.parse_args()
+    return parser
 
+
+def join_processes() -> str:
+    """Return this process's device."""
     device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
     if device != "cpu":
         torch.cuda.set_device(device)
     if "RANK" in os.environ:
         dist.init_process_group("gloo" if device == "cpu" else "nccl")
+    return device
+
+
+def main() -> None:
+    parser = make_parser()
+    arguments = parser.parse_args()
+    device = join_processes()
     world_size = dist.get_world_size() if dist.is_initialized() else 1
     if arguments.batch_size % world_size:
         parser.error(f"--batch-size must be a multiple of the {world_size} processes")

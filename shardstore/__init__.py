@@ -15,6 +15,15 @@ _moved.install()
 _HOMES = {
     "ShardstoreError": "errors",
     "ShardstoreWarning": "errors",
+    "BuildError": "errors",
+    "InputError": "errors",
+    "MissingExtraError": "errors",
+    "OptionError": "errors",
+    "OutOfRangeError": "errors",
+    "StateError": "errors",
+    "StoreError": "errors",
+    "TokenizerError": "errors",
+    "Summary": "write.summary",
     "build": "pipeline.api",
     "Writer": "pipeline.writer",
     "read_documents": "pipeline.documents",
@@ -43,8 +52,16 @@ __all__ = list(_HOMES)
 
 if _TYPE_CHECKING:
     from shardstore.conversion.convert import convert as convert
+    from shardstore.errors import BuildError as BuildError
+    from shardstore.errors import InputError as InputError
+    from shardstore.errors import MissingExtraError as MissingExtraError
+    from shardstore.errors import OptionError as OptionError
+    from shardstore.errors import OutOfRangeError as OutOfRangeError
     from shardstore.errors import ShardstoreError as ShardstoreError
     from shardstore.errors import ShardstoreWarning as ShardstoreWarning
+    from shardstore.errors import StateError as StateError
+    from shardstore.errors import StoreError as StoreError
+    from shardstore.errors import TokenizerError as TokenizerError
     from shardstore.loader import Loader as Loader
     from shardstore.measure.compare import compare as compare
     from shardstore.measure.evaluate import evaluate_bpb as evaluate_bpb
@@ -67,6 +84,7 @@ if _TYPE_CHECKING:
     from shardstore.views.packed import Padded as Padded
     from shardstore.views.sample import sample as sample
     from shardstore.views.varlen import varlen as varlen
+    from shardstore.write.summary import Summary as Summary
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import OptionError, require
+from shardstore.checks import require
+from shardstore.errors import OptionError
 
 
 @cache

@@ -10,7 +10,7 @@ import orjson
 from shardstore.chat.messages import read_messages
 from shardstore.chat.roles import NANOCHAT, RoleLayout
 from shardstore.device import import_torch
-from shardstore.errors import OptionError, RecordError, StateError, TokenizerError, listing
+from shardstore.errors import OptionError, RecordError, StateError, TokenizerError
 from shardstore.loader import Loader
 from shardstore.read.open import open as open_store
 from shardstore.tokenizer.base import unflatten
@@ -18,6 +18,7 @@ from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.views.chunks import Chunks
 from shardstore.views.packed import Packed
+from shardstore.wording import join_names
 
 __all__ = ["NanochatTokenizer", "data_loader", "data_loader_with_state", "get_token_bytes", "get_tokenizer"]
 
@@ -51,7 +52,7 @@ class NanochatTokenizer:
         except TokenizerError:
             raise TokenizerError(
                 f"{self.tokenizer.name} has no {text!r}. Name a stand-in with aliases={{{text!r}: ...}}, or None to do "
-                f"without. Its special tokens are: {listing(self.tokenizer.special_tokens, 20)}."
+                f"without. Its special tokens are: {join_names(self.tokenizer.special_tokens, 20)}."
             ) from None
 
     def get_bos_token_id(self) -> int:
@@ -109,7 +110,7 @@ class NanochatTokenizer:
         roles = [message["role"] for message in messages]
         turns = roles[roles[:1] == ["system"] :]
         if not turns or turns != (["user", "assistant"] * len(turns))[: len(turns)]:
-            raise RecordError(f"Roles must alternate, user first, after any system message; got {listing(roles)}.")
+            raise RecordError(f"Roles must alternate, user first, after any system message; got {join_names(roles)}.")
         rendered = RoleLayout(self._engine, self._spec(messages), self._marker).render(messages)
         return rendered.ids[:max_tokens].tolist(), rendered.mask[:max_tokens].astype(int).tolist()
 

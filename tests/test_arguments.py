@@ -1,11 +1,16 @@
 """An argument does what it says, or the caller hears that it doesn't."""
 
+import dataclasses
+import pydoc
 import warnings
 
 import pytest
 from helpers import GPT2, build, store_of, texts_of, write
 
 import shardstore as ss
+from shardstore.inputs.options import ReadOptions
+from shardstore.pipeline.keywords import BuildKeywords, ReadKeywords
+from shardstore.pipeline.options import BuildOptions
 
 
 def test_a_string_is_no_flag(tmp_path, store):
@@ -67,3 +72,13 @@ def test_another_tools_index_is_not_taken_for_a_stores(tmp_path):
     write(tmp_path / "tokenizer.json", ss.load_tokenizer(GPT2).files()["tokenizer.json"])
     write(tmp_path / "index.json", '{"tokenizer": "gpt2"}')
     assert ss.load_tokenizer(tmp_path).encode("text") == [5239]
+
+
+@pytest.mark.parametrize(("keywords", "options"), [(ReadKeywords, ReadOptions), (BuildKeywords, BuildOptions)])
+def test_the_typed_keywords_are_the_options(keywords, options):
+    assert set(keywords.__annotations__) == {field.name for field in dataclasses.fields(options)}
+
+
+@pytest.mark.parametrize("name", ["build", "Writer", "read_documents", "compare", "train_tokenizer"])
+def test_help_shows_the_keywords(name):
+    assert "on_error: str = 'fail'" in pydoc.render_doc(getattr(ss, name))

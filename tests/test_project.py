@@ -1,6 +1,7 @@
 """The shape of the package: its layers, what it imports, and its docs."""
 
 import ast
+import graphlib
 import os
 import re
 import subprocess
@@ -14,7 +15,10 @@ from shardstore import nanochat
 from shardstore.cli.main import make_parser
 
 LAYERS = [
-    {"errors", "order", "device", "cache", "moved", "texts"},
+    {"wording", "moved"},
+    {"errors"},
+    {"checks"},
+    {"order", "device", "cache", "texts"},
     {"native", "workers"},
     {"records"},
     {"format"},
@@ -49,14 +53,33 @@ def test_the_docs_describe_every_public_name_and_flag():
     ] == []
 
 
-def test_imports_run_one_way():
+def import_graph():
+    """For each module of the package, the others that it imports anywhere, even inside a function."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "shardstore").rglob("*.py")
+    }
+    graph = {}
+    for module, path in paths.items():
+        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        names = [(node.module, f"{node.module}.{alias.name}") for node in imports for alias in node.names]
+        graph[module] = {inner if inner in paths else outer for outer, inner in names if outer in paths}
+        graph[module] -= {"shardstore", module}
+    del graph["shardstore"]  # It imports each public name only when that is first used.
+    return graph
+
+
+def test_imports_run_down_the_layers():
     level = {name: number for number, names in enumerate(LAYERS) for name in names}
-    for path in (ROOT / "shardstore").rglob("*.py"):
-        home = path.relative_to(ROOT / "shardstore").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if home != "__init__" else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("shardstore."):
-                used = node.module.split(".")[1]
-                assert used in (home, "errors") or level[used] < level[home], f"{path} imports {node.module}"
+    for module, imported in import_graph().items():
+        for other in imported:
+            home, used = module.split(".")[1], other.split(".")[1]
+            assert used == home or level[used] < level[home], f"{module} imports {other}"
+
+
+def test_imports_make_no_circle():
+    graph = import_graph()
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)  # A circle raises, and is named.
 
 
 def test_reading_and_help_load_nothing_heavy(store):

@@ -213,9 +213,9 @@ def test_standard_input_keeps_only_the_parts_that_are_the_same(tmp_path, changed
     assert before & after if changed else before - after
 
 
-@pytest.mark.parametrize("mend", [{"on_error": "skip"}, {"replace_invalid": True}])
+@pytest.mark.parametrize("fix", [{"on_error": "skip"}, {"replace_invalid": True}])
 @pytest.mark.parametrize("pack", [bytes, zstd])
-def test_switching_to_skip_or_replace_keeps_the_finished_work(tmp_path, mend, pack):
+def test_switching_to_skip_or_replace_keeps_the_finished_work(tmp_path, fix, pack):
     source = write(tmp_path / "in.jsonl", pack(jsonl(TEXTS[:8000]) + b'{"text": "\xff!"}\n' + jsonl(TEXTS[:99])))
     with ThreadPoolExecutor(1) as thread:
         with pytest.raises(ss.ShardstoreError, match="line 8001"):
@@ -223,7 +223,7 @@ def test_switching_to_skip_or_replace_keeps_the_finished_work(tmp_path, mend, pa
         kept = finished_shards(tmp_path / "out")
         for name in ("out", "clean"):
             with pytest.warns(ss.ShardstoreWarning, match="line 8001"):
-                build(source, tmp_path / name, executor=thread, **OPTIONS, **mend)
+                build(source, tmp_path / name, executor=thread, **OPTIONS, **fix)
     assert contents(tmp_path / "out") == contents(tmp_path / "clean")
     assert_kept(kept, tmp_path / "out")
 

@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 
 from shardstore.chat.messages import Message, Rendered, encode_plain, is_scored
-from shardstore.errors import OptionError, RecordError, listing
+from shardstore.errors import OptionError, RecordError
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
+from shardstore.wording import join_names
 
 _ALL = ["start", "text", "end"]
 NANOCHAT: dict[str, Any] = {
@@ -37,7 +38,7 @@ def read_role_spec(source: Any) -> dict[str, Any]:
         if isinstance(spec, str | os.PathLike):
             spec = orjson.loads(Path(spec).read_bytes().removeprefix(b"\xef\xbb\xbf"))
         if unknown := spec.keys() - {"start", "system", "roles", "parts"}:
-            raise ValueError(f"unknown keys {listing(unknown)}")
+            raise ValueError(f"unknown keys {join_names(unknown)}")
         if spec.get("system", "merge") != "merge" or not isinstance(spec.get("start", ""), str):
             raise ValueError('`system` can only be "merge", and `start` is a string')
         for name, entry in [*spec["roles"].items(), *spec.get("parts", {}).items()]:
@@ -99,7 +100,7 @@ class RoleLayout:
         segments: list[tuple[list[int] | str, bool]] = [(self.start, False)]
         for message in messages:
             if message["role"] not in self.roles:
-                raise RecordError(f"the role {message['role']!r} isn't in the role spec ({listing(self.roles)})")
+                raise RecordError(f"the role {message['role']!r} isn't in the role spec ({join_names(self.roles)})")
             turn = self._segments(self.roles[message["role"]], message["content"])
             segments += [(run, scored and is_scored(message)) for run, scored in turn]
         runs = [

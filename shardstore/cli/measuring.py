@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
-from shardstore.errors import OptionError, printable, require
+from shardstore.errors import OptionError
 from shardstore.inputs.options import ReadOptions
+from shardstore.wording import printable
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
     "vocab_size": ("vocab", ",.0f", 1),

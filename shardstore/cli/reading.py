@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, foreign
-from shardstore.errors import counted, listing, printable
+from shardstore.wording import counted, join_names, printable
 
 
 def _split_facts(store: Any) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _info(arguments: Any) -> None:
     lines = [f"{facts['path']}: {facts['format']}, {facts['dtype']}"]
     if tokenizer:
         name = f"{tokenizer['name']}, " if tokenizer["name"] else ""
-        special = listing([f"{role} {token}" for role, token in tokenizer["special_ids"].items()])
+        special = join_names([f"{role} {token}" for role, token in tokenizer["special_ids"].items()])
         lines.append(f"  tokenizer: {name}{tokenizer['kind']}, {facts['vocab_size']:,} ids; special: {special}")
     lines.append(f"  ids before a document: {framing['prefix']}; after it: {framing['suffix']}")
     for name, split in facts["splits"].items():

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.conversion import export, gather
-from shardstore.errors import BuildError, OptionError, StoreError, check_flag, differences, listing, one_of, warn, whole
+from shardstore.errors import BuildError, OptionError, StoreError, warn
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.format.index import DTYPES, ORDERS, Framing, Index, dtype_for
 from shardstore.pipeline.options import BuildOptions, parse_size
@@ -21,6 +22,7 @@ from shardstore.read.open import open as open_store
 from shardstore.read.store import Store
 from shardstore.read.verify import verify
 from shardstore.tokenizer.load import load_tokenizer
+from shardstore.wording import differences, join_names
 from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
 from shardstore.write.folder import Folder
 from shardstore.write.splits import SplitWriter
@@ -174,7 +176,7 @@ def _export(
     stems = ["data_{}_" + "[0-9]" * 6 + ".bin"] if to == "llmc" else ["{}.bin", "{}.idx"]
     old = [path for name in splits for stem in stems for path in folder.path.glob(stem.format(name))]
     if old and not overwrite:
-        raise BuildError(f"{folder.path} already holds {listing([path.name for path in old])}. Give --overwrite.")
+        raise BuildError(f"{folder.path} already holds {join_names([path.name for path in old])}. Give --overwrite.")
     written = {}
     with _draft_folder(folder) as draft:
         for split, stores in splits.items():
@@ -192,7 +194,7 @@ def _export(
     if others := [
         path.name for name in {"train", "val"} - splits.keys() for path in folder.path.glob(stems[0].format(name))
     ]:
-        warn(f"{folder.path} also holds {listing(others)}, which this export didn't write. Remove what is out of date.")
+        warn(f"{folder.path} also holds {join_names(others)}, which this export didn't write. Remove what is stale.")
     return Summary(folder.path, written)
 
 
@@ -217,8 +219,8 @@ def convert(
     `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. The last four
     options are those of `open`.
     """
-    one_of("to", to, TARGETS)
-    seed = None if shuffle is None else whole("shuffle", shuffle, 0)
+    check_choice("to", to, TARGETS)
+    seed = None if shuffle is None else check_int("shuffle", shuffle, 0)
     size = None if shard_size is None else parse_size(shard_size)
     options = BuildOptions(shard_size=size or BuildOptions.shard_size, append=append, overwrite=overwrite)
     if append and to != "store":

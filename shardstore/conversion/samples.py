@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shardstore.errors import whole
+from shardstore.checks import check_int
 from shardstore.format.files import json_bytes, scratch_name, write_atomically
 from shardstore.order import hash64, permute
 from shardstore.views.masked import PAIR_LABELS, MaskedLM
@@ -17,8 +17,9 @@ _STEP = 1024
 
 def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legacy: bool) -> dict[str, Any]:
     """Write samples.jsonl and stats.json, and return the stats. Fewer samples than rows are a seeded choice."""
-    count = len(view) if max_samples is None else min(whole("--max-samples", max_samples), len(view))
-    folder, unknown, sums = Folder(output), view._special_ids.get("unk", -1), Counter[str]()
+    count = len(view) if max_samples is None else min(check_int("--max-samples", max_samples), len(view))
+    folder, sums = Folder(output), Counter[str]()
+    unknown = view.store.reader.special_ids.get("unk", -1)
     markers = 3 if view.pairs else 2
     with folder.wrapping_os_errors():
         folder.path.mkdir(parents=True, exist_ok=True)

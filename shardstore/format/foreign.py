@@ -97,26 +97,30 @@ def check_width(file: TokenFile, dtype: np.dtype) -> None:
         raise StoreError(f"{file.path} read as {dtype} has ids from {ids.min()} to {ids.max():,}. Check dtype=.")
 
 
+def _recognize(path: str, size: int, given: np.dtype | None) -> tuple[str, np.dtype | None, TokenFile]:
+    """By the file's header, then by its siblings, then by its name."""
+    head, stem = _head(path, 12), os.path.splitext(path)[0]
+    magic, version, count = struct.unpack("<3i", head.ljust(12, b"\0"))
+    if (magic, version) in LLMC:
+        return "llm.c", LLMC[magic, version], TokenFile(path, count, LLMC_HEADER)
+    if magic == _LLMC_EVAL or magic in {key[0] for key in LLMC}:
+        raise StoreError(f"{path} is an llm.c file of another kind (magic {magic}, version {version}), not a shard.")
+    if head.startswith(b"\x93NUMPY"):
+        return "NumPy", *_npy(path)
+    if _existing(stem + ".idx"):
+        return "Megatron", *_megatron(path, stem + ".idx")
+    if path.endswith(".ds"):
+        return "datatrove", *_datatrove(path, size, given)
+    file = TokenFile(path, 0, boundaries=_existing(stem + ".csv.gz"))
+    if os.path.basename(path) in ("train.bin", "val.bin"):
+        return "nanoGPT", np.dtype("<u2") if given is None else given, file
+    return "OLMo" if path.endswith(".npy") else "raw", given, file
+
+
 def identify(path: str, given: np.dtype | None) -> tuple[str, np.dtype, TokenFile]:
     """The file's format and dtype. What the file records outranks what the caller says, and they must agree."""
-    size, head, stem = os.path.getsize(path), _head(path, 12), os.path.splitext(path)[0]
-    magic, version, count = struct.unpack("<3i", head.ljust(12, b"\0"))
-    dtype: np.dtype | None
-    if (magic, version) in LLMC:
-        kind, dtype, file = "llm.c", LLMC[magic, version], TokenFile(path, count, LLMC_HEADER)
-    elif magic == _LLMC_EVAL or magic in {key[0] for key in LLMC}:
-        raise StoreError(f"{path} is an llm.c file of another kind (magic {magic}, version {version}), not a shard.")
-    elif head.startswith(b"\x93NUMPY"):
-        kind, (dtype, file) = "NumPy", _npy(path)
-    elif _existing(stem + ".idx"):
-        kind, (dtype, file) = "Megatron", _megatron(path, stem + ".idx")
-    elif path.endswith(".ds"):
-        kind, (dtype, file) = "datatrove", _datatrove(path, size, given)
-    else:
-        nanogpt = os.path.basename(path) in ("train.bin", "val.bin")
-        kind = "nanoGPT" if nanogpt else "OLMo" if path.endswith(".npy") else "raw"
-        file = TokenFile(path, 0, boundaries=_existing(stem + ".csv.gz"))
-        dtype = np.dtype("<u2") if nanogpt and given is None else given
+    size = os.path.getsize(path)
+    kind, dtype, file = _recognize(path, size, given)
     if dtype is None:
         raise StoreError(f'{path} doesn\'t record how wide its ids are. Pass dtype="uint16" or "uint32" (--dtype).')
     if given is not None and given.itemsize != dtype.itemsize:

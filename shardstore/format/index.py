@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shardstore.errors import StoreError, listing
+from shardstore.errors import StoreError
 from shardstore.format.files import checksum, json_bytes, read_json
+from shardstore.wording import join_names
 
 FORMAT_VERSION = 1
 FEATURES = {"mask"}
@@ -184,7 +185,7 @@ def parse_index(data: bytes, path: Path) -> Index:
         if version < 1:
             raise ValueError("format_version is 0")
         if unknown := set(_get(raw, "requires", list)) - FEATURES:
-            raise StoreError(f"{path} needs features that this shardstore lacks: {listing(unknown)}. Upgrade it.")
+            raise StoreError(f"{path} needs features that this shardstore lacks: {join_names(unknown)}. Upgrade it.")
         return _parse(raw)
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it lacks the key {error}" if isinstance(error, KeyError) else error

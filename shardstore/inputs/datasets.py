@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardstore.errors import InputError, listing
+from shardstore.errors import InputError
 from shardstore.inputs.source import Source
+from shardstore.wording import join_names
 
 VALIDATION = ("validation", "val", "valid", "dev")
 
@@ -44,7 +45,7 @@ def choose_splits(dataset: Any, path: str, wanted: str | None) -> tuple[str | No
     names = [str(name) for name in dataset]
     chosen = wanted or (names[0] if len(names) == 1 else "train")
     if chosen not in names:
-        raise InputError(f"{path} has no split {chosen!r}. Choose one with --dataset-split: {listing(names)}.")
+        raise InputError(f"{path} has no split {chosen!r}. Choose one with --dataset-split: {join_names(names)}.")
     others = [name for name in names if name != chosen]
     return chosen, None if wanted else next((name for name in VALIDATION if name in others), None), others
 
@@ -54,7 +55,7 @@ def describe(dataset: Any, path: str, kind: Any, split: str | None) -> Source:
     if not hasattr(part, "_fingerprint"):  # streaming
         return Source(path, kind, split=split, dataset=dataset)
     size = part.data.nbytes * len(part) // max(part.data.num_rows, 1)
-    version = None if has_transform(part) else part._fingerprint
+    version = None if has_transform(part) else part._fingerprint  # noqa: SLF001 - it has no public name
     if kind == "saved":  # a fingerprint outlives a change to the files
         version = str(max(file.stat().st_mtime_ns for file in Path(path).rglob("*.arrow")))
     return Source(path, kind, size, version, split=split, dataset=dataset)

@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -12,10 +11,11 @@ from shardstore.inputs.fields import Columns, choose, dotted
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import MAX_DOCUMENT, BadRecord, UnreadableError
 from shardstore.inputs.streams import Blocks, as_text
+from shardstore.inputs.table_layout import Layout, csv_reader, filled_width, find_layout
 from shardstore.inputs.tally import Tally
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
-_HEAD_ROWS = 60
+_HEAD_LINES = 5000
 
 
 def _lines(blocks: Blocks) -> Iterator[str]:
@@ -29,41 +29,34 @@ def _lines(blocks: Blocks) -> Iterator[str]:
     yield from io.StringIO("".join(held), newline="")
 
 
-def _reader(lines: Iterable[str], delimiter: str, options: ReadOptions, **dialect: bool) -> Any:
-    quoting = csv.QUOTE_MINIMAL if options.quoting else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **dialect)  # type: ignore[arg-type]
+def _choose_columns(layout: Layout, names: list[str], wanted: tuple[str | None, ...]) -> list[int]:
+    body = layout.rows[layout.header_row + 1 :]
+    holds_text: Columns = {
+        (name,): any(not _NUMBER.fullmatch(row[i]) for row in body if i < len(row))
+        for i, name in enumerate(names)
+        if name
+    }
+    chosen = [dotted(key) for key in choose(wanted, holds_text, complete=True)]
+    for name in chosen:
+        if names.count(name) != 1:
+            raise UnreadableError(f"its header names {name!r} {names.count(name)} times")
+    is_guessed = wanted[0] is None and chosen[0].lower() != "text"
+    if is_guessed and (any(name and _NUMBER.fullmatch(name) for name in names) or len(chosen[0].split()) > 3):
+        raise UnreadableError("its first row doesn't look like a header. Add one, or name the column with --text-field")
+    return [names.index(name) for name in chosen]
 
 
-def _width(row: list[str]) -> int:
-    return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
-
-
-def _header_row(rows: list[list[str]], options: ReadOptions) -> tuple[tuple[bool, int], int]:
-    """How well these rows read as a table (whether the wanted field is named; how wide it is), and its header's row."""
-    wanted = (options.fields[0] or "text").lower()
-    usual = Counter(len(row) for row in rows if _width(row)).most_common(1)[0][0]
-    named = [i for i, row in enumerate(rows[:20]) if wanted in (cell.strip().lower() for cell in row)]
-    widest = max(_width(row) for row in rows if len(row) == usual)
-    # A title has fewer cells than the table; a header may have an empty one, above an index.
-    first = next(i for i, row in enumerate(rows) if _width(row) and _width(row) >= min(widest, 2))
-    named = [i for i in named if i <= first or _width(rows[i]) > max(map(_width, rows[:i]))]
-    return ((True, _width(rows[named[-1]])), named[-1]) if named else ((False, usual), first)
-
-
-def _layout(head: list[str], tabs: bool, options: ReadOptions) -> tuple[str, list[list[str]], int]:
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0])  # Excel's hint
-    usual = "\t,;|" if tabs else ",;\t|"
-    best: Any = None
-    for delimiter in options.delimiter or (declared[1] if declared else usual):
-        rows = list(islice(_reader(head, delimiter, options, strict=False), _HEAD_ROWS))
-        if declared:
-            rows[0] = []
-        if any(map(_width, rows)):
-            score, header = _header_row(rows, options)
-            # Another delimiter than the usual one must show in the header, and the usual one must not.
-            if best is None or (score > best[0] and _width(rows[header]) > 1 and (score[0] or best[0][1] < 2)):
-                best = score, delimiter, rows, header
-    return best[1:] if best else (",", [[]], 0)
+def _parsed_rows(reader: Any) -> Iterator[tuple[int, list[str] | BadRecord]]:
+    """Each row, with the line on which it starts."""
+    while True:
+        line = reader.line_num + 1
+        try:
+            yield line, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            reason = f"the quoting is broken ({error}), in the row that ends on line {reader.line_num}"
+            yield line, BadRecord(f"{reason}. If quotes are ordinary text here, use --no-quoting")
 
 
 def delimited_rows(
@@ -72,50 +65,27 @@ def delimited_rows(
     """Yield (line, values) for each row below the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT))
     lines = _lines(blocks)
-    head = list(islice(lines, 5000))
+    head = list(islice(lines, _HEAD_LINES))
     if not head:
         return
-    delimiter, rows, header = _layout(head, tabs, options)
-    names = [cell.strip() for cell in rows[header]]
+    layout = find_layout(head, tabs, options)
+    names = [cell.strip() for cell in layout.header]
     if not any(names):
         return
-    columns: Columns = {
-        (name,): any(not _NUMBER.fullmatch(row[i]) for row in rows[header + 1 :] if i < len(row))
-        for i, name in enumerate(names)
-        if name
-    }
-    keys = choose(wanted, columns, complete=True)
-    for key in keys:
-        if names.count(dotted(key)) != 1:
-            raise UnreadableError(f"its header names {dotted(key)!r} {names.count(dotted(key))} times")
-    guessed = wanted[0] is None and keys[0][0].lower() != "text"
-    if guessed and (any(name and _NUMBER.fullmatch(name) for name in names) or len(keys[0][0].split()) > 3):
-        raise UnreadableError("its first row doesn't look like a header. Add one, or name the column with --text-field")
-    chosen = [names.index(dotted(key)) for key in keys]
-    tally.read_as.add(f"{'TSV' if delimiter == chr(9) else 'CSV'} column {' and '.join(map(dotted, keys))}")
-    if titles := sum(bool(_width(row)) for row in rows[:header]):
-        tally.counts["rows above a header"] += titles
+    columns = _choose_columns(layout, names, wanted)
+    kind = "TSV" if layout.delimiter == "\t" else "CSV"
+    tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in columns)}")
+    if titles := [row for row in layout.rows[: layout.header_row] if filled_width(row)]:
+        tally.counts["rows above a header"] += len(titles)
 
-    spaced = len(names) > 1 and all(cell.startswith(" ") for cell in rows[header][1:])  # as in "id, text"
-    reader = _reader(chain(head, lines), delimiter, options, strict=True, skipinitialspace=spaced)
-    number, least = -1, _width(names)
-    while True:
-        line, number = reader.line_num + 1, number + 1
-        try:
-            row = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if number > header:
-                reason = f"the quoting is broken ({error}), in the row that ends on line {reader.line_num}"
-                yield line, BadRecord(f"{reason}. If quotes are ordinary text here, use --no-quoting")
-            continue
-        if number <= header or not row:
-            continue
-        if len(row) == len(names) or (least <= len(row) and _width(row) <= least):
-            yield line, tuple(row[i] for i in chosen)
-        elif _width(row):
-            yield (
-                line,
-                BadRecord(f"the row has {len(row)} cells and the header {len(names)}; quote cells with {delimiter!r}"),
-            )
+    is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in layout.header[1:])  # as in "id, text"
+    reader = csv_reader(chain(head, lines), layout.delimiter, options, strict=True, skipinitialspace=is_spaced)
+    width = filled_width(names)
+    for line, row in islice(_parsed_rows(reader), layout.header_row + 1, None):
+        if isinstance(row, BadRecord):
+            yield line, row
+        elif len(row) == len(names) or (width <= len(row) and filled_width(row) <= width):
+            yield line, tuple(row[i] for i in columns)
+        elif filled_width(row):
+            cells = f"the row has {len(row)} cells and the header {len(names)}"
+            yield line, BadRecord(f"{cells}; quote cells with {layout.delimiter!r}")

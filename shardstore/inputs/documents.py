@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardstore.errors import listing, warn
+from shardstore.errors import warn
 from shardstore.inputs.find import Found
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.parse import parse
@@ -12,6 +12,7 @@ from shardstore.inputs.shuffle import shuffled_batches
 from shardstore.inputs.source import Source
 from shardstore.inputs.tally import Tally
 from shardstore.records.documents import DocumentBatch
+from shardstore.wording import join_names
 
 
 def batches_in_order(
@@ -24,7 +25,7 @@ def batches_in_order(
 def document_batches(found: Found, options: ReadOptions, columns: tuple[str, ...] = ()) -> Iterator[DocumentBatch]:
     """The documents within --max-documents. A warning at the end tells what was skipped."""
     if found.passed_over:
-        warn(f"Passed over: {listing(found.passed_over)}.")
+        warn(f"Passed over: {join_names(found.passed_over)}.")
     if options.shuffle is None:
         batches = batches_in_order(found.sources, options, columns)
     else:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from shardstore.errors import RecordError, listing
+from shardstore.errors import RecordError
 from shardstore.inputs.raw import Key, UnreadableError
+from shardstore.wording import join_names
 
 Columns = dict[Key, bool]  # every field, nested ones too, and whether it holds strings
 _LABEL = re.compile(r"_.*|(.*_)?(id|uuid|version)", re.IGNORECASE)
@@ -46,7 +47,7 @@ def _find_text(columns: Columns) -> Key:
         if len(candidates) == 1:
             return candidates[0]
     raise UnreadableError(
-        f"can't tell which field holds the text. It has: {listing([dotted(key) for key in columns if key], 30)}. "
+        f"can't tell which field holds the text. It has: {join_names([dotted(key) for key in columns if key], 30)}. "
         f"Choose one with {'--messages-field or ' * chat}--text-field"
     )
 
@@ -63,7 +64,8 @@ def choose(wanted: Sequence[str | None], columns: Columns, *, complete: bool) ->
             continue
         key = next((key for key in columns if dotted(key) == name), tuple(name.split(".")))
         if complete and key not in columns and key[:1] not in columns:
-            raise UnreadableError(f"it has no field {name!r}. It has: {listing([dotted(key) for key in columns], 30)}")
+            present = join_names([dotted(key) for key in columns], 30)
+            raise UnreadableError(f"it has no field {name!r}. It has: {present}")
         keys.append(key)
     return tuple(keys)
 
@@ -76,6 +78,6 @@ def pick(record: Any, key: Key) -> Any:
         elif isinstance(value, list) and name.isdecimal() and int(name) < len(value):
             value = value[int(name)]
         else:
-            has = f"it has: {listing(record)}" if isinstance(record, dict) else "it is not a JSON object"
+            has = f"it has: {join_names(record)}" if isinstance(record, dict) else "it is not a JSON object"
             raise RecordError(f"the record has no field {dotted(key)!r}; {has}")
     return value

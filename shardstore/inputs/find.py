@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardstore.errors import InputError, listing, warn
+from shardstore.errors import InputError, warn
 from shardstore.inputs import datasets, remote
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.source import Source
+from shardstore.wording import join_names
 
 EXTENSIONS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jsonlines", ".jl"], "jsonl"),
@@ -143,7 +144,7 @@ class _Finder:
             (chosen if wanted else self.found.passed_over).append(path)
         if not chosen and not has_datasets:
             raise InputError(
-                f"{folder} has no data files; it holds: {listing(list(names.values()))}. "
+                f"{folder} has no data files; it holds: {join_names(list(names.values()))}. "
                 "To read them whatever their names, give --format."
             )
         return chosen
@@ -151,12 +152,12 @@ class _Finder:
     def _remote(self, url: str) -> None:
         system, path = remote.filesystem(url)
         if not remote.is_http(url) and glob.has_magic(path):
-            matches = remote.patiently(url, lambda: system.glob(path, detail=True))
+            matches = remote.with_retries(url, lambda: system.glob(path, detail=True))
             entries = {system.unstrip_protocol(name): info for name, info in matches.items() if info["type"] == "file"}
             if not entries:
                 raise InputError(f"No file matches {url}.")
-        elif (info := remote.patiently(url, lambda: system.info(path)))["type"] == "directory":
-            below = remote.patiently(url, lambda: system.find(path, detail=True))
+        elif (info := remote.with_retries(url, lambda: system.info(path)))["type"] == "directory":
+            below = remote.with_retries(url, lambda: system.find(path, detail=True))
             entries = {system.unstrip_protocol(name): info for name, info in below.items()}
             entries = {name: entries[name] for name in self._data_files(sorted(entries), url)}
         else:
@@ -178,5 +179,5 @@ def find(inputs: Any, options: ReadOptions, output: Path | None = None, *, take_
     if not finder.found.sources:
         raise InputError("There are no input files.")
     if twice := [path for path, count in Counter(source.path for source in finder.found.sources).items() if count > 1]:
-        warn(f"These inputs are named more than once, and will be read each time: {listing(twice)}.")
+        warn(f"These inputs are named more than once, and will be read each time: {join_names(twice)}.")
     return finder.found

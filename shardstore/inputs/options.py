@@ -1,10 +1,12 @@
 """How inputs are read. Each option is declared once, for Python and the command line."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shardstore.errors import OptionError, check_flag, one_of, whole
+from shardstore.checks import check_choice, check_flag, check_int
+from shardstore.errors import OptionError
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
 INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
@@ -44,7 +46,7 @@ class ReadOptions:
     completion_field: str | None = option(None, PAIRS, "field with the completion", "NAME")
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> Self:
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - names:
             import difflib
@@ -60,9 +62,9 @@ class ReadOptions:
             if value is not None and field.type in (bool, bool | None):
                 object.__setattr__(self, field.name, check_flag(field.name, value))
             if value is not None and "choices" in field.metadata:
-                one_of(field.name, value, field.metadata["choices"])
+                check_choice(field.name, value, field.metadata["choices"])
             if value is not None and "minimum" in field.metadata:
-                object.__setattr__(self, field.name, whole(field.name, value, field.metadata["minimum"]))
+                object.__setattr__(self, field.name, check_int(field.name, value, field.metadata["minimum"]))
         if (self.prompt_field is None) != (self.completion_field is None):
             raise OptionError("Give --prompt-field and --completion-field together.")
         if sum(name is not None for name in (self.text_field, self.messages_field, self.prompt_field)) > 1:

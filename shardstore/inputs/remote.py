@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from shardstore.errors import InputError, require
+from shardstore.checks import require
+from shardstore.errors import InputError
 from shardstore.inputs.raw import BLOCK
 
 WAITS = (0.5, 1, 2, 4, 8, 16)  # seconds before each retry
@@ -45,12 +46,12 @@ def _pause(url: str, error: Exception, attempt: int) -> None:
         final = isinstance(error, FileNotFoundError | PermissionError) and not (is_http(url) and error.__cause__)
     if final or attempt >= len(WAITS):
         reason = f"HTTP status {status}" if status else f"{type(cause).__name__} {cause}"
-        mend = "Check the address and your access" if final else f"Gave up after {attempt + 1} tries; run it again"
-        raise InputError(f"Can't read {without_secrets(url)}: {reason}. {mend}.") from None
+        fix = "Check the address and your access" if final else f"Gave up after {attempt + 1} tries; run it again"
+        raise InputError(f"Can't read {without_secrets(url)}: {reason}. {fix}.") from None
     time.sleep(WAITS[attempt])
 
 
-def patiently(url: str, call: Callable[[], T]) -> T:
+def with_retries(url: str, call: Callable[[], T]) -> T:
     attempt = 0
     while True:
         try:

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.device import import_torch, to_device
-from shardstore.errors import MissingExtraError, OptionError, StateError, check_flag, differences, one_of, warn, whole
+from shardstore.errors import MissingExtraError, OptionError, StateError, warn
 from shardstore.loader.prefetch import read_ahead
 from shardstore.loader.ranks import rank_and_world_size
 from shardstore.loader.schedule import START, Cursor, History, Pace, continued, find_step
 from shardstore.order import hash64, permute, permute_blocks
 from shardstore.views.base import Batch, View
 from shardstore.views.mixture import Mixture
+from shardstore.wording import differences
 
 STATE_VERSION = 1
 
@@ -62,18 +64,18 @@ class Loader:
     ) -> None:
         if not isinstance(view, View):
             raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
-        one_of("shuffle", shuffle, (True, False, "blocks"))
-        one_of("tail", tail, ("drop", "pad"))
+        check_choice("shuffle", shuffle, (True, False, "blocks"))
+        check_choice("tail", tail, ("drop", "pad"))
         self.rank, self.world_size = rank_and_world_size(rank, world_size)
         self.numpy = check_flag("numpy", numpy)
         self.device = device
         _check_output(self.numpy, device)
         self.view = view
         self._declared = view  # A loaded state may give `view` other stages.
-        self.batch_size = whole("batch_size", batch_size)
-        self.epochs = None if epochs is None else whole("epochs", epochs)
+        self.batch_size = check_int("batch_size", batch_size)
+        self.epochs = None if epochs is None else check_int("epochs", epochs)
         self.shuffle = shuffle
-        self.seed = whole("seed", seed, 0)
+        self.seed = check_int("seed", seed, 0)
         if isinstance(view, Mixture):
             _warn_of_unused_order(view, shuffle, self.seed)
         self._pace = Pace(self.batch_size * self.world_size, len(view), tail)
@@ -161,7 +163,7 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Make `step` the next one, at once."""
-        step = whole("step", step, 0)
+        step = check_int("step", step, 0)
         if step == 0:
             self._go_to(START, [])
             return
@@ -175,7 +177,7 @@ class Loader:
         A document is {"source", "store", "split", "document"}: its name in a mixture, and where it is stored.
         A step taken with another global batch size has its rows divided among the present ranks.
         """
-        cursor, pace = find_step(self._history, whole("step", step, 0))
+        cursor, pace = find_step(self._history, check_int("step", step, 0))
         offsets = np.array_split(np.arange(pace.batch), self.world_size)[self.rank]
         if not len(offsets):
             raise OptionError(f"Step {step} had {pace.batch} rows, so rank {self.rank} of {self.world_size} has none.")
@@ -221,7 +223,7 @@ class Loader:
                     f"The state is of other data or another view:\n{differences(saved, now, ('saved', 'now'))}\n"
                     "Make the Loader as it was then, or start without the state."
                 )
-            cursor = Cursor(*(whole(name, state[name], 0) for name in Cursor._fields))
+            cursor = Cursor(*(check_int(name, state[name], 0) for name in Cursor._fields))
             history = [(Cursor(*entry[:4]), Pace(*entry[4:])) for entry in state["history"]]
             if isinstance(self._declared, Mixture):
                 self.view = self._declared.resumed(state["stages"], cursor.rows)

@@ -3,7 +3,8 @@
 import os
 import sys
 
-from shardstore.errors import OptionError, whole
+from shardstore.checks import check_int
+from shardstore.errors import OptionError
 
 
 def _process_group() -> tuple[int, int]:
@@ -20,8 +21,8 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
     group_rank, group_size = _process_group()
     if rank is None and world_size not in (None, 1, group_size):
         raise OptionError(f"With world_size={world_size}, also give this process's rank.")
-    world_size = whole("world_size", group_size if world_size is None else world_size)
-    rank = whole("rank", group_rank % world_size if rank is None else rank, 0)
+    world_size = check_int("world_size", group_size if world_size is None else world_size)
+    rank = check_int("rank", group_rank % world_size if rank is None else rank, 0)
     if rank >= world_size:
         raise OptionError(f"rank must be below world_size; got {rank} and {world_size}.")
     return rank, world_size

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from shardstore.format.index import DTYPES, dtype_for
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.options import ReadOptions
+from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
 from shardstore.tokenizer.engines.engine import Engine
@@ -98,7 +99,10 @@ def _grouped(documents: DocumentBatch, by: str | None) -> dict[str, list[str]]:
     return groups
 
 
-def compare(inputs: Any, tokenizers: Any, *, by: str | None = None, **options: Any) -> list[dict[str, Any]]:
+@shows_keywords(ReadKeywords)
+def compare(
+    inputs: Any, tokenizers: Any, *, by: str | None = None, **options: Unpack[ReadKeywords]
+) -> list[dict[str, Any]]:
     """One row for each tokenizer over all documents (`group` None), then one for each tokenizer and group.
 
     `tokenizers` is a list, or a mapping from names. `by` is "file" or a field of the records. `options` are those for

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from shardstore.checks import check_int, require
 from shardstore.device import import_torch, to_device
-from shardstore.errors import OptionError, ShardstoreError, TokenizerError, differences, require, warn, whole
+from shardstore.errors import OptionError, ShardstoreError, TokenizerError, warn
 from shardstore.read.store import Store
 from shardstore.tokenizer.load import load_tokenizer
+from shardstore.wording import differences
 
 Window = tuple[np.ndarray, int]  # inputs and the last target; how many targets at its end count
 
@@ -83,8 +85,8 @@ def evaluate_bpb(
     text token counts once. In a long document a window moves on by `stride`, so a smaller one gives more context.
     """
     torch = import_torch()
-    stride = whole("seq_len", seq_len) if stride is None else whole("stride", stride)
-    if stride > whole("seq_len", seq_len):
+    stride = check_int("seq_len", seq_len) if stride is None else check_int("stride", stride)
+    if stride > check_int("seq_len", seq_len):
         raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
     if store.reader.has_mask:
         raise OptionError(f"{store.path} scores only parts of its text. For chat and pairs, use BitsPerByte on a view.")
@@ -106,7 +108,7 @@ def evaluate_bpb(
             torch.no_grad(),
             tqdm(desc="Scoring", total=store.num_tokens, unit="tok", unit_scale=True, disable=not progress) as bar,
         ):
-            for inputs, targets in _batches(_windows(store, seq_len, stride), whole("batch_size", batch_size)):
+            for inputs, targets in _batches(_windows(store, seq_len, stride), check_int("batch_size", batch_size)):
                 output = model(to_device(inputs, device))
                 nats += float(_nats(output, to_device(targets, device), int(targets.max()) + 1))
                 tokens += int((targets >= 0).sum())

@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from shardstore.errors import OptionError, require
+from shardstore.checks import require
+from shardstore.errors import OptionError
 
 _PANELS = {"bytes_per_token": "Bytes per token (more is shorter)", "unigram_bits_per_byte": "Unigram bits per byte"}
 _MOST_GROUPS = 16

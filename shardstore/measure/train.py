@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from xxhash import xxh3_64_intdigest
 
 from shardstore.chat.messages import read_messages
-from shardstore.errors import InputError, OptionError, check_flag, warn, whole
+from shardstore.checks import check_flag, check_int
+from shardstore.errors import InputError, OptionError, warn
 from shardstore.format.files import write_atomically
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.options import ReadOptions
+from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.pipeline.options import parse_size
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
@@ -72,6 +74,7 @@ def _sample(texts: Any, budget: int, seed: int) -> list[str]:
     return [kept[key] for key in sorted(kept)]
 
 
+@shows_keywords(ReadKeywords)
 def train_tokenizer(
     inputs: Any,
     output: str | os.PathLike[str],
@@ -84,7 +87,7 @@ def train_tokenizer(
     single_digits: bool = False,
     sample_size: int | str = "200MB",
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> dict[str, Any]:
     """Train byte-level BPE, or WordPiece, and write a tokenizer.json at `output`. `options` are those for reading.
 
@@ -96,12 +99,12 @@ def train_tokenizer(
     if (path.parent / "index.json").exists() and path.exists():
         raise OptionError(f"{path} belongs to a store, whose ids depend on it. Write the new one elsewhere.")
     settings: dict[str, Any] = {
-        "vocab_size": whole("vocab_size", vocab_size),
-        "min_frequency": whole("min_frequency", min_frequency, 0),
+        "vocab_size": check_int("vocab_size", vocab_size),
+        "min_frequency": check_int("min_frequency", min_frequency, 0),
     }
     settings |= {"model": model, "pattern": pattern, "special_tokens": special_tokens, "single_digits": single_digits}
     train([], **settings)  # so that a bad setting fails before the input is read
-    pieces = _sample(_read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), whole("seed", seed, 0))
+    pieces = _sample(_read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), check_int("seed", seed, 0))
     if not pieces:
         raise InputError("The input has no text to train on.")
     count = min(max(len(pieces) // HELD_OUT, 1), len(pieces) - 1)

@@ -3,13 +3,15 @@
 import dataclasses
 import os
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Unpack
 
-from shardstore.errors import OptionError, whole
+from shardstore.checks import check_int
+from shardstore.errors import OptionError
 from shardstore.format.index import read_history
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
 from shardstore.pipeline.encode import with_markers
+from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.pipeline.plan import Plan, draft_plan
 from shardstore.pipeline.resume import prepare
@@ -68,6 +70,7 @@ class Build:
         return 0 if isinstance(plan, Summary) else plan.task_count
 
 
+@shows_keywords(BuildKeywords)
 def build(
     inputs: Any,
     output: PathLike,
@@ -75,7 +78,7 @@ def build(
     *,
     val_input: Any = None,
     executor: Executor | None = None,
-    **options: Any,
+    **options: Unpack[BuildKeywords],
 ) -> Summary:
     """Tokenize `inputs` into a store at `output`. Run it again after any interruption, and it goes on.
 
@@ -92,7 +95,7 @@ def _is_committed(folder: Folder) -> bool:
 
 def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options: Any) -> int:
     """Finish the tasks of one rank, and return how many it has."""
-    if whole("--rank", rank, 0) >= whole("--world-size", world_size):
+    if check_int("--rank", rank, 0) >= check_int("--world-size", world_size):
         raise OptionError(f"--rank counts from 0, so it must be below --world-size {world_size}; got {rank}.")
     folder = Folder(output)
     if _is_committed(folder):

@@ -4,7 +4,7 @@ import importlib
 from collections import Counter
 from typing import Any
 
-from shardstore.errors import BuildError, listing, warn
+from shardstore.errors import BuildError, warn
 from shardstore.format.fingerprint import join_by_name
 from shardstore.format.index import Split, read_history, read_index
 from shardstore.inputs.tally import Tally
@@ -13,6 +13,7 @@ from shardstore.pipeline.divide import Task
 from shardstore.pipeline.plan import Plan
 from shardstore.pipeline.receipts import Receipt, Receipts
 from shardstore.pipeline.resume import same_build
+from shardstore.wording import join_names
 from shardstore.write.summary import Summary, totals
 
 
@@ -34,7 +35,7 @@ def _receipts(plan: Plan, reads_shards: bool) -> list[tuple[Task, Receipt]]:
             is_budget_open = is_budget_open and not receipt.is_filled
     if missing:
         raise BuildError(
-            f"{len(missing):,} of {plan.task_count:,} tasks are missing: {listing(list(map(str, missing)), 100)}. "
+            f"{len(missing):,} of {plan.task_count:,} tasks are missing: {join_names(list(map(str, missing)), 100)}. "
             "Task T belongs to rank T mod the world size. Run those ranks again, or `shardstore run` with no rank."
         )
     return found
@@ -60,7 +61,7 @@ def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
     if is_filled and name == "train":
         return "its first document is larger than --max-tokens. Raise that"
     causes = [f"{cause}: {count:,}" for cause, count in summary.counts.items()] + summary.places[:1]
-    details = f" ({listing(causes)})" if causes else ""
+    details = f" ({join_names(causes)})" if causes else ""
     return f"its input has no documents{details}. Check the input"
 
 

@@ -13,13 +13,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from shardstore.errors import OptionError, listing
+from shardstore.errors import OptionError
 from shardstore.format.files import checksum, json_bytes
 from shardstore.inputs.find import find, looks_compressed
 from shardstore.inputs.raw import BLOCK
 from shardstore.inputs.source import Source
 from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
+from shardstore.wording import join_names
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end
 SMALLEST_TASK = 4 * BLOCK
@@ -74,7 +75,7 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     unused = [f"{source.path} (split {source.split})" for source in held_out.sources if held_out.validation]
     trained = {(source.path, source.split) for source in train.sources if source.kind != "object"}
     if both := [source.path for source in val if (source.path, source.split) in trained]:
-        raise OptionError(f"Both the inputs and --val-input hold {listing(both)}. Take it out of one.")
+        raise OptionError(f"Both the inputs and --val-input hold {join_names(both)}. Take it out of one.")
     return Inputs({"train": train.sources, "val": val}, train.passed_over + unused + held_out.passed_over)
 
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
-from shardstore.errors import OptionError, listing, warn
+from shardstore.errors import OptionError, warn
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount, BudgetLimit, budget_of, warn_unfilled
 from shardstore.pipeline.encode import Encoder, encoder_for, with_markers
+from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.load import load_tokenizer
+from shardstore.wording import join_names
 
 # These change nothing about which documents are read.
 _OF_THE_STORE = {"val", "val_seed", "shard_size", "append", "overwrite", "restart", "workers", "scheduler"}
@@ -25,14 +27,15 @@ def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: A
         warn_unfilled(budget, budget.minus(limit.left))
 
 
-def read_documents(inputs: Any, *, tokenizer: Any = None, **options: Any) -> Iterator[Any]:
+@shows_keywords(BuildKeywords)
+def read_documents(inputs: Any, *, tokenizer: Any = None, **options: Unpack[BuildKeywords]) -> Iterator[Any]:
     """Yield the documents that `build` would tokenize, in its order: texts, pairs of texts, or conversations.
 
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
     settings = BuildOptions.of(options)
     if ignored := sorted(name for name in _OF_THE_STORE if options.get(name)):
-        warn(f"read_documents ignores {listing(ignored)}. It yields all splits' documents, in this process.")
+        warn(f"read_documents ignores {join_names(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")
     batches = document_batches(find(inputs, settings), settings)

@@ -5,12 +5,13 @@ import logging
 from typing import Any, NamedTuple
 
 from shardstore import __version__
-from shardstore.errors import BuildError, differences, listing, warn
+from shardstore.errors import BuildError, warn
 from shardstore.format.files import read_json
 from shardstore.format.index import read_history
 from shardstore.pipeline.divide import Inputs, divide
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.pipeline.receipts import suits_options
+from shardstore.wording import differences, join_names
 from shardstore.write.chat_format import common_chat_format, stored_chat_format
 from shardstore.write.summary import Summary
 from shardstore.write.transaction import already_there
@@ -47,7 +48,7 @@ def _check_same_handling(plan: Plan, record: Record) -> None:
     summary = record["summary"]
     if not suits_options(plan.job.options, record["policy"], bool(summary["places"]), summary["engines"]):
         raise BuildError(
-            f"{plan.job.path} has this build, but it was made by {listing(summary['engines'])}, and bad input was "
+            f"{plan.job.path} has this build, but it was made by {join_names(summary['engines'])}, and bad input was "
             f"handled as `{record['policy']}` ({summary['counts']}). To make it again as you now ask, give --overwrite."
         )
 
@@ -98,7 +99,7 @@ def _warn_of_repeated_inputs(history: list[Record], plan: Plan) -> None:
         return
     stored = set().union(*(Signature.from_flat(record.get("signature", {})).versioned_inputs() for record in history))
     if again := sorted(path for path, *_ in stored & plan.signature.versioned_inputs()):
-        warn(f"The store has these inputs already, and will have them twice: {listing(again)}.")
+        warn(f"The store has these inputs already, and will have them twice: {join_names(again)}.")
 
 
 def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summary:

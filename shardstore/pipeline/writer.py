@@ -5,16 +5,18 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from shardstore.errors import BuildError, InputError, OptionError, one_of, warn
+from shardstore.checks import check_choice
+from shardstore.errors import BuildError, InputError, OptionError, warn
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.inputs.parse import parse
 from shardstore.inputs.raw import row_batches
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.encode import encoder_for, with_markers
+from shardstore.pipeline.keywords import WriterKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins, Place
@@ -26,11 +28,6 @@ from shardstore.write.splits import HoldOut, SplitWriter
 from shardstore.write.summary import Summary, totals
 from shardstore.write.transaction import Transaction, describe_store
 
-_OPTIONS = (
-    *("val", "val_seed", "bos", "eos", "bos_token", "eos_token", "special_text", "sentences", "engine"),
-    *("on_error", "replace_invalid", "shard_size", "append", "overwrite"),
-)
-
 
 class Writer:
     """Writes in this process. Leaving the `with` block commits, as `close()` does; after an exception, nothing is.
@@ -38,9 +35,10 @@ class Writer:
     It takes those options of `build` that concern tokens and the store.
     """
 
-    def __init__(self, path: str | os.PathLike[str], tokenizer: Any, **options: Any) -> None:
+    @shows_keywords(WriterKeywords)
+    def __init__(self, path: str | os.PathLike[str], tokenizer: Any, **options: Unpack[WriterKeywords]) -> None:
         for name in options:
-            one_of("An option of Writer", name, _OPTIONS)
+            check_choice("An option of Writer", name, WriterKeywords.__annotations__)
         self._options = settings = BuildOptions(**options)
         self.tokenizer = with_markers(load_tokenizer(tokenizer), settings)
         self.summary: Summary | None = None
@@ -67,7 +65,7 @@ class Writer:
     def _add(self, documents: DocumentBatch, split: str) -> None:
         if self._held is None:
             raise BuildError("This Writer is closed. Open another with append=True.")
-        one_of("split", split, ("train", "val"))
+        check_choice("split", split, ("train", "val"))
         try:
             with self._folder.wrapping_os_errors():
                 self._splits.add(documents, split)

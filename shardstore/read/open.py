@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardstore.errors import OptionError, StoreError, listing, one_of, warn, whole
+from shardstore.checks import check_choice, check_int
+from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.foreign import TokenFile, identify
 from shardstore.format.index import (
     DTYPES,
@@ -26,6 +27,7 @@ from shardstore.format.index import (
 )
 from shardstore.read.split import Contents
 from shardstore.read.store import Store
+from shardstore.wording import join_names
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
 _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val")
@@ -46,7 +48,7 @@ def _own(folder: Path, name: str) -> Contents:
     index = read_index(folder)
     if name not in index.splits:
         hint = " Build with --val or --val-input to make one." * (name == "val")
-        raise StoreError(f"{folder} has no split {name!r}; it has: {listing(index.splits)}.{hint}")
+        raise StoreError(f"{folder} has no split {name!r}; it has: {join_names(index.splits)}.{hint}")
     split, dtype, root = index.splits[name], DTYPES[index.dtype], f"{folder}/"
     check_sizes(folder, split.shards, dtype.itemsize)
     shards = []
@@ -91,7 +93,7 @@ def _token_files(path: Path) -> dict[str, list[str]]:
             raise StoreError(f"{data} is missing, though {index} is there. Restore the one, or remove the other.")
     if stores := [file for file in listed if is_folder and os.path.basename(file) == INDEX]:
         raise StoreError(
-            f"{path} is not a store, but holds some: {listing([os.path.dirname(file) for file in stores])}."
+            f"{path} is not a store, but holds some: {join_names([os.path.dirname(file) for file in stores])}."
         )
     if not paths:
         reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if is_folder else "nothing has that name"
@@ -145,16 +147,16 @@ def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: An
     if name is None:
         name = next(iter(splits)) if len(splits) == 1 else "train"
     if name not in splits:
-        raise StoreError(f"No file of {path} is named as the split {name!r}; they are named as: {listing(splits)}.")
+        raise StoreError(f"No file of {path} is named as the split {name!r}; they are named as: {join_names(splits)}.")
     found = [identify(file, given) for file in splits[name]]
     empty, found = [file.path for _, _, file in found if not file.tokens], [entry for entry in found if entry[2].tokens]
     if not found:
-        raise StoreError(f"There are no tokens in {listing(empty)}.")
+        raise StoreError(f"There are no tokens in {join_names(empty)}.")
     if empty:
-        warn(f"There are no tokens in {listing(empty)}. If there should be, restore the files.")
+        warn(f"There are no tokens in {join_names(empty)}. If there should be, restore the files.")
     kinds = {f"{kind} {dtype}": file.path for kind, dtype, file in found}
     if len(kinds) != 1:
-        held = listing([f"{kind} ({file})" for kind, file in kinds.items()])
+        held = join_names([f"{kind} ({file})" for kind, file in kinds.items()])
         raise StoreError(f"{path} must hold tokens of one format and width. It holds: {held}.")
     kind, dtype, shards = found[0][0], found[0][1], [file for _, _, file in found]
     samples = _samples(shards, dtype)
@@ -188,13 +190,13 @@ def open(
     `io="pread"` reads without memory maps. The other options say what another tool's files don't record: the
     `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
     """
-    one_of("io", io, ("mmap", "pread"))
+    check_choice("io", io, ("mmap", "pread"))
     location = local_path(path)
     if tokenizer is not None:
         from shardstore.tokenizer.load import load_tokenizer
 
         tokenizer = load_tokenizer(tokenizer)
-    prefix, suffix = ([] if id_ is None else [whole("A marker's id", id_, 0)] for id_ in (bos_id, eos_id))
+    prefix, suffix = ([] if id_ is None else [check_int("A marker's id", id_, 0)] for id_ in (bos_id, eos_id))
     if prefix and prefix == suffix:
         raise OptionError(
             "With one id as both bos_id and eos_id, documents can't be told apart. Give only one of them."

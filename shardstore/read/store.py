@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shardstore.checks import check_int, resolve_index
 from shardstore.device import import_torch, is_host, to_device, widen_on
-from shardstore.errors import StoreError, position, whole
+from shardstore.errors import StoreError
 from shardstore.format.index import TOKEN_BYTES
 from shardstore.read.split import Contents, SplitReader
 from shardstore.read.stream import Stream
@@ -29,7 +30,7 @@ class Tokens:
 
     def __getitem__(self, key: int | slice) -> Any:
         if not isinstance(key, slice):
-            at = position(key, len(self), "token")
+            at = resolve_index(key, len(self), "token")
             return self._stream.slice(at, at + 1)[0]
         wanted = range(*key.indices(len(self)))
         low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
@@ -51,7 +52,7 @@ class DocumentList:
     def __getitem__(self, key: int | slice) -> Any:
         if isinstance(key, slice):
             return [self[i] for i in range(*key.indices(len(self)))]
-        sequences = self._boundaries.sequences_of(position(key, len(self), "document"))
+        sequences = self._boundaries.sequences_of(resolve_index(key, len(self), "document"))
         if not sequences:
             return self._stream.slice(0, 0)
         start, _ = self._boundaries.sequence_span(sequences[0])
@@ -120,7 +121,7 @@ class Store:
         Under the same torch seed these are nanoGPT's batches. Targets that the store doesn't score are `ignore_index`.
         """
         torch, stream = import_torch(), self.reader.stream
-        batch_size, seq_len = whole("batch_size", batch_size), whole("seq_len", seq_len)
+        batch_size, seq_len = check_int("batch_size", batch_size), check_int("seq_len", seq_len)
         self.reader.check_length(seq_len + 1, seq_len)
         starts = torch.randint(self.num_tokens - seq_len, (batch_size,), generator=generator).tolist()
         rows = stream.windows(starts, seq_len + 1).reshape(batch_size, -1)

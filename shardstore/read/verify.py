@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from shardstore.errors import StoreError, printable
+from shardstore.errors import StoreError
 from shardstore.format.files import checksum, read_json
 from shardstore.format.idx import check_idx, parse_idx
 from shardstore.format.index import (
@@ -24,6 +24,7 @@ from shardstore.format.index import (
     size_fault,
 )
 from shardstore.read.open import local_path
+from shardstore.wording import printable
 
 _STEP = 1 << 22
 

@@ -12,7 +12,9 @@ import numpy as np
 import orjson
 import xxhash
 
-from shardstore.errors import OptionError, TokenizerError, listing, one_of
+from shardstore.checks import check_choice
+from shardstore.errors import OptionError, TokenizerError
+from shardstore.wording import join_names
 
 Flat = tuple[np.ndarray, np.ndarray]  # the ids of many texts, joined, and how many each text has
 ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
@@ -86,7 +88,7 @@ class Tokenizer(ABC):
 
     def encode(self, text: str, *, special_text: str = "text") -> list[int]:
         """The ids of `text`, unframed. `special_text="parse"` turns a spelled special token into its id."""
-        one_of("special_text", special_text, ("text", "parse"))
+        check_choice("special_text", special_text, ("text", "parse"))
         if not isinstance(text, str):
             raise OptionError(f"encode takes one str; got {type(text).__name__}.")
         try:
@@ -131,7 +133,7 @@ class Tokenizer(ABC):
         if len(ids) != 1 or ids[0] == self.special_ids.get("unk"):
             raise TokenizerError(
                 f"{spelling!r} is not a single token of {self.name}. "
-                f"Its special tokens are: {listing(self.special_tokens, 20)}."
+                f"Its special tokens are: {join_names(self.special_tokens, 20)}."
             )
         return ids[0]
 

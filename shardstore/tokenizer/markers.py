@@ -1,7 +1,8 @@
 """Which special token plays which role, and which ones frame a document."""
 
-from shardstore.errors import TokenizerError, listing
+from shardstore.errors import TokenizerError
 from shardstore.tokenizer.base import Tokenizer
+from shardstore.wording import join_names
 
 # Spellings by convention, for a tokenizer that came without a configuration.
 CONVENTIONS = {
@@ -46,7 +47,7 @@ def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[lis
         if wanted and role not in ids:
             raise TokenizerError(
                 f"Can't tell which token of {tokenizer.name} is its {role.upper()}. "
-                f"Its special tokens are: {listing(tokenizer.special_tokens, 20)}. "
+                f"Its special tokens are: {join_names(tokenizer.special_tokens, 20)}. "
                 f"Name one with --{role}-token, or do without: --no-{role}."
             )
     return [ids["bos"]] if bos else [], [ids["eos"]] if eos else []

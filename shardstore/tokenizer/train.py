@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from shardstore.errors import OptionError, one_of
+from shardstore.checks import check_choice
+from shardstore.errors import OptionError
 from shardstore.tokenizer.structure import PATTERNS
 
 MODELS = ("bpe", "wordpiece")
@@ -54,8 +55,8 @@ def train(
     check_library()
     from tokenizers import pre_tokenizers, processors, trainers
 
-    one_of("model", model, MODELS)
-    one_of("pattern", pattern, SPLIT_PATTERNS)
+    check_choice("model", model, MODELS)
+    check_choice("pattern", pattern, SPLIT_PATTERNS)
     if isinstance(special_tokens, str):
         special_tokens = [special_tokens]
     trainer: Any

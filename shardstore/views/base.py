@@ -11,7 +11,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from shardstore.errors import OptionError, OutOfRangeError, one_of, position, whole
+from shardstore.checks import check_choice, check_int, resolve_index
+from shardstore.errors import OptionError, OutOfRangeError
 from shardstore.read.store import Store
 
 Batch = dict[str, np.ndarray]
@@ -69,15 +70,15 @@ class View(ABC):
             return {field: values[:0] for field, values in self.take([0]).items()}
         if not -length <= int(chosen.min()) <= int(chosen.max()) < length:
             raise OutOfRangeError(f"Rows run from 0 to {length - 1:,}; got {chosen.min():,} to {chosen.max():,}.")
-        batch = self.read_located(self.locate(chosen.astype(np.int64) % length, whole("epoch", epoch, 0)))
+        batch = self.read_located(self.locate(chosen.astype(np.int64) % length, check_int("epoch", epoch, 0)))
         return {field: values.astype(np.int64, order="C") for field, values in batch.items()}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that `view[i]` sees, for torch's DataLoader. `shardstore.Loader` needs no such call."""
-        self.epoch = whole("epoch", epoch, 0)
+        self.epoch = check_int("epoch", epoch, 0)
 
     def __getitem__(self, index: int) -> Batch:
-        return self.__getitems__([position(index, len(self), "row")])[0]
+        return self.__getitems__([resolve_index(index, len(self), "row")])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """torch's DataLoader calls this with a whole batch's indices."""
@@ -119,7 +120,7 @@ class View(ABC):
     def _checked(self, fields: Sequence[str]) -> tuple[str, ...]:
         fields = (fields,) if isinstance(fields, str) else tuple(fields)
         for field in fields or (None,):
-            one_of(f"A field of {type(self).__name__}", field, self.FIELDS or self.fields)
+            check_choice(f"A field of {type(self).__name__}", field, self.FIELDS or self.fields)
         return fields
 
 
@@ -127,8 +128,8 @@ class StoreView(View):
     def __init__(self, store: Store, seq_len: int, fields: Sequence[str], ignore_index: int) -> None:
         if not isinstance(store, Store):
             raise OptionError(f"A view takes what shardstore.open(path) returns; got a {type(store).__name__}.")
-        self.store, self.seq_len, self.fields = store, whole("seq_len", seq_len), self._checked(fields)
-        self.ignore_index = whole("ignore_index", ignore_index, -(1 << 31))
+        self.store, self.seq_len, self.fields = store, check_int("seq_len", seq_len), self._checked(fields)
+        self.ignore_index = check_int("ignore_index", ignore_index, -(1 << 31))
         self._special_ids = store.reader.special_ids
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
 

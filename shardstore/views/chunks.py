@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import check_flag, one_of, whole
+from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.read.store import Store
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
 
@@ -29,8 +29,8 @@ class Chunks(CausalView):
         cross_documents: bool = True,
     ) -> None:
         super().__init__(store, seq_len, fields, ignore_index)
-        one_of("tail", tail, ("drop", "pad"))
-        self.stride = self.seq_len if stride is None else whole("stride", stride)
+        check_choice("tail", tail, ("drop", "pad"))
+        self.stride = self.seq_len if stride is None else check_int("stride", stride)
         self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
         spare, least = store.num_tokens - self._width, self._width - self.seq_len + 1
         store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import OptionError, TokenizerError, listing, one_of, warn, whole
+from shardstore.checks import check_choice, check_int
+from shardstore.errors import OptionError, TokenizerError, warn
 from shardstore.order import hash64
 from shardstore.read.store import Store
 from shardstore.views.base import Batch, Spans, StoreView
+from shardstore.wording import join_names
 
 PAIR_LABELS = {"nsp": "next_sentence_label", "sop": "sentence_order_label"}
 _COIN, _NEGATIVE, _PLACES, _ACTION = range(4)  # what a hash is for
@@ -34,17 +36,17 @@ class MaskedLM(StoreView):
         fields: Sequence[str] | None = None,
         ignore_index: int = -100,
     ) -> None:
-        one_of("pairs", pairs, (None, *PAIR_LABELS))
-        self.pairs, self.mask_prob, self.seed = pairs, float(mask_prob), whole("seed", seed, 0)
+        check_choice("pairs", pairs, (None, *PAIR_LABELS))
+        self.pairs, self.mask_prob, self.seed = pairs, float(mask_prob), check_int("seed", seed, 0)
         self._offered = self.FIELDS[:4] + ((PAIR_LABELS[pairs],) if pairs else ())
-        super().__init__(store, whole("seq_len", seq_len, 5 if pairs else 3), fields or self._offered, ignore_index)
+        super().__init__(store, check_int("seq_len", seq_len, 5 if pairs else 3), fields or self._offered, ignore_index)
         if not 0 < self.mask_prob <= 1:
             raise OptionError(f"mask_prob must be above 0 and at most 1; got {mask_prob}.")
         if missing := [role for role in ("cls", "sep", "mask", "pad") if role not in self._special_ids]:
             raise TokenizerError(
                 f"MaskedLM needs BERT's or RoBERTa's markers, and the tokenizer of {store.path} has no "
-                f"{listing([role.upper() for role in missing])}. Its special tokens are: "
-                f"{listing(store.tokenizer.special_tokens)}. Build with another, such as bert-base-uncased."
+                f"{join_names([role.upper() for role in missing])}. Its special tokens are: "
+                f"{join_names(store.tokenizer.special_tokens)}. Build with another, such as bert-base-uncased."
             )
         self._maskable = store.token_bytes > 0
         self._ordinary = np.setdiff1d(np.flatnonzero(self._maskable), list(self._special_ids.values()))
@@ -67,18 +69,18 @@ class MaskedLM(StoreView):
 
     def _checked(self, fields: Sequence[str]) -> tuple[str, ...]:
         for field in (checked := super()._checked(fields)):
-            one_of(f"With pairs={self.pairs!r}, a field", field, self._offered)
+            check_choice(f"With pairs={self.pairs!r}, a field", field, self._offered)
         return checked
 
     def _check_neighbours(self) -> None:
         where = f"the {self.store.split} split of {self.store.path}"
         order = "input" if self._sentences else self.store.reader.contents.split.order
-        mend = "Build it with --sentences, which keeps a document's lines together."
+        fix = "Build it with --sentences, which keeps a document's lines together."
         if order in ("shuffled", "scattered"):
             how = "were shuffled" if order == "shuffled" else "were picked one by one by --val"
-            raise OptionError(f"The lines of {where} {how}, so neighbours there aren't true pairs. {mend}")
+            raise OptionError(f"The lines of {where} {how}, so neighbours there aren't true pairs. {fix}")
         if order == "gaps":
-            warn(f"--val took single lines out of {where}, so about that share of its true pairs skip a line. {mend}")
+            warn(f"--val took single lines out of {where}, so about that share of its true pairs skip a line. {fix}")
         if not self._rows:
             raise OptionError(f"No two lines of {where} stand in one document, so there are no pairs.")
         if self.pairs == "nsp" and (len(self._firsts) if self._sentences else self._lines) < 3:

@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardstore.errors import OptionError, listing, warn, whole
+from shardstore.checks import check_int
+from shardstore.errors import OptionError, warn
 from shardstore.order import hash64, permute
 from shardstore.views.base import Batch, Spans, StoreView, View
 from shardstore.views.quota import Quota
+from shardstore.wording import join_names
 
 Weights = Mapping[str, float] | Sequence[float]
 Stages = list[tuple[int, dict[str, float]]]
@@ -52,14 +54,16 @@ class Mixture(View):
         first = next(iter(self.sources.values()))
         self.seq_len, self.fields = first.seq_len, first.fields
         self.ignore_index, self.pad_id = first.ignore_index, first.pad_id
-        self.seed = whole("seed", seed, 0)
-        self._rows = sum(map(len, sources.values())) if rows is None else whole("rows", rows)
+        self.seed = check_int("seed", seed, 0)
+        self._rows = sum(map(len, sources.values())) if rows is None else check_int("rows", rows)
         staged: Any = weights
         if not isinstance(weights, Mapping) or not weights or any(isinstance(key, str) for key in weights):
             staged = {0: weights}
         if 0 not in staged:
-            raise OptionError(f"The first stage must start at row 0; the stages start at {listing(staged)}.")
-        self._set_stages([(whole("A stage's first row", row, 0), self._named(staged[row])) for row in sorted(staged)])
+            raise OptionError(f"The first stage must start at row 0; the stages start at {join_names(staged)}.")
+        self._set_stages(
+            [(check_int("A stage's first row", row, 0), self._named(staged[row])) for row in sorted(staged)]
+        )
 
     def _check_alike(self) -> None:
         views = self.sources
@@ -74,17 +78,19 @@ class Mixture(View):
         }
         for trait, values in traits.items():
             if len(set(values.values())) > 1:
-                sides = listing([f"{name} has {value}" for name, value in values.items()])
+                sides = join_names([f"{name} has {value}" for name, value in values.items()])
                 raise OptionError(f"The sources of a Mixture must have the same {trait}: {sides}.")
         if len(views) > 1 and (unknown := [name for name, entry in entries.items() if entry is None]):
-            warn(f"Can't check that {listing(unknown)} has the others' tokenizer. Open it with tokenizer=... to say.")
+            warn(
+                f"Can't check that {join_names(unknown)} has the others' tokenizer. Open it with tokenizer=... to say."
+            )
 
     def _named(self, weights: Any) -> dict[str, float]:
         names = list(self.sources)
         weights = weights if isinstance(weights, Sized) else [weights]
         named = dict(weights) if isinstance(weights, Mapping) else dict(zip(names, weights))
         if len(weights) != len(names) or named.keys() != set(names):
-            raise OptionError(f"Give one weight for each of {listing(names)} (0 turns one off); got {weights!r}.")
+            raise OptionError(f"Give one weight for each of {join_names(names)} (0 turns one off); got {weights!r}.")
         values = named.values()
         if not all(isinstance(w, numbers.Real) and 0 <= float(w) < math.inf for w in values) or not any(values):
             raise OptionError(f"Weights are finite numbers, not negative and not all 0; got {weights!r}.")
@@ -110,12 +116,13 @@ class Mixture(View):
         if not stages or start == row or not _same_shares(stages[-1][1], now):
             stages.append((row, now))
         other = copy.copy(self)
-        other._set_stages(stages + [stage for stage in self._stages if stage[0] > row])
+        later = [stage for stage in self._stages if stage[0] > row]
+        other._set_stages(stages + later)  # noqa: SLF001 - its own copy
         return other
 
     def passes(self, rows: int | None = None) -> dict[str, float]:
         """How many times the first `rows` rows (by default, one epoch) go through each source."""
-        rows = len(self) if rows is None else whole("rows", rows, 0)
+        rows = len(self) if rows is None else check_int("rows", rows, 0)
         stage = self._stage_at(rows)
         counts = self._before[stage] + Counter(self._quotas[stage].counts(rows - self._stages[stage][0]))
         return {name: counts[name] / len(view) for name, view in self.sources.items()}

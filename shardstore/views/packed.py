@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardstore.errors import OptionError, one_of, warn
+from shardstore.checks import check_choice
+from shardstore.errors import OptionError, warn
 from shardstore.read.store import Store
 from shardstore.texts import offsets_of
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
@@ -18,7 +19,7 @@ class _DocumentView(CausalView):
 
     def __init__(self, store: Store, seq_len: int, overflow: str, fields: Sequence[str], ignore_index: int) -> None:
         super().__init__(store, seq_len, fields, ignore_index)
-        one_of("overflow", overflow, ("split", "truncate", "drop"))
+        check_choice("overflow", overflow, ("split", "truncate", "drop"))
         self.overflow = overflow
         self._plan = Plan(store, self.seq_len, overflow, self._packs)
         if not len(self._plan):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from shardstore.checks import check_choice, check_int
 from shardstore.device import to_device
-from shardstore.errors import OptionError, one_of, warn, whole
+from shardstore.errors import OptionError, warn
 from shardstore.order import hash64, permute
 from shardstore.views.base import View
 
@@ -44,13 +45,13 @@ def sample(
     `format` is "torch" or "numpy" for a dict of `fields`, "tensor" for the input ids alone as one tensor, or
     "dataset" for a `datasets.Dataset`.
     """
-    one_of("format", format, ("torch", "numpy", "tensor", "dataset"))
+    check_choice("format", format, ("torch", "numpy", "tensor", "dataset"))
     if rows is None and tokens is None:
         raise OptionError("Say how much to take: rows=..., tokens=..., or both.")
-    count = len(view) if rows is None else min(whole("rows", rows), len(view))
+    count = len(view) if rows is None else min(check_int("rows", rows), len(view))
     filled = count == rows
     if tokens is not None:
-        count, spent = _rows_within(view, whole("tokens", tokens), count, seed)
+        count, spent = _rows_within(view, check_int("tokens", tokens), count, seed)
         filled |= spent
     if not count:
         raise OptionError(f"The first row has more than {tokens} tokens. Raise the budget, or lower seq_len.")

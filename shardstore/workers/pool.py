@@ -10,7 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any, Literal
 
-from shardstore.errors import BuildError, require
+from shardstore.checks import require
+from shardstore.errors import BuildError
 
 # The processes do the parallel work, so the libraries in each keep to one thread.
 _ONE_THREAD = {

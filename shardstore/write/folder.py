@@ -97,8 +97,8 @@ class Folder:
             yield
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            mend = "Make room" if full else "Check that it is a folder that you may write to"
+            fix = "Make room" if full else "Check that it is a folder that you may write to"
             where = f" ({error.filename})" if error.filename else ""
             raise BuildError(
-                f"Can't write to {self.path}: {error.strerror or error}{where}. {mend}, then run it again."
+                f"Can't write to {self.path}: {error.strerror or error}{where}. {fix}, then run it again."
             ) from error

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardstore.errors import counted, listing, printable
 from shardstore.format.index import Split
+from shardstore.wording import counted, join_names, printable
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Summary:
         total = sum(self.engines.values())
         shares = [f"{name} ({count / total:.2%})" for name, count in self.engines.items() if count]
         details = {
-            "read as": listing(self.read_as) if self.read_as else "",
+            "read as": join_names(self.read_as) if self.read_as else "",
             "engine": ", ".join(shares).replace(" (100.00%)", ""),
             "skipped or changed": ", ".join(f"{what}: {count:,}" for what, count in self.counts.items()) or "nothing",
-            "passed over": listing(self.passed_over) if self.passed_over else "",
+            "passed over": join_names(self.passed_over) if self.passed_over else "",
         }
         lines += [f"  {label}: {text}" for label, text in details.items() if text]
         lines += [f"    {place}" for place in self.places[:5]]

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from shardstore import __version__
-from shardstore.errors import BuildError, StoreError, differences, listing
+from shardstore.errors import BuildError, StoreError
 from shardstore.format.files import checksum, json_bytes, npy_bytes, write_atomically
 from shardstore.format.fingerprint import join_splits
 from shardstore.format.index import (
@@ -24,6 +24,7 @@ from shardstore.format.index import (
     read_index,
 )
 from shardstore.tokenizer.base import Tokenizer
+from shardstore.wording import differences, join_names
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Journal, complete
 from shardstore.write.summary import Summary
@@ -101,7 +102,7 @@ class Transaction:
         replaced = {*self.index.files, BUILD} - ({*old.files, BUILD} if old else set())
         if foreign := sorted(name for name in replaced if os.path.lexists(path / name)):
             raise BuildError(
-                f"{path} holds {listing(foreign)}, which a store would replace. Move that, or choose another folder."
+                f"{path} holds {join_names(foreign)}, which a store would replace. Move that, or choose another folder."
             )
         return old
 

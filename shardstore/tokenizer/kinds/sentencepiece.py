@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from shardstore.errors import TokenizerError, require
+from shardstore.checks import require
+from shardstore.errors import TokenizerError
 from shardstore.tokenizer.base import Flat, Tokenizer, encode_around, flatten
 from shardstore.tokenizer.markers import assign_roles
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import orjson
 
-from shardstore.errors import RecordError, TokenizerError, require
+from shardstore.checks import require
+from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer.base import Flat, Tokenizer, flatten, is_failure
 from shardstore.tokenizer.markers import assign_roles
 

@@ -1,0 +1,75 @@
+"""The options as keywords, so that an editor and `help()` show them. A test holds these to the options."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict, TypeVar
+
+from shardstore.pipeline.options import BuildOptions
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _BadInputKeywords(TypedDict, total=False):
+    on_error: Literal["fail", "skip"]
+    replace_invalid: bool
+
+
+class ReadKeywords(_BadInputKeywords, total=False):
+    text_field: str | None
+    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"] | None
+    encoding: str | None
+    split_on: Literal["marker", "file", "line", "paragraph"]
+    separator: str
+    verbatim: bool
+    delimiter: str | None
+    quoting: bool
+    dataset_config: str | None
+    dataset_split: str | None
+    shuffle: int | None
+    max_documents: int | None
+    max_tokens: int | None
+    messages_field: str | None
+    prompt_field: str | None
+    completion_field: str | None
+
+
+class WriterKeywords(_BadInputKeywords, total=False):
+    val: float | None
+    val_seed: int
+    bos: bool | None
+    eos: bool | None
+    bos_token: str | None
+    eos_token: str | None
+    special_text: Literal["text", "parse"]
+    sentences: bool
+    engine: Literal["auto", "reference"]
+    shard_size: int | str
+    append: bool
+    overwrite: bool
+
+
+class BuildKeywords(ReadKeywords, WriterKeywords, total=False):
+    roles: Any
+    pair_separator: str | None
+    restart: bool
+    workers: int | None
+    scheduler: str | None
+    progress: bool
+
+
+def shows_keywords(keywords: type) -> Callable[[Function], Function]:
+    """Spell out a function's `**options` in the signature that `help()` and notebooks show."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        named = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+        options = [
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+            for field in dataclasses.fields(BuildOptions)
+            if field.name in keywords.__annotations__
+        ]
+        function.__signature__ = signature.replace(parameters=named + options)  # type: ignore[attr-defined]
+        return function
+
+    return decorate

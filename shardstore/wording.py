@@ -1,0 +1,39 @@
+"""Pieces of messages."""
+
+import re
+from collections.abc import Collection, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+MOST_LISTED = 10
+# C0 and C1 controls but tab and newline, the marks that reorder text on screen, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey instead of showing."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(number: int, plural: str) -> str:
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
+
+
+def join_names(names: Collection[str | Path], most: int = MOST_LISTED) -> str:
+    shown = ", ".join(map(str, islice(names, most)))
+    if len(names) > most:
+        return f"{shown} and {len(names) - most:,} more"
+    return shown or "none"
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any], labels: tuple[str, str] = ("was", "now")) -> str:
+    """Show both sides of each key that differs, one a line."""
+    keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    lines = [
+        f"  {key}: {labels[0]} {before.get(key)!r:.200}, {labels[1]} {now.get(key)!r:.200}"
+        for key in keys[:MOST_LISTED]
+    ]
+    if len(keys) > MOST_LISTED:
+        lines.append(f"  and {len(keys) - MOST_LISTED:,} more")
+    return "\n".join(lines)
