@@ -29,9 +29,7 @@ def main() -> None:
     writing, reading = (json.loads((DATA / f"{name}.json").read_text()) for name in ("writing", "reading"))
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2)
-    draw(
-        left, "Building with GPT-2, MB/s", {row["writer"]: row["MB/s"] for row in writing if row["tokenizer"] == "gpt2"}
-    )
+    draw(left, "Building with GPT-2, MB/s", {row["writer"]: row["MB/s"] for row in writing})
     rows = [row for row in reading if row["batch"] == "32 x 1024" and row["shards"] in (None, 64)]
     rates = {"shardstore " * bool(row["shards"]) + row["reader"]: row["warm M tokens/s"] for row in rows}
     draw(right, "Reading 32 x 1024, warm, M tokens/s", rates)

@@ -124,7 +124,7 @@ def add_commands(commands: Any) -> None:
     add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
-    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "append", "overwrite"))
+    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "append", "overwrite", "workers"))
     add_foreign(parser)
 
     parser = command(

@@ -16,19 +16,23 @@ BATCH = 1 << 22  # tokens held at once, unless one document has more
 Located = tuple[Store, np.ndarray, np.ndarray]  # the start and stop of each sequence; how many each document has
 
 
-def _in_order(stores: list[Store]) -> Iterator[Located]:
+def _in_order(stores: list[Store], positions: range) -> Iterator[Located]:
+    documents_before = 0
     for store in stores:
-        for first in range(0, store.num_documents, STEP):
-            firsts = store.reader.boundaries.document_firsts(first, min(first + STEP, store.num_documents))
+        start = max(positions.start - documents_before, 0)
+        stop = min(positions.stop - documents_before, store.num_documents)
+        documents_before += store.num_documents
+        for first in range(start, stop, STEP):
+            firsts = store.reader.boundaries.document_firsts(first, min(first + STEP, stop))
             bounds = store.reader.boundaries.sequence_edges(int(firsts[0]), int(firsts[-1]))
             yield store, np.stack([bounds[:-1], bounds[1:]], 1), np.diff(firsts)
 
 
-def _shuffled(stores: list[Store], seed: int) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
+def _shuffled(stores: list[Store], seed: int, positions: range) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
     firsts = offsets_of(np.array([store.num_documents for store in stores]))
     total = int(firsts[-1])
-    for start in range(0, total, STEP):
-        numbers = permute(np.arange(start, min(start + STEP, total)), total, hash64(seed))
+    for start in range(positions.start, positions.stop, STEP):
+        numbers = permute(np.arange(start, min(start + STEP, positions.stop)), total, hash64(seed))
         owners = firsts.searchsorted(numbers, "right") - 1
         found = []
         for owner, number in zip(owners.tolist(), (numbers - firsts[owners]).tolist()):
@@ -50,15 +54,17 @@ def _sized(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
     return zip([0, *stops], stops)
 
 
-def _batches(stores: list[Store], seed: int | None) -> Iterator[tuple[list[tuple[Store, np.ndarray]], np.ndarray]]:
+def _batches(
+    stores: list[Store], seed: int | None, positions: range
+) -> Iterator[tuple[list[tuple[Store, np.ndarray]], np.ndarray]]:
     """Runs of sequences from one store each, and how many sequences each document has."""
     if seed is None:
-        for store, spans, counts in _in_order(stores):
+        for store, spans, counts in _in_order(stores, positions):
             firsts = offsets_of(counts)
             for a, b in _sized(np.diff(offsets_of(spans[:, 1] - spans[:, 0])[firsts])):
                 yield [(store, spans[firsts[a] : firsts[b]])], counts[a:b]
         return
-    for found in _shuffled(stores, seed):
+    for found in _shuffled(stores, seed, positions):
         for a, b in _sized(np.array([spans[-1][1] - spans[0][0] if spans else 0 for _, spans in found])):
             runs: list[tuple[Store, list[tuple[int, int]]]] = []
             for store, listed in found[a:b]:
@@ -77,9 +83,14 @@ def checked(ids: np.ndarray, vocab_size: int, dtype: np.dtype, store: Store) -> 
     return ids.astype(dtype, copy=False)
 
 
-def documents(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype) -> Iterator[TokenBatch]:
+def documents(
+    stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype, positions: range | None = None
+) -> Iterator[TokenBatch]:
+    """Those at these `positions` of the run, or else all."""
+    if positions is None:
+        positions = range(sum(store.num_documents for store in stores))
     masked = any(store.reader.has_mask for store in stores)
-    for runs, counts in _batches(stores, seed):
+    for runs, counts in _batches(stores, seed, positions):
         parts = [(store, *_read(store, spans)) for store, spans in runs if len(spans)]
         ids = np.concatenate([np.zeros(0, dtype), *(checked(ids, vocab_size, dtype, store) for store, ids, _ in parts)])
         mask = np.concatenate([np.zeros(0, bool), *(mask for _, _, mask in parts)]) if masked else None

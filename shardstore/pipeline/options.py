@@ -46,7 +46,7 @@ class BuildOptions(ReadOptions):
     overwrite: bool = option(False, STORE, "replace the store, if there is one")
     restart: bool = option(False, STORE, "discard the work of an unfinished build, and leave any store as it is")
 
-    workers: int | None = option(None, RUNNING, "processes (default: the cores that this one may use)", "N", minimum=1)
+    workers: int | None = option(None, RUNNING, "how many work at once (default: the usable cores)", "N", minimum=1)
     scheduler: str | None = option(None, RUNNING, "run the tasks on this Dask cluster, over a shared folder", "ADDRESS")
     progress: bool = option(True, RUNNING, "show a progress bar")
 

@@ -114,9 +114,9 @@ class Transaction:
     def begin(self, files: dict[str, bytes]) -> None:
         """Start with an empty work folder. `files` are those that the index lists."""
         self.folder.begin()
-        self._stage(files)
+        self.stage(files)
 
-    def _stage(self, files: dict[str, bytes]) -> None:
+    def stage(self, files: dict[str, bytes]) -> None:
         for name, data in files.items():
             write_atomically(self.folder.work / name, data)
 
@@ -144,7 +144,7 @@ class Transaction:
         versions = {"shardstore": __version__} | (versions or {})
         record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}
         history = read_history(folder.path) if kept else []
-        self._stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
+        self.stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
 
         waiting_names = {} if kept else {name: f"{name}.{digest}" for name, digest in new.files.items()}
         moves += [[name, waiting] for name, waiting in waiting_names.items()]

@@ -1,0 +1,59 @@
+"""Open what a conversion reads, and check that it can stand in one place."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardstore.conversion import gather
+from shardstore.errors import OptionError, StoreError
+from shardstore.format.index import Index
+from shardstore.read.open import is_store, local_path, split_names
+from shardstore.read.open import open as open_store
+from shardstore.read.store import Store
+from shardstore.read.verify import verify
+from shardstore.wording import differences
+from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
+
+Splits = dict[str, list[Store]]
+
+
+def open_all(sources: Any, split: str | None, **known: Any) -> Splits:
+    splits: Splits = {}
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, Store):
+            splits.setdefault(source.split, []).append(source)
+            continue
+        path = local_path(source)
+        # A copy gets new checksums, which would vouch for damaged ids.
+        if is_store(path) and (faults := verify(path)):
+            raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
+        for name in split_names(path):
+            if split in (None, name):
+                splits.setdefault(name, []).append(open_store(path, name, io="pread", **known))
+    if not splits:
+        raise OptionError(f"No source has a split {split!r}." if split else "Give at least one source.")
+    return dict(sorted(splits.items()))
+
+
+def common_index(stores: list[Store]) -> Index:
+    """What the sources share, or a refusal."""
+    first = stores[0]
+    for store in stores[1:]:
+        one, other = (source.reader.index.layout() | {"dtype": None} for source in (first, store))
+        if one != other:
+            raise OptionError(
+                f"Can't merge {first.path} and {store.path}:\n{differences(one, other, ('one has', 'the other'))}\n"
+                "They need the same tokenizer and framing. For another tool's files, give -t, --eos-id or --bos-id."
+            )
+    return first.reader.index
+
+
+def vocab_size_of(store: Store) -> int:
+    """The tokenizer's; or, where there is none, one more than the largest id."""
+    framing, chunks = store.reader.framing, gather.tokens([store], None, 1 << 31, np.dtype("<i4"))
+    return store.vocab_size or max([*(int(ids.max()) for ids in chunks), *framing.prefix, *framing.suffix]) + 1
+
+
+def chat_format_of(folders: list[Path]) -> ChatFormat | None:
+    return common_chat_format({str(folder): stored_chat_format(folder) for folder in folders})
