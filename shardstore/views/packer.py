@@ -1,0 +1,124 @@
+"""Decide which documents share a row, for one block of documents at a time.
+
+Blocks are counted over the whole split, so the result doesn't depend on the shards. Loader states depend on it:
+a change to the block size or to the algorithm needs a new name, not an edit.
+
+With rows of 4, documents of 3, 9 and 2 tokens are packed like this:
+
+1. Cut them into pieces. The long one gives the whole rows 3..11 and a rest: 0..3, 3..11, 11..12, 12..14.
+2. Fit the pieces, longest first. 11..12 joins 0..3, which has just room for it.
+3. List the entries in the order of their earliest pieces. An entry is one row, or the whole rows of a long document.
+
+       entry   pieces          first_rows  first_pieces
+       0       0..3, 11..12    0           0
+       1       3..11           1           2
+       2       12..14          3           3
+       totals                  4           4
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from shardstore.read.store import Store
+from shardstore.texts import offsets_of
+
+BLOCK = 1 << 16  # documents
+_COUNTS = ("tokens", "split_documents", "truncated_documents", "dropped_documents", "unscored_rows", "dropped_tokens")
+_COUNT_OF_LONG = {"split": "split_documents", "truncate": "truncated_documents", "drop": "dropped_documents"}
+
+
+class Columns(NamedTuple):
+    first_rows: np.ndarray  # by entry, and then the total
+    first_pieces: np.ndarray  # likewise
+    starts: np.ndarray  # by piece, in tokens
+    stops: np.ndarray
+
+
+def best_fit(sizes: np.ndarray, capacity: int) -> np.ndarray:
+    """The row for each piece: the longest go first, each into the fullest row that has room."""
+    order = np.argsort(-sizes, kind="stable")
+    rooms: list[int] = []  # the distinct amounts of room, sorted
+    rows_with_room: dict[int, list[int]] = {}
+    chosen, row_count = [], 0
+    for size in sizes[order].tolist():
+        at = bisect_left(rooms, size)
+        if at == len(rooms):
+            row, room = row_count, capacity
+            row_count += 1
+        else:
+            room = rooms[at]
+            row = rows_with_room[room].pop()
+            if not rows_with_room[room]:
+                del rows_with_room[room], rooms[at]
+        chosen.append(row)
+        if room := room - size:
+            if room not in rows_with_room:
+                insort(rooms, room)
+            rows_with_room.setdefault(room, []).append(row)
+    rows = np.empty(len(sizes), np.int64)
+    rows[order] = chosen
+    return rows
+
+
+class Packer:
+    """With `shares_rows` off, each piece has a row of its own. `stats` is complete once `blocks` has ended."""
+
+    def __init__(self, store: Store, length: int, overflow: str, shares_rows: bool) -> None:
+        self.store, self.length, self.overflow, self.shares_rows = store, length, overflow, shares_rows
+        self.stats: dict[str, int] = {}
+
+    def _scored_rows(self, pieces: np.ndarray) -> np.ndarray:
+        """Cut these pieces into rows, and leave out those that are nothing but prompt."""
+        length, scored = self.length, self.store.reader.stream.scored
+        rows = [(at, min(at + length, stop)) for start, stop in pieces.tolist() for at in range(start, stop, length)]
+        kept = [(start, stop) for start, stop in rows if scored(np.array([start]), np.array([stop]))[1:].any()]
+        self.stats["unscored_rows"] += len(rows) - len(kept)
+        return np.array(kept, np.int64).reshape(-1, 2)
+
+    def _cut(self, edges: np.ndarray) -> np.ndarray:
+        """(start, stop) of what is kept of each document, in order. A piece longer than a row fills whole rows."""
+        starts, stops = edges[:-1], edges[1:]
+        is_long = stops - starts > self.length
+        self.stats[_COUNT_OF_LONG[self.overflow]] += int(is_long.sum())
+        if self.overflow == "split":
+            rests = np.where(is_long, stops - (stops - starts) % self.length, stops)
+            pieces = np.stack([starts, rests, rests, stops], 1).reshape(-1, 2)
+            is_long = np.repeat(is_long, 2)
+        else:
+            kept = self.length if self.overflow == "truncate" else 0
+            pieces = np.stack([starts, np.where(is_long, starts + kept, stops)], 1)
+        if self.store.reader.has_mask:
+            pieces = np.concatenate([pieces[~is_long], self._scored_rows(pieces[is_long])])
+            pieces = pieces[np.argsort(pieces[:, 0], kind="stable")]
+        return pieces[pieces[:, 1] > pieces[:, 0]]
+
+    def _leaders(self, sizes: np.ndarray) -> np.ndarray:
+        """For each piece, the earliest piece of its entry."""
+        if not self.shares_rows:
+            return np.arange(len(sizes))
+        rows = best_fit(np.minimum(sizes, self.length), self.length)
+        _, earliest_by_row = np.unique(rows, return_index=True)
+        return earliest_by_row[rows]
+
+    def blocks(self) -> Iterator[Columns]:
+        """The columns in stretches, of which the last holds the totals."""
+        documents = self.store.num_documents
+        self.stats = dict.fromkeys(_COUNTS, 0)
+        row_count = piece_count = 0
+        for first in range(0, documents, BLOCK):
+            pieces = self._cut(self.store.reader.boundaries.document_edges(first, min(first + BLOCK, documents)))
+            sizes = pieces[:, 1] - pieces[:, 0]
+            leaders = self._leaders(sizes)
+            order = np.argsort(leaders, kind="stable")
+            first_pieces = np.flatnonzero(np.diff(leaders[order], prepend=-1))
+            rows_by_entry = np.maximum(sizes[order][first_pieces] // self.length, 1)
+            first_rows = row_count + offsets_of(rows_by_entry)
+            yield Columns(first_rows[:-1], piece_count + first_pieces, pieces[order, 0], pieces[order, 1])
+            row_count = int(first_rows[-1])
+            piece_count += len(sizes)
+            self.stats["tokens"] += int(sizes.sum())
+        self.stats["dropped_tokens"] = self.store.num_tokens - self.stats["tokens"]
+        yield Columns(np.array([row_count]), np.array([piece_count]), np.zeros(0, np.int64), np.zeros(0, np.int64))
