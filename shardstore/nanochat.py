@@ -108,7 +108,7 @@ class NanochatTokenizer:
         """Ids and an unshifted loss mask, for a dict with `messages` or a bare list of turns."""
         messages = read_messages(conversation)
         roles = [message["role"] for message in messages]
-        turns = roles[roles[:1] == ["system"] :]
+        turns = roles[1:] if roles[:1] == ["system"] else roles
         if not turns or turns != (["user", "assistant"] * len(turns))[: len(turns)]:
             raise RecordError(f"Roles must alternate, user first, after any system message; got {join_names(roles)}.")
         rendered = RoleLayout(self._engine, self._spec(messages), self._marker).render(messages)
@@ -181,6 +181,16 @@ def data_loader_with_state(
     return batches()
 
 
-def data_loader(store: Any, B: int, T: int, split: str = "train", **options: Any) -> Iterator[tuple[Any, Any]]:
+def data_loader(
+    store: Any,
+    B: int,
+    T: int,
+    split: str = "train",
+    *,
+    device: Any = "cuda",
+    resume_state_dict: dict[str, Any] | None = None,
+    seed: int = 0,
+) -> Iterator[tuple[Any, Any]]:
     """The same, without the state: what `evaluate_bpb` takes."""
-    return ((inputs, targets) for inputs, targets, _ in data_loader_with_state(store, B, T, split, **options))
+    batches = data_loader_with_state(store, B, T, split, device=device, resume_state_dict=resume_state_dict, seed=seed)
+    return ((inputs, targets) for inputs, targets, _ in batches)

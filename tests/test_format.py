@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.format.files import checksum
 from shardstore.format.idx import check_idx, idx_bytes, parse_idx
+from shardstore.format.serialize import checksum
 
 
 @pytest.fixture

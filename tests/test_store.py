@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.read import files
-from shardstore.read.mapping import map_file
+from shardstore.storage.mapping import map_file
 
 EXPECTED = [byte_ids(text) for text in real_texts(300, 60)]
 FLAT = np.concatenate(EXPECTED)

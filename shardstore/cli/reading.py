@@ -28,14 +28,16 @@ def _split_facts(store: Any) -> dict[str, Any]:
 
 
 def _facts(arguments: Any) -> dict[str, Any]:
-    from shardstore.format.index import read_history
-    from shardstore.read.open import local_path, split_names
+    from shardstore.format.stored import read_history
     from shardstore.read.open import open as open_store
+    from shardstore.read.open import split_names
+    from shardstore.storage.local import storage_at
 
-    path = local_path(arguments.store)
-    stores = [open_store(path, name, **foreign(arguments)) for name in split_names(path)]
+    storage = storage_at(arguments.store)
+    path = storage.root
+    stores = [open_store(path, name, **foreign(arguments)) for name in split_names(storage)]
     index = stores[0].reader.index
-    builds = read_history(path) if stores[0].format == "shardstore" else []
+    builds = read_history(storage) if stores[0].format == "shardstore" else []
     counts: dict[str, int] = {}
     for build in builds:
         for what, number in build["summary"]["counts"].items():

@@ -8,11 +8,12 @@ import numpy as np
 
 from shardstore.conversion import gather
 from shardstore.errors import BuildError
-from shardstore.format.files import json_bytes, read_json, write_atomically
 from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.format.index import DTYPES, Framing, Index, Split, parse_split
+from shardstore.format.serialize import json_bytes
 from shardstore.read.store import Store
 from shardstore.records.tokens import TokenBatch
+from shardstore.storage.disk import read_json, write_atomically
 from shardstore.workers.pool import free_core, take_core
 from shardstore.write.folder import Folder
 from shardstore.write.shards import are_intact

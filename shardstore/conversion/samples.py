@@ -7,8 +7,9 @@ import numpy as np
 import orjson
 
 from shardstore.checks import check_int
-from shardstore.format.files import json_bytes, scratch_name, write_atomically
+from shardstore.format.serialize import json_bytes
 from shardstore.order import hash64, permute
+from shardstore.storage.disk import scratch_name, write_atomically
 from shardstore.views.masked import PAIR_LABELS, MaskedLM
 from shardstore.write.folder import Folder
 

@@ -8,10 +8,12 @@ import numpy as np
 from shardstore.conversion import gather
 from shardstore.errors import OptionError, StoreError
 from shardstore.format.index import Index
-from shardstore.read.open import is_store, local_path, split_names
+from shardstore.format.stored import is_store
 from shardstore.read.open import open as open_store
+from shardstore.read.open import split_names
 from shardstore.read.store import Store
 from shardstore.read.verify import verify
+from shardstore.storage.local import storage_at
 from shardstore.wording import differences
 from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
 
@@ -24,11 +26,12 @@ def open_all(sources: Any, split: str | None, **known: Any) -> Splits:
         if isinstance(source, Store):
             splits.setdefault(source.split, []).append(source)
             continue
-        path = local_path(source)
+        storage = storage_at(source)
+        path = storage.root
         # A copy gets new checksums, which would vouch for damaged ids.
-        if is_store(path) and (faults := verify(path)):
+        if is_store(storage) and (faults := verify(path)):
             raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
-        for name in split_names(path):
+        for name in split_names(storage):
             if split in (None, name):
                 splits.setdefault(name, []).append(open_store(path, name, io="pread", **known))
     if not splits:
@@ -56,4 +59,4 @@ def vocab_size_of(store: Store) -> int:
 
 
 def chat_format_of(folders: list[Path]) -> ChatFormat | None:
-    return common_chat_format({str(folder): stored_chat_format(folder) for folder in folders})
+    return common_chat_format({str(folder): stored_chat_format(storage_at(folder)) for folder in folders})

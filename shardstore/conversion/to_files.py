@@ -11,7 +11,7 @@ from shardstore.conversion import export, gather
 from shardstore.conversion.sources import Splits
 from shardstore.errors import BuildError, OptionError, warn
 from shardstore.format.index import Index
-from shardstore.read.open import is_store
+from shardstore.format.stored import is_store
 from shardstore.read.store import Store
 from shardstore.wording import join_names
 from shardstore.write.folder import Folder
@@ -52,7 +52,7 @@ def _draft_folder(folder: Folder) -> Iterator[Path]:
 def to_files(
     splits: Splits, folder: Folder, to: str, vocab_size: int, seed: int | None, size: int | None, overwrite: bool
 ) -> Summary:
-    if is_store(folder.path):
+    if is_store(folder.storage):
         raise BuildError(f"{folder.path} is a store. Export to a folder of its own.")
     dtype = np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4" if to == "llmc" else "<i4")
     stems = ["data_{}_" + "[0-9]" * 6 + ".bin"] if to == "llmc" else ["{}.bin", "{}.idx"]

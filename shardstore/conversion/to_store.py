@@ -13,12 +13,13 @@ from shardstore.conversion.divide import SMALLEST_PART, divide
 from shardstore.conversion.part import Copied, Part, Target, copy_part
 from shardstore.conversion.sources import Splits, chat_format_of
 from shardstore.errors import BuildError, StoreError, warn
-from shardstore.format.files import checksum, json_bytes, read_json, write_atomically
 from shardstore.format.fingerprint import join_by_name
 from shardstore.format.index import DTYPES, ORDERS, Index, Split, dtype_for
+from shardstore.format.serialize import checksum, json_bytes
 from shardstore.pipeline.options import BuildOptions
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.store import Store
+from shardstore.storage.disk import read_json, write_atomically
 from shardstore.workers.pool import Pool, usable_cores
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary, totals

@@ -1,16 +1,14 @@
 """index.json: what a store holds. Parsing checks everything that can be checked without opening a shard."""
 
-import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
 from shardstore.errors import StoreError
-from shardstore.format.files import checksum, json_bytes, read_json
+from shardstore.format.serialize import json_bytes
 from shardstore.wording import join_names
 
 FORMAT_VERSION = 1
@@ -174,7 +172,7 @@ def _parse(raw: Any) -> Index:
     return index
 
 
-def parse_index(data: bytes, path: Path) -> Index:
+def parse_index(data: bytes, path: str) -> Index:
     try:
         raw = orjson.loads(data)
         version = _get(raw, "format_version", int)
@@ -190,59 +188,3 @@ def parse_index(data: bytes, path: Path) -> Index:
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it lacks the key {error}" if isinstance(error, KeyError) else error
         raise StoreError(f"{path} is damaged or not a store's: {reason}. Restore it, or build again.") from None
-
-
-def read_index(folder: Path) -> Index:
-    try:
-        return parse_index((folder / INDEX).read_bytes(), folder / INDEX)
-    except (FileNotFoundError, NotADirectoryError):
-        if (folder / WORK).exists():
-            raise StoreError(f"{folder} holds an unfinished build. Run its command again to finish it.") from None
-        reason = f"it has no {INDEX}" if folder.exists() else "there is no such folder"
-        raise StoreError(f"{folder} is not a store: {reason}. Make one with `shardstore build`.") from None
-    except OSError as error:
-        raise StoreError(f"Can't read {folder / INDEX}: {error.strerror}.") from error
-
-
-def read_history(folder: Path) -> list[dict[str, Any]]:
-    """build.json's records of the builds that made the present store, oldest first."""
-    try:
-        builds, present = read_json(folder / BUILD)["builds"], checksum((folder / INDEX).read_bytes())
-        return builds if builds[-1]["index"] == present else []
-    except (OSError, KeyError, IndexError, TypeError):
-        return []
-
-
-def read_listed(folder: Path, name: str, expected: str) -> bytes:
-    """Read a file of `Index.files`. While an overwrite is being committed, it stands under NAME.CHECKSUM."""
-    for candidate in (name, f"{name}.{expected}", name):
-        try:
-            data = (folder / candidate).read_bytes()
-        except OSError:
-            continue
-        if checksum(data) == expected:
-            return data
-    raise StoreError(
-        f"{folder / name} is missing or doesn't match its checksum. "
-        "If the store was overwritten, open it again; otherwise restore the file."
-    )
-
-
-def size_fault(path: str, expected: int) -> str | None:
-    """What is wrong with a file that should have this size."""
-    try:
-        size = os.stat(path).st_size
-    except OSError as error:
-        return f"{path} is missing" if isinstance(error, FileNotFoundError) else f"{path}: {error.strerror}"
-    return None if size == expected else f"{path} has {size:,} bytes, and should have {expected:,}"
-
-
-def check_sizes(folder: Path, shards: list[Shard], itemsize: int) -> None:
-    """Fail now for a missing or cut file, and not hours into a training run."""
-    root = f"{folder}/"
-    for shard in shards:
-        for extension in shard.checksums:
-            if fault := size_fault(root + shard.file(extension), shard.size(extension, itemsize)):
-                raise StoreError(
-                    f"{fault}. Restore it, or build again with --overwrite; `shardstore verify` lists all faults."
-                )

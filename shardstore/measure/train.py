@@ -10,12 +10,12 @@ from xxhash import xxh3_64_intdigest
 from shardstore.chat.messages import read_messages
 from shardstore.checks import check_flag, check_int
 from shardstore.errors import InputError, OptionError, warn
-from shardstore.format.files import write_atomically
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.options import ReadOptions
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.pipeline.options import parse_size
+from shardstore.storage.disk import write_atomically
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer

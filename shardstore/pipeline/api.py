@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from shardstore.checks import check_int
 from shardstore.errors import OptionError
-from shardstore.format.index import read_history
+from shardstore.format.stored import read_history
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
 from shardstore.pipeline.encode import with_markers
@@ -114,5 +114,5 @@ def commit_plan(output: PathLike) -> Summary:
     folder = Folder(output)
     with folder.locked(), folder.wrapping_os_errors():
         complete(folder)
-        history = read_history(folder.path) if _is_committed(folder) else []
+        history = read_history(folder.storage) if _is_committed(folder) else []
         return summary_of(folder, history[-1]) if history else collect(Plan.load(folder), reads_shards=True)

@@ -6,7 +6,8 @@ from typing import Any
 
 from shardstore.errors import BuildError, warn
 from shardstore.format.fingerprint import join_by_name
-from shardstore.format.index import Split, read_history, read_index
+from shardstore.format.index import Split
+from shardstore.format.stored import read_history, read_index
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfilled
 from shardstore.pipeline.divide import Task
@@ -68,7 +69,7 @@ def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
 def _check_not_empty(plan: Plan, splits: dict[str, Split], summary: Summary, is_filled: bool) -> None:
     folder = plan.job.folder
     appends = plan.job.options.append and folder.has_store() and splits
-    stored = read_index(folder.path).splits if appends else {}
+    stored = read_index(folder.storage).splits if appends else {}
     for name in plan.splits:
         if name not in splits and name not in stored:
             folder.discard()
@@ -102,7 +103,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
 
     content = {name: split.fingerprint for name, split in splits.items()}
     record: dict[str, Any] = {"signature": plan.signature.flat(), "content": content}
-    earlier = None if options.overwrite else same_build(read_history(folder.path), **record)
+    earlier = None if options.overwrite else same_build(read_history(folder.storage), **record)
     if earlier is not None:  # standard input or a stream, which turned out to be the same as before
         folder.discard()
         return transaction.summary_of(earlier)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from shardstore.errors import OptionError
-from shardstore.format.files import checksum, json_bytes
+from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.find import find, looks_compressed
 from shardstore.inputs.raw import BLOCK
 from shardstore.inputs.source import Source

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import xxhash
 
-from shardstore.format.files import scratch_name
 from shardstore.inputs.documents import batches_in_order
 from shardstore.inputs.raw import RawBatch
 from shardstore.inputs.shuffle import shuffled_batches
 from shardstore.pipeline.divide import TASKS, Task, largest_task
 from shardstore.pipeline.job import Job
+from shardstore.storage.disk import scratch_name
 
 
 @dataclass

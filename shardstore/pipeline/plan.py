@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from shardstore import __version__
 from shardstore.errors import BuildError, warn
-from shardstore.format.files import checksum, json_bytes, read_json, write_atomically
 from shardstore.format.index import Framing, Index, TokenizerEntry
+from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.remote import without_secrets
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
 from shardstore.pipeline.encode import ChatEncoder, encoder_for
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
+from shardstore.storage.disk import read_json, write_atomically
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.write.folder import Folder

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardstore.format.files import json_bytes, read_json, write_atomically
 from shardstore.format.index import DTYPES, Split, parse_split
+from shardstore.format.serialize import json_bytes
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
+from shardstore.storage.disk import read_json, write_atomically
 from shardstore.write.shards import are_intact
 
 log = logging.getLogger(__name__)

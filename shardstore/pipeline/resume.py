@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from shardstore import __version__
 from shardstore.errors import BuildError, warn
-from shardstore.format.files import read_json
-from shardstore.format.index import read_history
+from shardstore.format.stored import read_history
 from shardstore.pipeline.divide import Inputs, divide
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.pipeline.receipts import suits_options
+from shardstore.storage.disk import read_json
 from shardstore.wording import differences, join_names
 from shardstore.write.chat_format import common_chat_format, stored_chat_format
 from shardstore.write.summary import Summary
@@ -108,13 +108,13 @@ def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summa
     has_just_committed = transaction.recover() is not None
     transaction.check_room()
     unfinished = (read_json(folder.plan) or {}) if folder.has_work() else None
-    state = FolderState(folder.has_store(), has_just_committed, read_history(folder.path), unfinished)
+    state = FolderState(folder.has_store(), has_just_committed, read_history(folder.storage), unfinished)
 
     decision = decide(state, plan)
     if isinstance(decision, AlreadyBuilt):
         return transaction.summary_of(decision.record)
     if plan.job.options.append:
-        common_chat_format({str(folder.path): stored_chat_format(folder.path), "this build": plan.job.chat_format()})
+        common_chat_format({str(folder.path): stored_chat_format(folder.storage), "this build": plan.job.chat_format()})
         _warn_of_repeated_inputs(state.history, plan)
     if isinstance(decision, Resume):
         log.info("Going on with the unfinished build in %s.", folder.path)

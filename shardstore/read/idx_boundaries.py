@@ -23,8 +23,8 @@ import numpy as np
 from shardstore.errors import StoreError
 from shardstore.format import idx
 from shardstore.read.boundaries import Boundaries
-from shardstore.read.files import Files
 from shardstore.read.stream import Stream
+from shardstore.storage.shard_files import Files
 from shardstore.texts import offsets_of
 
 Column = Literal["byte offsets", "first sequences"]
@@ -61,7 +61,7 @@ class IdxBoundaries(Boundaries):
             size = idx.HEADER.size + 12 * sequence_counts[shard] + 8 * (document_counts[shard] + 1)
             return stream.shards[shard].boundaries or "", size
 
-        self.files = Files(len(stream.shards), describe, mapped=mapped)
+        self.files = Files(stream.storage, len(stream.shards), describe, mapped=mapped)
         self._is_checked = [False] * len(stream.shards)
         for shard, documents in enumerate(document_counts):
             if not documents:  # No document leads a reader into this shard, so nothing else would check it.

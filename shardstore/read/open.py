@@ -13,20 +13,12 @@ import xxhash
 from shardstore.checks import check_choice, check_int
 from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.foreign import TokenFile, identify
-from shardstore.format.index import (
-    DTYPES,
-    INDEX,
-    TOKEN_BYTES,
-    WORK,
-    Framing,
-    Index,
-    Split,
-    TokenizerEntry,
-    check_sizes,
-    read_index,
-)
+from shardstore.format.index import DTYPES, INDEX, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
+from shardstore.format.stored import check_sizes, is_store, read_index
 from shardstore.read.split import Contents
 from shardstore.read.store import Store
+from shardstore.storage.base import Storage
+from shardstore.storage.local import storage_at
 from shardstore.wording import join_names
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
@@ -34,23 +26,13 @@ _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid
 _SAMPLE = 4096
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise StoreError(f"A store is read from a file system, not from a URL like {path}. Copy it, or mount it.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def is_store(path: Path) -> bool:
-    return (path / INDEX).exists() or (path / WORK).exists()
-
-
-def _own(folder: Path, name: str) -> Contents:
-    index = read_index(folder)
+def _own(storage: Storage, name: str) -> Contents:
+    folder, index = storage.root, read_index(storage)
     if name not in index.splits:
-        hint = " Build with --val or --val-input to make one." * (name == "val")
+        hint = " Build with --val or --val-input to make one." if name == "val" else ""
         raise StoreError(f"{folder} has no split {name!r}; it has: {join_names(index.splits)}.{hint}")
-    split, dtype, root = index.splits[name], DTYPES[index.dtype], f"{folder}/"
-    check_sizes(folder, split.shards, dtype.itemsize)
+    split, dtype, root = index.splits[name], DTYPES[index.dtype], storage.locate("")
+    check_sizes(storage, split.shards, dtype.itemsize)
     shards = []
     for shard in split.shards:
         mask = root + shard.file("mask") if "mask" in shard.checksums else None
@@ -106,8 +88,8 @@ def _token_files(path: Path) -> dict[str, list[str]]:
     return splits
 
 
-def split_names(path: Path) -> list[str]:
-    return sorted(read_index(path).splits if is_store(path) else _token_files(path))
+def split_names(storage: Storage) -> list[str]:
+    return sorted(read_index(storage).splits if is_store(storage) else _token_files(storage.root))
 
 
 def _dtype(value: Any) -> np.dtype | None:
@@ -191,7 +173,8 @@ def open(
     `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
     """
     check_choice("io", io, ("mmap", "pread"))
-    location = local_path(path)
+    storage = storage_at(path)
+    location = storage.root
     if tokenizer is not None:
         from shardstore.tokenizer.load import load_tokenizer
 
@@ -202,11 +185,11 @@ def open(
             "With one id as both bos_id and eos_id, documents can't be told apart. Give only one of them."
         )
     try:
-        if not is_store(location):
+        if not is_store(storage):
             return Store(_foreign(location, split, _dtype(dtype), tokenizer, Framing(prefix, suffix)), io, tokenizer)
     except OSError as error:
         raise StoreError(f"Can't read {error.filename or location}: {error.strerror}.") from error
-    contents = _own(location, split or "train")
+    contents = _own(storage, split or "train")
     _warn_if_contradicted(contents, _dtype(dtype), Framing(prefix, suffix))
     recorded = contents.index.tokenizer
     if tokenizer is not None and recorded is None and contents.index.vocab_size <= tokenizer.vocab_size:

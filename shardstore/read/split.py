@@ -8,10 +8,12 @@ import numpy as np
 
 from shardstore.errors import OptionError, StoreError
 from shardstore.format.foreign import TokenFile
-from shardstore.format.index import Index, Split, read_listed
+from shardstore.format.index import Index, Split
+from shardstore.format.stored import read_listed
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.stream import Stream
+from shardstore.storage.local import storage_at
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class SplitReader:
         self.index = contents.index
         self.framing = contents.index.framing
         self.special_ids = contents.index.tokenizer.special_ids if contents.index.tokenizer else {}
-        self.stream = Stream(contents.shards, contents.dtype, mapped=mapped)
+        self.storage = storage_at(contents.path)
+        self.stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped)
         self.has_mask = self.stream.has_mask
         self._mapped = mapped
 
@@ -57,7 +60,7 @@ class SplitReader:
         """One of the store's own files, checked against its checksum."""
         if name not in self.index.files:
             raise StoreError(f"{self.contents.path} lists no {name}. Build or convert it again, with a tokenizer.")
-        return read_listed(self.contents.path, name, self.index.files[name])
+        return read_listed(self.storage, name, self.index.files[name])
 
     def check_length(self, tokens: int, seq_len: int) -> None:
         """Refuse a `seq_len` that needs more `tokens` than there are."""

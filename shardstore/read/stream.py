@@ -1,4 +1,11 @@
-"""The token stream: spans of it, gathered from whichever shards hold them."""
+"""The token stream: spans of it, gathered from whichever shards hold them.
+
+A span is a range of the split's tokens. It is cut at the shards' edges into pieces, and each piece is a range of one
+file's bytes. With uint16 shards of 10 and 6 tokens, `edges` is [0, 10, 16], and the span from 8 to 13 is two pieces:
+
+    shard 0, tokens 8 to 10, bytes 16 to 20
+    shard 1, tokens 10 to 13, bytes 0 to 6
+"""
 
 import contextlib
 import time
@@ -8,37 +15,34 @@ from typing import Any
 import numpy as np
 
 from shardstore.format.foreign import TokenFile
-from shardstore.read.files import MOST_MAPPED, Files
+from shardstore.read.warmth import Warmth
+from shardstore.storage.base import Storage
+from shardstore.storage.shard_files import MOST_MAPPED, Files
 from shardstore.texts import offsets_of
-
-# A hint costs about as much as a warm read, and saves a hundred times that on a cold one. So spans are hinted until
-# enough gathers in a row have been as quick as memory.
-_QUICK_SPAN, _QUICK_BYTE, _QUICK_GATHERS = 8e-6, 1e-9, 8
-_QUICK_UNMAPPED_SPAN = 40e-6  # the hint and the read each open and close the file
 
 
 class Stream:
-    def __init__(self, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool) -> None:
-        self.shards, self.dtype = shards, dtype
+    def __init__(self, storage: Storage, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool) -> None:
+        self.storage, self.shards, self.dtype = storage, shards, dtype
         self.edges = offsets_of(np.array([shard.tokens for shard in shards], np.int64))
         self.edge_list: list[int] = self.edges.tolist()
         self.length = self.edge_list[-1]
         self.has_mask = any(shard.mask for shard in shards)
-        self.quick = 0
         width = dtype.itemsize
         # Token t of the stream is at byte t * width - origins[shard] of its file.
         self.origins = self.edges[:-1] * width - np.array([shard.header for shard in shards], np.int64)
         self.ends, self.origin_list = self.edge_list[1:], self.origins.tolist()
         self.ids = Files(
-            len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
+            storage, len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
         )
         self.mappable = mapped and len(shards) <= MOST_MAPPED  # all the shards at once
+        self.warmth = Warmth(mapped=self.mappable)
 
         def mask_file(number: int) -> tuple[str, int]:
             path, tokens = shards[number].mask or "", shards[number].tokens
             return path, (tokens + 7) // 8 if path.endswith(".mask") else tokens
 
-        self.masks = Files(len(shards), mask_file, mapped=mapped)
+        self.masks = Files(storage, len(shards), mask_file, mapped=mapped)
 
     def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
@@ -59,21 +63,19 @@ class Stream:
         """The ids of all the spans, joined, read-only."""
         ranges = self._ranges(starts, stops)
         began = time.perf_counter()
-        if self.quick < _QUICK_GATHERS:
+        if not self.warmth.is_warm:
             self.ids.hint(*ranges)
         data = self.ids.join(*ranges)
         return self._timed(data, len(starts), began)
 
     def _timed(self, data: bytes, spans: int, began: float) -> np.ndarray:
-        quick_span = _QUICK_SPAN if self.mappable else _QUICK_UNMAPPED_SPAN
-        slow = time.perf_counter() - began > quick_span * (spans + 4) + _QUICK_BYTE * len(data)
-        self.quick = 0 if slow else self.quick + 1
+        self.warmth.record(time.perf_counter() - began, spans, len(data))
         return np.frombuffer(data, self.dtype)
 
     def windows(self, starts: list[int], length: int) -> np.ndarray:
         """`gather` for a few spans of one length, for which plain Python is quicker than NumPy's calls."""
         views: Any = self.ids.views
-        if self.quick >= _QUICK_GATHERS and self.mappable:
+        if self.warmth.is_warm and self.mappable:
             began, ends, origins, width = time.perf_counter(), self.ends, self.origin_list, self.dtype.itemsize
             size, rows = length * width, []
             with contextlib.suppress(TypeError):  # a shard that isn't mapped

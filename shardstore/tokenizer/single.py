@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from shardstore.errors import TokenizerError
-from shardstore.format.index import INDEX, read_index, read_listed
+from shardstore.format.index import INDEX
+from shardstore.format.stored import read_index, read_listed
+from shardstore.storage.local import LocalStorage
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.hub import MODELS, hub_folder
 from shardstore.tokenizer.kinds.byte import ByteTokenizer
@@ -31,12 +33,13 @@ def saved_in_store(folder: Path) -> SavedTokenizer | None:
         is_store = "format_version" in _read_object(folder / INDEX)
     except OSError as error:
         raise TokenizerError(f"Can't read the tokenizer {folder}: {error}") from error
-    index = read_index(folder) if is_store else None
+    storage = LocalStorage(folder)
+    index = read_index(storage) if is_store else None
     if index is None or index.tokenizer is None:
         return None
 
     def read(file: str) -> bytes:
-        return read_listed(folder, file, index.files.get(file, ""))
+        return read_listed(storage, file, index.files.get(file, ""))
 
     return SavedTokenizer(index.tokenizer.kind, index.tokenizer.special_ids, read)
 

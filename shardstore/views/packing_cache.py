@@ -10,8 +10,9 @@ import numpy as np
 
 from shardstore.cache import cache_folder
 from shardstore.errors import warn
-from shardstore.format.files import checksum, json_bytes, read_json
-from shardstore.read.mapping import map_file
+from shardstore.format.serialize import checksum, json_bytes
+from shardstore.storage.disk import read_json
+from shardstore.storage.mapping import map_file
 from shardstore.views import packer
 from shardstore.views.packer import Columns, Packer
 

@@ -1,36 +1,36 @@
 """Keep conversations of two formats out of one store. Their ids look alike, and a model would learn both."""
 
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from shardstore.errors import BuildError
-from shardstore.format.files import checksum, json_bytes
-from shardstore.format.index import read_history, read_index, read_listed
+from shardstore.format.serialize import checksum, json_bytes
+from shardstore.format.stored import read_history, read_index, read_listed
+from shardstore.storage.base import Storage
 
 ChatFormat = dict[str, Any]  # {"chat template": its source}, or {"role spec": the spec}
 _CONFIG = "tokenizer_config.json"
 _SHOWN_BEFORE, _SHOWN_AFTER = 40, 160  # characters around the first difference
 
 
-def _from_signature(folder: Path, signature: dict[str, Any]) -> ChatFormat | None:
+def _from_signature(storage: Storage, signature: dict[str, Any]) -> ChatFormat | None:
     """Release 1 recorded a build's options, and of its template only a checksum."""
     if "--messages-field" not in signature:
         return None
     if "--roles" in signature:
         return {"role spec": signature["--roles"]}
-    files = read_index(folder).files
+    files = read_index(storage).files
     if signature["tokenizer files"] != checksum(json_bytes(files)):
         return None  # It was appended with a template that the store didn't keep.
-    return {"chat template": orjson.loads(read_listed(folder, _CONFIG, files[_CONFIG]))["chat_template"]}
+    return {"chat template": orjson.loads(read_listed(storage, _CONFIG, files[_CONFIG]))["chat_template"]}
 
 
-def stored_chat_format(folder: Path) -> ChatFormat | None:
+def stored_chat_format(storage: Storage) -> ChatFormat | None:
     """The format of a store's conversations. None means that it has none, or that build.json doesn't tell."""
-    for record in read_history(folder):
-        if found := record.get("chat_format") or _from_signature(folder, record.get("signature", {})):
+    for record in read_history(storage):
+        if found := record.get("chat_format") or _from_signature(storage, record.get("signature", {})):
             return found
     return None
 

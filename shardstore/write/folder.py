@@ -2,23 +2,22 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
-from shardstore.errors import BuildError, warn
+from shardstore.errors import BuildError
 from shardstore.format.index import INDEX, WORK
-
-LOCK = ".shardstore-lock"
+from shardstore.storage.local import LocalStorage
+from shardstore.storage.lock import lock
 
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(path):
             raise BuildError(f"The output must be a folder, not a URL like {path}. Build locally, then copy the store.")
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.storage = LocalStorage(path)
+        self.path = self.storage.root
         self.work = self.path / WORK
         self.plan = self.work / "plan.json"
         self.journal = self.work / "commit.json"
@@ -27,7 +26,7 @@ class Folder:
         self.scratch = self.work / "scratch"
 
     def has_store(self) -> bool:
-        return (self.path / INDEX).exists()
+        return self.storage.exists(INDEX)
 
     def has_work(self) -> bool:
         """Whether an unfinished build has something worth keeping."""
@@ -60,36 +59,12 @@ class Folder:
         for path in [*self.scratch.iterdir(), *self.shards.glob("*.tmp")]:
             path.unlink(missing_ok=True)
 
-    def _acquire(self, shared: bool) -> int:
-        while True:
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-            try:
-                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(descriptor)
-                raise BuildError(f"Another build is writing to {self.path}. Wait for it to end, or stop it.") from None
-            except OSError as error:
-                warn(f"{self.path} can't be locked ({error.strerror}). Make sure that no other build writes to it.")
-            with contextlib.suppress(FileNotFoundError):  # its last holder may have removed the file just now
-                if os.path.samestat(os.fstat(descriptor), os.stat(self.path / LOCK)):
-                    return descriptor
-            os.close(descriptor)
-
     @contextlib.contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
-        """Hold the folder. The kernel lets go when the process dies, so a lock is never stale."""
-        with self.wrapping_os_errors():
-            created = not self.path.exists()
-            descriptor = self._acquire(shared)
-        try:
+        with contextlib.ExitStack() as held:
+            with self.wrapping_os_errors():
+                held.enter_context(lock(self.path, shared=shared))
             yield
-        finally:
-            with open(descriptor, "rb"), contextlib.suppress(OSError):  # closing it lets go of the lock
-                if not shared:
-                    (self.path / LOCK).unlink()
-                if created:
-                    self.path.rmdir()  # succeeds only if a refused build left it empty
 
     @contextlib.contextmanager
     def wrapping_os_errors(self) -> Iterator[None]:

@@ -10,13 +10,11 @@ completes a commit that was cut off. Readers see the old store until step 2, and
 4. Delete the files that only the old index listed, and then the work folder.
 """
 
-import contextlib
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
-from shardstore.format.files import json_bytes, read_json, sync_folder, write_atomically
-from shardstore.format.index import BUILD, INDEX
+from shardstore.format.index import BUILD, INDEX, WORK
+from shardstore.format.serialize import json_bytes
+from shardstore.storage.disk import read_json, sync_folder, write_atomically
 from shardstore.write.folder import Folder
 
 
@@ -39,40 +37,16 @@ class Journal:
         return None if steps is None else cls(steps["before"], steps["after"], steps["retire"])
 
 
-def _move(source: Path, target: Path) -> None:
-    try:
-        os.replace(source, target)
-    except FileNotFoundError:
-        if not target.exists():  # else it was moved before a crash
-            raise
-
-
-def _publish(folder: Folder, moves: list[list[str]]) -> None:
-    parents = {(folder.path / target).parent for _, target in moves}
-    for parent in parents:
-        parent.mkdir(exist_ok=True)
-    for source, target in moves:
-        _move(folder.work / source, folder.path / target)
-    for parent in parents:
-        sync_folder(parent)
-    _move(folder.work / BUILD, folder.path / BUILD)
-    _move(folder.work / INDEX, folder.path / INDEX)
-    sync_folder(folder.path)
-
-
 def complete(folder: Folder) -> bool:
     """Carry out the journal. Return whether there was one."""
     journal = Journal.load(folder)
     if journal is None:
         return False
+    storage = folder.storage
     if (folder.work / INDEX).exists():
-        _publish(folder, journal.moves)
-    for source, target in journal.renames:
-        _move(folder.path / source, folder.path / target)
-    for name in journal.deletions:
-        (folder.path / name).unlink(missing_ok=True)
-    for parent in {(folder.path / name).parent for name in journal.deletions}:
-        with contextlib.suppress(OSError):
-            parent.rmdir()  # only if it is empty
+        storage.move([(f"{WORK}/{source}", target) for source, target in journal.moves])
+        storage.move([(f"{WORK}/{name}", name) for name in (BUILD, INDEX)])
+    storage.move(journal.renames)
+    storage.delete(journal.deletions)
     folder.discard()
     return True

@@ -8,11 +8,13 @@ from typing import BinaryIO
 import numpy as np
 import xxhash
 
-from shardstore.format.files import checksum, file_checksum, scratch_name, write_atomically
 from shardstore.format.fingerprint import extend, fingerprint_of
 from shardstore.format.idx import idx_bytes
-from shardstore.format.index import Shard, Split, size_fault
+from shardstore.format.index import Shard, Split
+from shardstore.format.serialize import checksum, checksum_of_blocks
 from shardstore.records.tokens import TokenBatch
+from shardstore.storage.disk import scratch_name, write_atomically
+from shardstore.storage.local import LocalStorage
 
 
 class ShardWriter:
@@ -95,11 +97,12 @@ class ShardWriter:
 
 def are_intact(folder: Path, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
     """Whether finished shards still have all their files, of the right sizes. With `reads`, also their checksums."""
+    storage = LocalStorage(folder)
     for shard in (shard for split in splits for shard in split.shards):
         for extension, expected in shard.checksums.items():
-            path = folder / shard.file(extension)
-            if size_fault(str(path), shard.size(extension, itemsize)):
+            name = shard.file(extension)
+            if storage.size_fault(name, shard.size(extension, itemsize)):
                 return False
-            if reads and file_checksum(path) != expected:
+            if reads and checksum_of_blocks(storage.read_blocks(name)) != expected:
                 return False
     return True

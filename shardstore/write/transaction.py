@@ -7,22 +7,11 @@ from typing import Any
 
 from shardstore import __version__
 from shardstore.errors import BuildError, StoreError
-from shardstore.format.files import checksum, json_bytes, npy_bytes, write_atomically
 from shardstore.format.fingerprint import join_splits
-from shardstore.format.index import (
-    BUILD,
-    DTYPES,
-    INDEX,
-    TOKEN_BYTES,
-    Framing,
-    Index,
-    Split,
-    TokenizerEntry,
-    check_sizes,
-    dtype_for,
-    read_history,
-    read_index,
-)
+from shardstore.format.index import BUILD, DTYPES, INDEX, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry, dtype_for
+from shardstore.format.serialize import checksum, json_bytes, npy_bytes
+from shardstore.format.stored import check_sizes, read_history, read_index
+from shardstore.storage.disk import write_atomically
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
 from shardstore.write.folder import Folder
@@ -46,8 +35,8 @@ def already_there(folder: Folder) -> BuildError:
 
 def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     """For a request that the store has met already. It fails if a shard has gone missing since."""
-    index = read_index(folder.path)
-    check_sizes(folder.path, index.shards(), DTYPES[index.dtype].itemsize)
+    index = read_index(folder.storage)
+    check_sizes(folder.storage, index.shards(), DTYPES[index.dtype].itemsize)
     return Summary(folder.path, **record["summary"], repeated=True)
 
 
@@ -75,7 +64,7 @@ class Transaction:
         if not complete(self.folder):
             return None
         log.info("Completed a commit in %s that was cut off.", self.folder.path)
-        history = read_history(self.folder.path)
+        history = read_history(self.folder.storage)
         return history[-1] if history else {}
 
     def summary_of(self, record: dict[str, Any]) -> Summary:
@@ -83,7 +72,7 @@ class Transaction:
 
     def _old_index(self) -> Index | None:
         try:
-            return read_index(self.folder.path) if self.folder.has_store() else None
+            return read_index(self.folder.storage) if self.folder.has_store() else None
         except StoreError as error:
             fix = "Which files are the store's can't be told, so remove them yourself, or choose another folder."
             raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
@@ -143,7 +132,7 @@ class Transaction:
         index_bytes = new.to_bytes()
         versions = {"shardstore": __version__} | (versions or {})
         record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}
-        history = read_history(folder.path) if kept else []
+        history = read_history(folder.storage) if kept else []
         self.stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
 
         waiting_names = {} if kept else {name: f"{name}.{digest}" for name, digest in new.files.items()}

@@ -1,27 +1,9 @@
-"""Checksums, and writes that a crash can't leave half done."""
+"""Small files on the local disk, as work folders and caches have them: writes that a crash can't leave half done."""
 
-import dataclasses
-import io
 import json
 import os
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import orjson
-import xxhash
-
-
-def checksum(data: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(data)
-
-
-def file_checksum(path: Path) -> str:
-    hasher = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
 
 
 def scratch_name(path: Path) -> Path:
@@ -53,22 +35,9 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-def json_bytes(value: Any) -> bytes:
-    try:
-        return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-    except TypeError:  # a file name that isn't Unicode, or a huge seed
-        return json.dumps(value, indent=2, default=dataclasses.asdict).encode()
-
-
 def read_json(path: Path) -> Any:
     """The file's value, or None if it is missing or damaged: for files that can be made again."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-
-
-def npy_bytes(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return buffer.getvalue()

@@ -3,7 +3,6 @@
 A mapping is evicted by dropping the reference, never by closing it: an array that points into it keeps it alive.
 """
 
-import contextlib
 import mmap
 import os
 import threading
@@ -14,8 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from shardstore.errors import StoreError
-from shardstore.format.index import size_fault
-from shardstore.read.mapping import map_file
+from shardstore.storage.base import Storage
 
 MOST_MAPPED = 16384  # a quarter of what Linux allows a process by default
 _MAPPED: OrderedDict[tuple[int, int], "weakref.ref[Files]"] = OrderedDict()
@@ -34,16 +32,18 @@ def _forget(owner: int, views: list[memoryview | None]) -> None:
 class Files:
     """One kind of file of a split, by shard number. `describe` gives a file's path and its exact size."""
 
-    def __init__(self, count: int, describe: Callable[[int], tuple[str, int]], *, mapped: bool) -> None:
-        self.describe, self.mapped = describe, mapped
+    def __init__(
+        self, storage: Storage, count: int, describe: Callable[[int], tuple[str, int]], *, mapped: bool
+    ) -> None:
+        self.storage, self.describe, self.mapped = storage, describe, mapped
         self.views: list[memoryview | None] = [None] * count
         weakref.finalize(self, _forget, id(self), self.views)
 
     def _gone(self, number: int, error: Exception | None) -> StoreError:
         path, size = self.describe(number)
-        if fault := size_fault(path, size):
+        if fault := self.storage.size_fault(path, size):
             return StoreError(f"{fault}. If the store was overwritten, open it again; otherwise restore the file.")
-        hint = ' If this file system refuses memory maps, open the store with io="pread".' * self.mapped
+        hint = ' If this file system refuses memory maps, open the store with io="pread".' if self.mapped else ""
         return StoreError(f"Can't read {path}: {error}.{hint}")
 
     def view(self, number: int) -> memoryview:
@@ -53,7 +53,7 @@ class Files:
             return view
         path, size = self.describe(number)
         try:
-            view = map_file(path).data
+            view = self.storage.map(path).data
         except (OSError, ValueError) as error:
             raise self._gone(number, error) from None
         if len(view) != size:
@@ -73,13 +73,7 @@ class Files:
 
     def pread(self, number: int, start: int, size: int) -> bytes:
         try:
-            descriptor = os.open(self.describe(number)[0], os.O_RDONLY)
-            try:
-                data = os.pread(descriptor, size, start)
-                while len(data) < size and (more := os.pread(descriptor, size - len(data), start + len(data))):
-                    data += more
-            finally:
-                os.close(descriptor)
+            data = self.storage.read_range(self.describe(number)[0], start, size)
         except OSError as error:
             raise self._gone(number, error) from None
         if len(data) != size:
@@ -114,10 +108,5 @@ class Files:
             if self.views[number] is not None or self._worth_mapping():
                 first = start - start % _PAGE
                 self.view(number).obj.base.madvise(mmap.MADV_WILLNEED, first, stop - first)  # type: ignore[attr-defined]
-            elif hasattr(os, "posix_fadvise"):
-                with contextlib.suppress(OSError):  # the read itself will report it
-                    descriptor = os.open(self.describe(number)[0], os.O_RDONLY)
-                    try:
-                        os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_WILLNEED)
-                    finally:
-                        os.close(descriptor)
+            else:
+                self.storage.prefetch(self.describe(number)[0], start, stop - start)

@@ -1,0 +1,88 @@
+"""A store in a folder of a local or a mounted file system."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shardstore.errors import StoreError
+from shardstore.storage.base import Storage
+from shardstore.storage.disk import sync_folder
+from shardstore.storage.mapping import map_file
+
+_BLOCK = 1 << 22
+
+
+class LocalStorage(Storage):
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(os.path.abspath(os.path.expanduser(root)))
+        self._prefix = os.path.join(self.root, "")
+
+    def locate(self, name: str) -> str:
+        return name if name.startswith("/") else self._prefix + name
+
+    def exists(self, name: str) -> bool:
+        return Path(self.locate(name)).exists()
+
+    def size(self, name: str) -> int:
+        return os.stat(self.locate(name)).st_size
+
+    def read(self, name: str) -> bytes:
+        return Path(self.locate(name)).read_bytes()
+
+    def read_range(self, name: str, start: int, size: int) -> bytes:
+        descriptor = os.open(self.locate(name), os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, size, start)
+            while len(data) < size and (more := os.pread(descriptor, size - len(data), start + len(data))):
+                data += more
+        finally:
+            os.close(descriptor)
+        return data
+
+    def read_blocks(self, name: str) -> Iterator[bytes]:
+        with open(self.locate(name), "rb") as file:
+            while block := file.read(_BLOCK):
+                yield block
+
+    def map(self, name: str) -> np.memmap:
+        return map_file(self.locate(name))
+
+    def prefetch(self, name: str, start: int, size: int) -> None:
+        if not hasattr(os, "posix_fadvise"):  # macOS
+            return
+        with contextlib.suppress(OSError):  # the read itself will report it
+            descriptor = os.open(self.locate(name), os.O_RDONLY)
+            try:
+                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
+
+    def move(self, moves: Sequence[Sequence[str]]) -> None:
+        folders = {(self.root / target).parent for _, target in moves}
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
+        for source, target in moves:
+            try:
+                os.replace(self.root / source, self.root / target)
+            except FileNotFoundError:
+                if not self.exists(target):  # else it was moved before a crash
+                    raise
+        for folder in folders:
+            sync_folder(folder)
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            (self.root / name).unlink(missing_ok=True)
+        for folder in {(self.root / name).parent for name in names}:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if it is empty
+
+
+def storage_at(path: str | os.PathLike[str]) -> Storage:
+    """The storage for a store's address, as the user gave it."""
+    if "://" in os.fspath(path):
+        raise StoreError(f"A store is read from a file system, not from a URL like {path}. Copy it, or mount it.")
+    return LocalStorage(path)
