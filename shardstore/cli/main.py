@@ -78,10 +78,9 @@ def run(argv: list[str] | None = None) -> int:
             print(f"error: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
-            resumes = " The finished work is kept: the same command goes on." * (
-                "inputs" in arguments and "val_input" in arguments
-            )
-            print(f"\nInterrupted.{resumes}", file=sys.stderr)
+            print("\nInterrupted.", file=sys.stderr)
+            if "val_input" in arguments:  # build or plan
+                print("The finished work is kept: the same command goes on.", file=sys.stderr)
             return 130
         except BrokenPipeError:  # as in `shardstore show corpus | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -40,7 +40,7 @@ def _train(arguments: Any) -> None:
 def _table(rows: list[dict[str, Any]]) -> str:
     headings = ["tokenizer", *(heading for heading, _, _ in _COLUMNS.values())]
     cells = [
-        [printable(row["tokenizer"]) + " *" * (not row["comparable"])]
+        [printable(row["tokenizer"]) + ("" if row["comparable"] else " *")]
         + [format(row[key] / divisor, style) for key, (_, style, divisor) in _COLUMNS.items()]
         for row in rows
     ]

@@ -61,8 +61,10 @@ def _bytes_line(split: dict[str, Any]) -> str:
     if not size:
         return "the size of the text is unknown"
     line = f"{size:,} bytes of text, {size / split['tokens']:.2f} per token"
-    if split["bytes_exact"] or table is None:
-        return line + "; the token byte table matches it exactly" * bool(split["bytes_exact"])
+    if split["bytes_exact"]:
+        return f"{line}; the token byte table matches it exactly"
+    if table is None:
+        return line
     return (
         f"{line}\n    the token byte table sums to {table:,}, off by {table - size:+,} ({table / size - 1:+.3%}): the "
         "tokenizer adds or drops text\n    (normalizing, unknown tokens, a dummy prefix), which skews BitsPerByte"
@@ -82,11 +84,10 @@ def _info(arguments: Any) -> None:
     lines.append(f"  ids before a document: {framing['prefix']}; after it: {framing['suffix']}")
     for name, split in facts["splits"].items():
         sizes = [counted(split[key], key) for key in ("documents", "tokens", "shards") if split[key] is not None]
-        notes = ["with a loss mask"] * split["masked"] + ["shuffled"] * (split["order"] == "shuffled")
-        lines += [
-            f"  {name}: {', '.join(sizes + notes + ['by line'] * facts['sentences'])}",
-            f"    {_bytes_line(split)}",
-        ]
+        notes = {"with a loss mask": split["masked"], "shuffled": split["order"] == "shuffled"}
+        notes["by line"] = facts["sentences"]
+        described = ", ".join(sizes + [note for note, applies in notes.items() if applies])
+        lines += [f"  {name}: {described}", f"    {_bytes_line(split)}"]
     if facts["counts"]:
         lines.append(f"  skipped or changed: {', '.join(f'{what}: {n:,}' for what, n in facts['counts'].items())}")
     print(printable("\n".join(lines)))
@@ -104,7 +105,7 @@ def _show(arguments: Any) -> None:
     if store.reader.has_mask:
         start, stop = store.reader.boundaries.document_edges(number, number + 1)
         scored = store.reader.stream.scored(np.array([start]), np.array([stop])).tolist()
-    legend = "; [[...]] takes loss" * any(scored)
+    legend = "; [[...]] takes loss" if any(scored) else ""
     print(f"{store.split} document {number:,} of {store.num_documents:,}: {len(ids):,} tokens{legend}", file=sys.stderr)
     if arguments.ids or store.reader.index.tokenizer is None:
         return print(*ids)

@@ -18,15 +18,25 @@ from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
 
 
+def _losses(to: str, stores: list[Store], index: Index) -> list[str]:
+    losses = []
+    if any(store.reader.has_mask for store in stores):
+        losses.append("the loss mask, so prompts would be trained on")
+    if to == "megatron":
+        return losses
+    if index.sentences:
+        losses.append("the lines within documents")
+    has_boundaries = any(shard.boundaries for store in stores for shard in store.reader.stream.shards)
+    is_unmarked = not (index.framing.prefix or index.framing.suffix) and stores[0].format == "shardstore"
+    if has_boundaries and is_unmarked and not losses:
+        losses.append("the document boundaries, which no id marks")
+    return losses
+
+
 def check_losses(to: str, stores: list[Store], index: Index, vocab_size: int, allow_loss: bool) -> None:
     if to == "nanogpt" and vocab_size > 1 << 16:
         raise OptionError(f"nanoGPT reads uint16, and these {vocab_size:,} ids don't fit. Export to llmc or megatron.")
-    losses = ["the loss mask, so prompts would be trained on"] * any(store.reader.has_mask for store in stores)
-    if to != "megatron":
-        losses += ["the lines within documents"] * index.sentences
-        bounded = any(shard.boundaries for store in stores for shard in store.reader.stream.shards)
-        unmarked = not (index.framing.prefix or index.framing.suffix) and stores[0].format == "shardstore"
-        losses += ["the document boundaries, which no id marks"] * (bounded and unmarked and not losses)
+    losses = _losses(to, stores, index)
     if losses and not allow_loss:
         raise OptionError(f"An export to {to} would lose {'; and '.join(losses)}. To accept that, give --allow-loss.")
     if losses:

@@ -97,7 +97,7 @@ class Index:
         }
 
     def to_bytes(self) -> bytes:
-        requires = ["mask"] * any("mask" in shard.checksums for shard in self.shards())
+        requires = ["mask"] if any("mask" in shard.checksums for shard in self.shards()) else []
         return json_bytes({"format_version": FORMAT_VERSION, "requires": requires, **vars(self)})
 
 

@@ -65,6 +65,6 @@ def from_marker(stream: Stream, marker: int, *, before: bool) -> Boundaries:
         )
     if not any(map(len, parts[1:])):
         raise StoreError(
-            f"The id {marker} occurs nowhere in {stream.shards[0].path}, so it isn't what parts documents."
+            f"The id {marker} occurs nowhere in {stream.shards[0].path}, so it can't be what separates its documents."
         )
     return Boundaries(np.unique(np.concatenate(parts)))

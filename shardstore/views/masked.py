@@ -1,4 +1,15 @@
-"""`MaskedLM`: BERT's pretraining rows, masked a batch at a time."""
+"""`MaskedLM`: BERT's pretraining rows, masked a batch at a time.
+
+A *line* is a sequence of the store. A *run* is the lines that may follow each other in a pair: a document of a store
+that was built with --sentences, and otherwise the whole split. A batch is made in four steps.
+
+1. `_sides` finds each row's one or two lines, as spans of tokens. For half of the pairs it swaps or replaces one.
+2. `_kept` trims the sides until they fit.
+3. `read` lays them out between the markers.
+4. `_mask` chooses the tokens to predict, and hides them.
+
+Each random choice is a hash of the seed, the epoch and the row. So a row is the same in whichever batch it comes.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -53,7 +64,8 @@ class MaskedLM(StoreView):
         lines, index = store.reader.boundaries, store.reader.index
         self._framing = len(index.framing.prefix), len(index.framing.suffix)
         self._lines = self._rows = lines.sequences
-        # Runs of lines that belong together: documents, or else the whole split.
+        # A run of n lines has n - 1 pairs. With runs of 3, 1 and 2 lines, `_firsts` is [0, 3, 4, 6] and `_first_pairs`
+        # is [0, 2, 2, 3]. So row 2 is the first pair of run 2, and starts with line 2 + 2.
         self._sentences = index.sentences
         self._firsts = (
             np.unique(lines.document_firsts(0, lines.documents)) if index.sentences else np.array([0, self._lines])
@@ -92,13 +104,14 @@ class MaskedLM(StoreView):
     def _text_spans(self, lines: np.ndarray) -> np.ndarray:
         """(start, stop) of each line, less the store's own framing."""
         spans = np.array(list(map(self.store.reader.boundaries.sequence_span, lines.tolist())), np.int64).reshape(-1, 2)
-        opens: Any = True
-        closes: Any = True
+        opens_document = closes_document = np.ones(len(lines), bool)
         if self._sentences:
             run = self._firsts.searchsorted(lines, "right")
-            opens, closes = lines == self._firsts[run - 1], lines + 1 == self._firsts[run]
-        spans[:, 0] += self._framing[0] * opens
-        spans[:, 1] = np.maximum(spans[:, 1] - self._framing[1] * closes, spans[:, 0])
+            opens_document = lines == self._firsts[run - 1]
+            closes_document = lines + 1 == self._firsts[run]
+        prefix_length, suffix_length = self._framing
+        spans[:, 0] += np.where(opens_document, prefix_length, 0)
+        spans[:, 1] = np.maximum(spans[:, 1] - np.where(closes_document, suffix_length, 0), spans[:, 0])
         return spans
 
     def _negatives(self, keys: np.ndarray, low: np.ndarray, high: np.ndarray, true: np.ndarray) -> np.ndarray:
@@ -124,18 +137,23 @@ class MaskedLM(StoreView):
         run = self._first_pairs.searchsorted(indices, "right") - 1
         lines = indices + run
         sides = np.stack([self._text_spans(lines), self._text_spans(lines + 1)], 1)
-        false = hash64(keys, _COIN) >> 63 == 1
+        is_false_pair = hash64(keys, _COIN) >> 63 == 1
         if self.pairs == "sop":
-            sides[false] = sides[false, ::-1]
+            sides[is_false_pair] = sides[is_false_pair, ::-1]
         else:
             low, high = (self._firsts[run], self._firsts[run + 1]) if self._sentences else (lines, lines + 2)
             true = sides[:, 1].copy()
-            sides[false, 1] = self._negatives(keys[false], low[false], high[false], true[false])
-            false &= sides[:, 1, 0] != true[:, 0]
-        return keys, sides, false
+            sides[is_false_pair, 1] = self._negatives(
+                keys[is_false_pair], low[is_false_pair], high[is_false_pair], true[is_false_pair]
+            )
+            is_false_pair &= sides[:, 1, 0] != true[:, 0]
+        return keys, sides, is_false_pair
 
     def _kept(self, sides: np.ndarray) -> np.ndarray:
-        """How many tokens of each side fit. The longer side gives way first."""
+        """How many tokens of each side fit. The longer side gives way first.
+
+        With room for 9 tokens, sides of 3 and 20 keep 3 and 6, and sides of 12 and 20 keep 5 and 4.
+        """
         sizes = sides[..., 1] - sides[..., 0]
         room = self.seq_len - 1 - sizes.shape[1]
         if not self.pairs:
@@ -157,34 +175,61 @@ class MaskedLM(StoreView):
         """Corrupt `ids` in place, and return the labels. The places with the smallest hashes are chosen."""
         counts = eligible.sum(1)
         wanted = np.minimum(np.maximum((counts * self.mask_prob + 0.5).astype(np.int64), 1), counts)
-        ranks = hash64(hash64(keys, _PLACES)[:, None], np.arange(self.seq_len))  # distinct within a row
-        np.copyto(ranks, np.uint64((1 << 64) - 1), where=~eligible)
-        bars = np.sort(ranks, 1)[np.arange(len(ids)), wanted - 1]
-        chosen = np.flatnonzero((ranks <= bars[:, None]) & eligible)
-        flat, labels = ids.reshape(-1), np.full(ids.size, self.ignore_index, np.int32)
-        labels[chosen] = flat[chosen]
-        draws = hash64(ranks.reshape(-1)[chosen], _ACTION)
-        action, random = draws % 10, self._ordinary[(draws >> 16) % len(self._ordinary)]
-        flat[chosen] = np.where(action < 8, self._special_ids["mask"], np.where(action == 8, random, flat[chosen]))
+        hashes = hash64(hash64(keys, _PLACES)[:, None], np.arange(self.seq_len))  # distinct within a row
+        np.copyto(hashes, np.uint64((1 << 64) - 1), where=~eligible)
+        largest_chosen = np.sort(hashes, 1)[np.arange(len(ids)), wanted - 1]
+        chosen = np.flatnonzero((hashes <= largest_chosen[:, None]) & eligible)
+
+        flat_ids = ids.reshape(-1)
+        labels = np.full(ids.size, self.ignore_index, np.int32)
+        labels[chosen] = flat_ids[chosen]
+
+        # Of ten chosen tokens, eight become [MASK], one becomes a random token, and one stays.
+        draws = hash64(hashes.reshape(-1)[chosen], _ACTION)
+        action = draws % 10
+        random_ids = self._ordinary[(draws >> 16) % len(self._ordinary)]
+        unmasked = np.where(action == 8, random_ids, flat_ids[chosen])
+        flat_ids[chosen] = np.where(action < 8, self._special_ids["mask"], unmasked)
         return labels.reshape(ids.shape)
 
     def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
-        keys, sides, false = self._sides(indices, epochs)
+        """For sides of 2 and 1 tokens, and a `seq_len` of 7:
+
+        ids          [CLS]  a  a  [SEP]  b  [SEP]  [PAD]
+        separators                3         5
+        is_real      1      1  1  1      1  1      0
+        is_text      0      1  1  0      1  0      0
+        """
+        keys, sides, is_false_pair = self._sides(indices, epochs)
         kept, stream = self._kept(sides), self.store.reader.stream
         rows, columns = np.arange(len(keys))[:, None], np.arange(self.seq_len, dtype=np.int32)
         separators = np.cumsum(kept + 1, 1).astype(np.int32)
-        real = columns <= separators[:, -1:]
-        text = real.copy()
-        text[:, 0] = text[rows, separators] = False
-        ids = np.full(real.shape, self.pad_id, np.int32)
-        ids[:, 0], ids[rows, separators] = self._special_ids["cls"], self._special_ids["sep"]
+        is_real = columns <= separators[:, -1:]
+        is_text = is_real.copy()
+        is_text[:, 0] = False
+        is_text[rows, separators] = False
+
         starts = sides[..., 0].ravel()
-        ids[text] = flat = stream.gather(starts, starts + kept.ravel())
-        maskable = self._maskable[flat]
-        text[text.copy()] = maskable & stream.scored(starts, starts + kept.ravel()) if stream.has_mask else maskable
-        out = {"labels": self._mask(keys, ids, text), "input_ids": ids, "attention_mask": real}
-        out["token_type_ids"] = real & (columns > separators[:, :1])
-        return {field: out.get(field, false) for field in self.fields}
+        stops = starts + kept.ravel()
+        text_ids = stream.gather(starts, stops)
+        ids = np.full(is_real.shape, self.pad_id, np.int32)
+        ids[:, 0] = self._special_ids["cls"]
+        ids[rows, separators] = self._special_ids["sep"]
+        ids[is_text] = text_ids
+
+        is_maskable = self._maskable[text_ids]
+        if stream.has_mask:
+            is_maskable &= stream.scored(starts, stops)
+        eligible = np.zeros_like(is_text)
+        eligible[is_text] = is_maskable
+        fields = {
+            "labels": self._mask(keys, ids, eligible),
+            "input_ids": ids,
+            "attention_mask": is_real,
+            "token_type_ids": is_real & (columns > separators[:, :1]),
+            **dict.fromkeys(PAIR_LABELS.values(), is_false_pair),
+        }
+        return {field: fields[field] for field in self.fields}
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"pairs": self.pairs, "mask_prob": self.mask_prob, "mask seed": self.seed}
