@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.read import files
+from shardstore.storage import shard_files
 from shardstore.storage.mapping import map_file
 
 EXPECTED = [byte_ids(text) for text in real_texts(300, 60)]
@@ -69,11 +69,11 @@ def test_a_pickle_holds_paths_and_not_ids(unsharded):
 
 
 def test_an_array_outlives_its_mapping(store, monkeypatch):
-    monkeypatch.setattr(files, "MOST_MAPPED", 2)
+    monkeypatch.setattr(shard_files, "MOST_MAPPED", 2)
     opened = ss.open(store.path)
     first = opened.documents[0]
     assert documents(opened) == EXPECTED
-    assert len(files._MAPPED) <= 2
+    assert len(shard_files._MAPPED) <= 2
     del opened
     gc.collect()
     assert first.tolist() == EXPECTED[0]
@@ -86,7 +86,7 @@ def test_shards_beyond_the_cache_give_the_same_rows(store, monkeypatch):
         return drawn, ss.Chunks(opened, 50, fields=ss.Chunks.FIELDS).take(range(99))
 
     expected = rows()
-    monkeypatch.setattr(files, "MOST_MAPPED", 2)
+    monkeypatch.setattr(shard_files, "MOST_MAPPED", 2)
     np.testing.assert_equal(rows(), expected)
 
 

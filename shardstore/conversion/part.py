@@ -1,6 +1,7 @@
 """Copy one part of a conversion into shards, unless an earlier run has."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,8 @@ class Part(NamedTuple):
         return f"convert-{self.split}-{self.positions.start}"
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class Target:
     folder: Folder
     index: Index
     token_bytes: np.ndarray
