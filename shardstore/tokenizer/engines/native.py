@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CACHE_BITS = 19  # a million pieces, in up to 50 MB for each thread
+# 260,000 pieces, in up to 13 MB for each thread. A larger cache loses more time to fresh pages than its hits save.
+CACHE_BITS = 17
 READERS = {"huggingface": "from_huggingface", "tiktoken": "from_tiktoken", "sentencepiece": "from_sentencepiece"}
 _PROBE = [
     FINGERPRINT_TEXT,
