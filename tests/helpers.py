@@ -1,9 +1,13 @@
 """What many tests need: real text, small stores, and ways to look at what was written."""
 
+import gzip
+import io
 import json
 import subprocess
 import sys
 import sysconfig
+import tarfile
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -57,6 +61,27 @@ def write(path, data):
 
 def build(inputs, output, tokenizer="bytes", **options):
     return ss.build(inputs, output, tokenizer, progress=False, **options)
+
+
+def documents_of(*inputs, **options):
+    return list(ss.read_documents(inputs, **options))
+
+
+def archive_of(files, kind):
+    """The bytes of a "zip", a "tar" or a "tar.gz"."""
+    out = io.BytesIO()
+    files = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    if kind == "zip":
+        with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in files.items():
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+        return out.getvalue()
+    with tarfile.open(fileobj=out, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return out.getvalue() if kind == "tar" else gzip.compress(out.getvalue(), 1, mtime=0)
 
 
 def store_of(path, texts, tokenizer="bytes", **options):

@@ -147,7 +147,7 @@ def test_a_tokenizer_from_an_old_pickle_can_build(tmp_path):
 def old_builds(tmp_path, monkeypatch):
     """A copy of the stores that release 1 built, beside their inputs, which get their old modification time."""
     folder = shutil.copytree(FROZEN / "builds", tmp_path / "builds")
-    for path in folder.glob("*.jsonl"):
+    for path in folder.rglob("*.jsonl"):
         os.utime(path, ns=(10**18, 10**18))
     monkeypatch.chdir(folder)
     return folder
@@ -158,6 +158,16 @@ def test_repeating_a_build_or_an_append_of_release_1_does_nothing(old_builds, re
     before = contents(old_builds)
     assert ss.build(**request_, progress=False).repeated
     assert contents(old_builds) == before
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_repeating_a_build_that_release_1_misread_does_nothing_and_says_so(old_builds, append):
+    before = contents(old_builds)
+    with pytest.warns(ss.ShardstoreWarning, match=r"Release 1 made this build.*test\.jsonl.*--overwrite"):
+        assert ss.build("/proc/self/cwd/snapshot", "from-snapshot", "bytes", append=append).repeated
+    assert contents(old_builds) == before
+    with pytest.raises(ss.BuildError, match="already holds a store"):
+        ss.build("/proc/self/cwd/snapshot/train.jsonl", "from-snapshot", "bytes")
 
 
 @pytest.mark.parametrize("request_", BUILDS, ids=lambda request: request["output"])

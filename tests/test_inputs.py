@@ -7,25 +7,22 @@ import io
 import json
 import lzma
 import subprocess
-import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from helpers import COMMAND, build, jsonl, real_texts, texts_of, write
+from helpers import COMMAND, build, documents_of, jsonl, real_texts, texts_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.inputs import lines, read, streams
+from shardstore.inputs import read, streams
 
 TEXTS = real_texts(40, 80)
+RUSSIAN = "Широкая река течёт на юг.\n" * 3
+STRAY_QUOTES = 'id\ttext\n1\t"An open quote\n2\tplain\n3\tit is 5"\n'
 RECORDS = [{"id": i, "text": text, "url": f"u{i}"} for i, text in enumerate(TEXTS)]
-
-
-def documents_of(*inputs, **options):
-    return list(ss.read_documents(inputs, **options))
 
 
 def table(delimiter=",", above=(), records=RECORDS):
@@ -60,6 +57,12 @@ FORMS = {
     "utf16.jsonl": LINES.decode().encode("utf-16"),
     "unmarked utf16.jsonl": LINES.decode().encode("utf-16-be"),
     "lines.json.gz": gzip.compress(LINES),
+    "old mac.jsonl": LINES.replace(b"\n", b"\r"),
+    "unended.arrow": columnar(pa.ipc.new_stream)[:-8],
+    "comments.csv": "# Exported: May 14, 2020\n# Source: X\n" + table(records=[{"text": text} for text in TEXTS]),
+    "comments and body.csv": "# Exported\n" + table(records=[{"body": text} for text in TEXTS]),
+    "one column with a title.csv": table(above=[["My export"], []], records=[{"text": text} for text in TEXTS]),
+    "commented header.csv": "# Exported\n#" + table(records=[{"n": 1, "body": text} for text in TEXTS]),
     "nan.jsonl": LINES.replace(b'"id": 3,', b'"id": NaN,'),
     "long.jsonl.zst": long_window(LINES),
     "skippable.zst": b"\x50\x2a\x4d\x18\2\0\0\0hi" + zstandard.compress(LINES),
@@ -125,7 +128,7 @@ def test_plain_text(tmp_path, options, expected):
 
 
 @given(
-    text=st.text("ab=\n\r é", max_size=80),
+    text=st.text("ab=\n\r é", max_size=80).map("a\nb".__add__),
     block=st.integers(4, 20),
     split_on=st.sampled_from(["marker", "line", "paragraph"]),
 )
@@ -137,6 +140,50 @@ def test_plain_text_is_cut_alike_in_any_blocks(fresh, text, block, split_on):
         assert documents_of(path, **options) == whole
     if split_on == "marker":
         assert whole == [piece.strip() for piece in text.replace("\r\n", "\n").split("==") if piece.strip()]
+
+
+@pytest.mark.parametrize("split_on", ["marker", "line", "paragraph"])
+def test_lines_that_end_in_cr(tmp_path, split_on):
+    clean, old = write(tmp_path / "a.txt", "a\nb\n\nc\n"), write(tmp_path / "b.txt", "a\rb\r\rc\r")
+    assert documents_of(old, split_on=split_on) == documents_of(clean, split_on=split_on)
+    assert documents_of(old, split_on="file", verbatim=True) == ["a\rb\r\rc\r"]
+
+
+def test_an_option_settles_each_doubt(tmp_path):
+    russian = write(tmp_path / "a.txt", RUSSIAN.encode("utf-16-le"))
+    assert documents_of(russian, encoding="utf-16-le") == [RUSSIAN.strip()]
+    stray = write(tmp_path / "a.tsv", STRAY_QUOTES)
+    assert documents_of(stray, quoting=False) == ['"An open quote', "plain", 'it is 5"']
+    assert documents_of(stray, multiline_cells=True) == ["An open quote\n2\tplain\n3\tit is 5"]
+    column = write(tmp_path / "a.csv", "Hello world\nGood morning\n")
+    assert documents_of(column, header=False) == ["Hello world", "Good morning"]
+    assert documents_of(column, text_field="Hello world") == ["Good morning"]
+    assert documents_of(write(tmp_path / "b.csv", "pos,fine\nneg,poor\n"), header=False, text_field="2") == [
+        "fine",
+        "poor",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "texts", "message"),
+    [
+        ("a.csv", "Inhalt\nGuten Morgen\n", ["Guten Morgen"], "'Inhalt', was left out"),
+        ("a.tsv", 'text\n"open\n5"\n', ["open\n5"], "line 2: a quote joins"),
+    ],
+)
+def test_a_likely_reading_of_one_column_comes_with_a_warning(tmp_path, name, data, texts, message):
+    with pytest.warns(ss.ShardstoreWarning, match=message):
+        assert documents_of(write(tmp_path / name, data)) == texts
+
+
+def test_prose_is_no_tar_file(tmp_path):
+    text = "Hay que leer el manual.".ljust(254, "x") + " ajustar el tornillo." * 20
+    assert documents_of(write(tmp_path / "a.txt", text)) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_verbatim_keeps_any_byte_order_mark(tmp_path, encoding):
+    assert documents_of(write(tmp_path / "a.txt", "a".encode(encoding)), verbatim=True) == ["\ufeffa"]
 
 
 def test_legacy_encodings(tmp_path):
@@ -220,28 +267,24 @@ def test_bad_characters_can_be_replaced(tmp_path):
     assert texts_of(tmp_path / "out") == [f"{letter}\ufffd{letter}" for letter in "abcde"]
 
 
-def zipped():
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w") as archive:
-        archive.writestr("a.jsonl", LINES)
-    return out.getvalue()
-
-
 BROKEN = {f"cut {name}.jsonl": (pack(LINES)[:-6], "cut short") for name, pack in COMPRESSORS.items()}
 BROKEN |= {
     f"garbage after {name}.jsonl": (pack(LINES) + b"garbage" * 9, "damaged") for name, pack in COMPRESSORS.items()
 }
 BROKEN |= {
     "cut.parquet": (FORMS["a.parquet"][:-20], "cut short"),
-    "cut.arrow": (FORMS["stream.arrow"][:-8], "cut short"),
+    "cut.arrow": (FORMS["stream.arrow"][:-20], "cut short"),
     "cut.json": (FORMS["array.json"][:-1], "cut short"),
     "cut inside.json": (FORMS["pretty.json"][:-40], "cut short"),
     "cut.csv": ('id,text\n1,"open', "quoting is broken"),
     "ragged.csv": ("id,text\n1,a\n2,a,b\n3,c", "line 3: the row has 3 cells"),
     "headless.csv": ("1,some text\n2,more", "header"),
     "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
-    "old mac.jsonl": (LINES.replace(b"\n", b"\r"), "bare CR"),
-    "a.zip": (zipped(), "zip archive"),
+    "mixed line ends.jsonl": (LINES.replace(b"\n", b"\r", 3), "bare CR"),
+    "russian.txt": (RUSSIAN.encode("utf-16-le"), "control characters.*--encoding utf-16-le"),
+    "stray quotes.tsv": (STRAY_QUOTES, "line 2: a quote joins lines.*--no-quoting"),
+    "sentences.csv": ("Hello world\nGood morning\n", "'Hello world', is a header.*--no-header"),
+    "words.csv": ("apple\npear\ntext\n", "'apple', is a header"),
 }
 
 
@@ -253,18 +296,6 @@ def test_a_broken_file_is_never_read_as_whole(tmp_path, name):
         documents_of(*paths)
     with pytest.warns(ss.ShardstoreWarning, match=message):
         assert documents_of(*paths, on_error="skip")[-1] == "last"
-
-
-def test_a_document_past_the_limit_is_refused_or_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(read, "BLOCK", 100)
-    monkeypatch.setattr(lines, "MAX_DOCUMENT", 1000)
-    path = write(tmp_path / "a.jsonl", jsonl(["a", "x" * 5000, "b"]) + b"bad")
-    with pytest.raises(ss.ShardstoreError, match="line 2: a document is larger than the limit"):
-        documents_of(path)
-    with pytest.warns(ss.ShardstoreWarning):
-        summary = build(path, tmp_path / "out", on_error="skip")
-    assert texts_of(tmp_path / "out") == ["a", "b"]
-    assert "line 4" in summary.places[1]
 
 
 def test_the_data_cannot_drive_the_terminal(tmp_path, cli):

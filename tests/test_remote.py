@@ -12,7 +12,7 @@ import pytest
 from helpers import build, jsonl, real_texts, run_python, texts_of, write
 
 import shardstore as ss
-from shardstore.inputs import remote
+from shardstore.inputs import retries
 
 TEXTS = real_texts(4000)
 
@@ -52,7 +52,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(remote, "WAITS", (0, 0, 0))
+    monkeypatch.setattr(retries, "WAITS", (0, 0, 0))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.files, running.faults, running.ranges = {"/a.jsonl": jsonl(TEXTS)}, [], False
         running.url = f"http://127.0.0.1:{running.server_port}"

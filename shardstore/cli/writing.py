@@ -11,13 +11,8 @@ _kept_until_exit: list[object] = []  # Freeing a vocabulary takes longer than en
 
 
 def _request(arguments: Any) -> dict[str, Any]:
-    tokenizer = arguments.tokenizer
-    if arguments.completion_tokenizer:
-        from shardstore.tokenizer.kinds.composite import CompositeTokenizer
-
-        tokenizer = CompositeTokenizer(tokenizer, arguments.completion_tokenizer)
-    request = {"inputs": arguments.inputs, "output": arguments.output, "val_input": arguments.val_input}
-    return request | {"tokenizer": tokenizer} | given(arguments, BuildOptions)
+    names = ("inputs", "output", "tokenizer", "val_input", "completion_tokenizer")
+    return {name: getattr(arguments, name) for name in names} | given(arguments, BuildOptions)
 
 
 def _build(arguments: Any) -> None:

@@ -1,13 +1,26 @@
-"""Read a `datasets` dataset: as Arrow tables where it has them, and else row by row."""
+"""Read a `datasets` dataset, as Arrow tables where it has them. Other datasets, and generators, go row by row."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from shardstore.errors import InputError
 from shardstore.inputs import datasets
-from shardstore.inputs.columnar import MOST_ROWS, choose_columns, outer_names, raw_batches
-from shardstore.inputs.raw import Key, RawBatch, row_batches
-from shardstore.inputs.reading import Reading
+from shardstore.inputs.arrow_columns import (
+    FIRST_ROWS,
+    choose_columns,
+    outer_names,
+    raw_batches,
+    rows_in_a_step,
+    survey_of_schema,
+)
+from shardstore.inputs.fields import choose
+from shardstore.inputs.raw import BadRecord, Key, RawBatch, row_batches
+from shardstore.inputs.reading import Reading, listed_records, row_of
+from shardstore.inputs.secrets import scrubbed
+from shardstore.inputs.text_field import is_named_text
+
+_STREAMED_ROWS = 256
 
 
 def _explaining_failures(items: Iterable[Any], path: str) -> Iterator[Any]:
@@ -15,39 +28,67 @@ def _explaining_failures(items: Iterable[Any], path: str) -> Iterator[Any]:
     try:
         yield from items
     except Exception as error:
-        raise InputError(f"Reading the dataset {path} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"Reading {path} failed: {type(error).__name__}: {scrubbed(str(error))}") from error
 
 
-def _table_batches(table: Any, keys: tuple[Key, ...], reading: Reading, rows_before: int) -> Iterator[RawBatch]:
-    for batch in table.select(outer_names(keys)).combine_chunks().to_batches():
-        yield from raw_batches(batch, keys, reading.first.at(rows_before + 1))
-        rows_before += batch.num_rows
+def _record_batches(table: Any, keys: tuple[Key, ...]) -> list[Any]:
+    return table.select(outer_names(keys)).combine_chunks().to_batches()
 
 
 def _read_tables(dataset: Any, reading: Reading) -> Iterator[RawBatch]:
     """A map-style dataset, in its own order."""
-    keys, stretch = choose_columns(dataset.features.arrow_schema, "dataset", reading), reading.source.stretch
-    tables = dataset.select_columns(outer_names(keys)).with_format("arrow")
+
+    def first_rows(names: list[str]) -> Any:
+        return dataset.select_columns(names).with_format("arrow")[:FIRST_ROWS]
+
+    keys = choose_columns(dataset.features.arrow_schema, first_rows, "dataset", reading)
+    tables, stretch = dataset.select_columns(outer_names(keys)).with_format("arrow"), reading.source.stretch
     start, stop = (stretch.start, stretch.stop) if stretch else (0, len(dataset))
-    for row in range(start, stop, MOST_ROWS):
-        end = min(row + MOST_ROWS, stop)
-        reading.reach((end - start) / (stop - start))
-        yield from _table_batches(tables[row:end], keys, reading, row)
+    step = rows_in_a_step(tables.data.nbytes, tables.data.num_rows)
+
+    def batches() -> Iterator[Any]:
+        for row in range(start, stop, step):
+            end = min(row + step, stop)
+            reading.reach((end - start) / (stop - start))
+            yield from _record_batches(tables[row:end], keys)
+
+    return raw_batches(batches(), keys, reading, start)
 
 
 def _read_streamed_tables(dataset: Any, reading: Reading) -> Iterator[RawBatch]:
-    keys, done = None, 0
-    for table in _explaining_failures(dataset.with_format("arrow").iter(MOST_ROWS), reading.source.path):
-        keys = keys or choose_columns(table.schema, "dataset", reading)
-        for batch in _table_batches(table, keys, reading, done):
+    tables = _explaining_failures(dataset.with_format("arrow").iter(_STREAMED_ROWS), reading.source.path)
+    for first in islice(tables, 1):
+        keys = choose_columns(first.schema, first.slice(0, FIRST_ROWS).select, "dataset", reading)
+        batches = (batch for table in chain([first], tables) for batch in _record_batches(table, keys))
+        for batch in raw_batches(batches, keys, reading):
             reading.position += batch.size
             yield batch
-        done += table.num_rows
+
+
+def _with_needed_columns(dataset: Any, reading: Reading) -> Any:
+    """A stream decodes each column that it yields, images and sounds too."""
+    features = getattr(dataset, "features", None)
+    if not features or reading.source.size is not None:
+        return dataset
+    named = [reading.options.records_field] if reading.options.records_field else reading.wanted
+    if None in named:
+        texts = [name for name in features if is_named_text((name,))]
+        needed = texts or [name for name, kind in features.items() if not hasattr(kind, "decode_example")]
+        return dataset.select_columns(needed) if needed and len(named) == 1 else dataset
+    schema = features.arrow_schema
+    return dataset.select_columns(outer_names(choose(named, survey_of_schema(schema))))
 
 
 def _read_rows(dataset: Any, reading: Reading) -> Iterator[RawBatch]:
-    records = enumerate(_explaining_failures(dataset, reading.source.path), 1)
-    for batch in row_batches(reading.pick_fields(records, "dataset"), reading.first):
+    rows = _explaining_failures(_with_needed_columns(dataset, reading), reading.source.path)
+    records: Iterator[tuple[int, Any]] = enumerate(rows, 1)
+    if name := reading.options.records_field:
+        lists = ((number, row_of(row, (tuple(name.split(".")),))) for number, row in records)
+        records = listed_records(
+            ((number, one if isinstance(one, BadRecord) else one[0]) for number, one in lists), name
+        )
+    label = "dataset" if datasets.is_dataset(dataset) else "generator"
+    for batch in row_batches(reading.pick_fields(records, label), reading.first):
         if reading.source.size:
             reading.reach(batch.numbers[-1] / len(dataset))
         else:

@@ -23,9 +23,13 @@ def is_saved(folder: Path) -> bool:
 def load(path: str, kind: str, config: str | None) -> Any:
     import datasets
 
-    name = path.removeprefix("hf:")
+    name, revision = path.removeprefix("hf:"), ""
+    if not Path(name).exists():
+        name, _, revision = name.partition("@")
     try:
-        return datasets.load_from_disk(path) if kind == "saved" else datasets.load_dataset(name, config, streaming=True)
+        if kind == "saved":
+            return datasets.load_from_disk(path)
+        return datasets.load_dataset(name, config, revision=revision or None, streaming=True)
     except Exception as error:
         message = f"Can't load the dataset {path}: {error}"
         if "script" in str(error).lower() or name.split("/")[-1] == "bookcorpus":

@@ -1,87 +1,118 @@
 """CSV and TSV as spreadsheets save them: any usual delimiter, and perhaps a title above the header."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from shardstore.inputs.fields import Columns, choose, dotted
-from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import MAX_DOCUMENT, BadRecord, UnreadableError
-from shardstore.inputs.streams import Blocks, as_text
+from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, TOO_LARGE
+from shardstore.inputs.raw import BLOCK, BadRecord, UnreadableError
+from shardstore.inputs.reading import Reading
+from shardstore.inputs.streams import Blocks
+from shardstore.inputs.table_header import choose_columns, is_number
 from shardstore.inputs.table_layout import Layout, csv_reader, filled_width, find_layout
-from shardstore.inputs.tally import Tally
+from shardstore.inputs.table_lines import TableLines
 
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
-_HEAD_LINES = 5000
-
-
-def _lines(blocks: Blocks) -> Iterator[str]:
-    held: list[str] = []
-    for chunk in as_text(blocks):
-        end = max(chunk.rfind("\n"), chunk.rfind("\r", 0, -1)) + 1  # a last CR may be half of a CRLF
-        if end:
-            yield from io.StringIO("".join([*held, chunk[:end]]), newline="")
-            held = []
-        held.append(chunk[end:])
-    yield from io.StringIO("".join(held), newline="")
+_HEAD_LINES, _HEAD_SIZE = 5000, 8 * BLOCK
+_EITHER_WAY = "If quotes are ordinary text here, use --no-quoting; if cells do span lines, --multiline-cells"
+Rows = Iterator[tuple[int, Any]]  # each with the line on which it starts
 
 
-def _choose_columns(layout: Layout, names: list[str], wanted: tuple[str | None, ...]) -> list[int]:
-    body = layout.rows[layout.header_row + 1 :]
-    holds_text: Columns = {
-        (name,): any(not _NUMBER.fullmatch(row[i]) for row in body if i < len(row))
-        for i, name in enumerate(names)
-        if name
-    }
-    chosen = [dotted(key) for key in choose(wanted, holds_text, complete=True)]
-    for name in chosen:
-        if names.count(name) != 1:
-            raise UnreadableError(f"its header names {name!r} {names.count(name)} times")
-    is_guessed = wanted[0] is None and chosen[0].lower() != "text"
-    if is_guessed and (any(name and _NUMBER.fullmatch(name) for name in names) or len(chosen[0].split()) > 3):
-        raise UnreadableError("its first row doesn't look like a header. Add one, or name the column with --text-field")
-    return [names.index(name) for name in chosen]
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        size += len(line)
+        if size > _HEAD_SIZE and len(head) > 1:
+            break
+    return head
 
 
-def _parsed_rows(reader: Any) -> Iterator[tuple[int, list[str] | BadRecord]]:
-    """Each row, with the line on which it starts."""
+def _parsed_rows(reader: Any, lines: TableLines) -> Rows:
     while True:
         line = reader.line_num + 1
+        lines.start_row(line)
         try:
-            yield line, next(reader)
+            row = next(reader)
         except StopIteration:
             return
+        except MemoryError:
+            raise UnreadableError(f"a quote is never closed, or {OUT_OF_MEMORY}", line) from None
         except csv.Error as error:
             reason = f"the quoting is broken ({error}), in the row that ends on line {reader.line_num}"
-            yield line, BadRecord(f"{reason}. If quotes are ordinary text here, use --no-quoting")
+            row = BadRecord(f"{reason}. If quotes are ordinary text here, use --no-quoting")
+        if lines.dropped and lines.dropped[0] <= reader.line_num:
+            lines.dropped.popleft()
+            row = BadRecord(TOO_LARGE)
+        yield line, row
 
 
-def delimited_rows(
-    blocks: Blocks, tabs: bool, wanted: tuple[str | None, ...], options: ReadOptions, tally: Tally
-) -> Iterator[Any]:
-    """Yield (line, values) for each row below the header."""
+def _may_be_several_rows(row: list[str]) -> bool:
+    """Whether a TSV row's lines are also rows, if its quotes are taken for text. Most TSV has no quoting.
+
+    1 <tab> "An open quote
+    2 <tab> and 5"
+    """
+    joined = "\t".join(row)
+    if ("\n" not in joined and "\r" not in joined) or '"' in joined:  # Only a program that quotes doubles a quote.
+        return False
+    lines = [line.split("\t") for line in re.split("[\r\n]+", joined) if line]
+    if len(lines) < 2 or any(len(cells) != len(row) for cells in lines):
+        return False
+    numbers = [i for i, cell in enumerate(row) if cell and is_number(cell)]
+    return all(cells[0] or not row[0] for cells in lines) and all(
+        is_number(cells[i]) for cells in lines for i in numbers
+    )
+
+
+def _checked_for_stray_quotes(rows: Rows, reading: Reading) -> Rows:
+    has_warned = False
+    for line, row in rows:
+        if isinstance(row, list) and _may_be_several_rows(row):
+            if len(row) > 1:
+                raise UnreadableError(f"a quote joins lines that look like rows of their own. {_EITHER_WAY}", line)
+            if not has_warned:  # With one column, every line looks like a row.
+                place = reading.first.at(line)
+                reading.tally.warnings.append(f"{place}: a quote joins several lines into one row. {_EITHER_WAY}.")
+                has_warned = True
+        yield line, row
+
+
+def _names(layout: Layout, reading: Reading) -> list[str]:
+    if reading.options.header:
+        return [cell.strip() for cell in layout.header]
+    return [str(number) for number in range(1, layout.width + 1)]
+
+
+def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
+    """The wanted cells of each row below the header."""
+    options, tally = reading.options, reading.tally
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT))
-    lines = _lines(blocks)
-    head = list(islice(lines, _HEAD_LINES))
-    if not head:
-        return
+    source = TableLines(blocks, skips_large=options.on_error == "skip")
+    lines = iter(source)
+    head = _head(lines)
     layout = find_layout(head, tabs, options)
-    names = [cell.strip() for cell in layout.header]
+    names = _names(layout, reading)
     if not any(names):
+        if source.dropped:
+            raise UnreadableError(TOO_LARGE, source.dropped[0])
         return
-    columns = _choose_columns(layout, names, wanted)
+    rows_above = layout.header_row + 1 if options.header else 0
+    if source.dropped and source.dropped[0] <= rows_above:  # It may have been the header.
+        raise UnreadableError(TOO_LARGE, source.dropped[0])
+    columns = choose_columns(names, layout.rows[rows_above:], reading)
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
     tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in columns)}")
-    if titles := [row for row in layout.rows[: layout.header_row] if filled_width(row)]:
-        tally.counts["rows above a header"] += len(titles)
+    tally.count("rows above a header", sum(bool(filled_width(row)) for row in layout.rows[: layout.header_row]))
 
     is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in layout.header[1:])  # as in "id, text"
     reader = csv_reader(chain(head, lines), layout.delimiter, options, strict=True, skipinitialspace=is_spaced)
+    rows: Rows = islice(_parsed_rows(reader, source), max(rows_above, layout.hint_rows), None)
+    if kind == "TSV" and options.quoting and not options.multiline_cells:
+        rows = _checked_for_stray_quotes(rows, reading)
     width = filled_width(names)
-    for line, row in islice(_parsed_rows(reader), layout.header_row + 1, None):
+    for line, row in rows:
         if isinstance(row, BadRecord):
             yield line, row
         elif len(row) == len(names) or (width <= len(row) and filled_width(row) <= width):

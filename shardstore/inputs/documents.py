@@ -41,6 +41,10 @@ def document_batches(found: Found, options: ReadOptions, columns: tuple[str, ...
         if most and not options.max_tokens:
             warn(f"The budget was {most:,} documents, but the input has only {count:,}.")
     finally:
+        for message in tally.warnings:
+            warn(message)
+        if tally.passed_over:
+            warn(f"Passed over: {join_names(tally.passed_over)}.")
         if tally.places:
             first = tally.described_places()[0]
             warn(f"Some input was skipped or changed: {dict(tally.counts)}. The first place is {first}")

@@ -1,83 +1,60 @@
 """Find the wanted fields in a source's records."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardstore.errors import RecordError
 from shardstore.inputs.raw import Key, UnreadableError
+from shardstore.inputs.survey import Survey
+from shardstore.inputs.text_field import find_text
 from shardstore.wording import join_names
-
-Columns = dict[Key, bool]  # every field, nested ones too, and whether it holds strings
-_LABEL = re.compile(r"_.*|(.*_)?(id|uuid|version)", re.IGNORECASE)
-
-
-def columns_of(records: Iterable[Any]) -> Columns:
-    """The fields of some sample records. A bare string is a record whose only field has the empty key."""
-    columns: Columns = {}
-
-    def visit(key: Key, value: Any) -> None:
-        if key or isinstance(value, str):
-            columns[key] = columns.get(key, False) or isinstance(value, str | bytes)
-        if isinstance(value, dict) and len(key) < 8:
-            for name, item in value.items():
-                visit((*key, name), item)
-
-    for record in records:
-        visit((), record)
-    return columns
 
 
 def dotted(key: Key) -> str:
     return ".".join(key)
 
 
-def _find_text(columns: Columns) -> Key:
-    named = [key for key in columns if len(key) == 1 and key[0].strip().lower() == "text"]
-    strings = [key for key, is_string in columns.items() if is_string]
-    outer = [key for key in strings if len(key) == 1]
-    chat = any(dotted(key).lower() in ("messages", "conversation", "conversations") for key in columns)
-    # Beside a list of turns or of records, the only string is an id or a version.
-    sole = (
-        []
-        if chat or len(outer or strings) > 1
-        else [key for key in outer or strings if not _LABEL.fullmatch(dotted(key))]
-    )
-    for candidates in ([key for key in named if key == ("text",)], named, sole):
-        if len(candidates) == 1:
-            return candidates[0]
-    raise UnreadableError(
-        f"can't tell which field holds the text. It has: {join_names([dotted(key) for key in columns if key], 30)}. "
-        f"Choose one with {'--messages-field or ' * chat}--text-field"
-    )
+def _find_named(name: str, survey: Survey) -> Key | None:
+    """The field of this name, or else the only one that differs from it in letter case."""
+    if exact := [key for key in survey.fields if dotted(key) == name]:
+        return exact[0]
+    alike = [key for key in survey.fields if dotted(key).strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
-def choose(wanted: Sequence[str | None], columns: Columns, *, complete: bool) -> tuple[Key, ...]:
-    """The key for each wanted name. Unless the columns are `complete`, a name may be missing from them."""
+def choose(wanted: Sequence[str | None], survey: Survey) -> tuple[Key, ...]:
+    """The key for each wanted name. None asks to find the text."""
     keys: list[Key] = []
     for name in wanted:
         if name is None:
-            if not complete and not columns:  # nothing parsed: each record will say what is wrong with it
-                keys.append(("text",))
-            else:
-                keys.append(_find_text(columns))
+            has_nothing_parsed = not survey.is_complete and not survey.fields  # Each record will say what is wrong.
+            keys.append(("text",) if has_nothing_parsed else find_text(survey))
             continue
-        key = next((key for key in columns if dotted(key) == name), tuple(name.split(".")))
-        if complete and key not in columns and key[:1] not in columns:
-            present = join_names([dotted(key) for key in columns], 30)
-            raise UnreadableError(f"it has no field {name!r}. It has: {present}")
+        key = _find_named(name, survey)
+        if key is None:  # It may lead into a list, as turns.0.text does, or be missing from a sample.
+            outer, *inner = name.split(".")
+            key = (*(_find_named(outer, survey) or [outer]), *inner)
+        if survey.is_complete and key not in survey.fields and key[:1] not in survey.fields:
+            raise UnreadableError(f"it has no field {name!r}. It has: {survey.listed()}")
         keys.append(key)
     return tuple(keys)
 
 
+def _missing(record: Any, key: Key, depth: int, found: Any) -> RecordError:
+    if depth and isinstance(found, list) and not key[depth].isdecimal():
+        outer = dotted(key[:depth])
+        return RecordError(f"the field {outer!r} is a list. If its items are the records, give --records-field {outer}")
+    has = f"it has: {join_names(record)}" if isinstance(record, dict) else "it is not a JSON object"
+    return RecordError(f"the record has no field {dotted(key)!r}; {has}")
+
+
 def pick(record: Any, key: Key) -> Any:
     value = record
-    for name in key:
+    for depth, name in enumerate(key):
         if isinstance(value, dict) and name in value:
             value = value[name]
-        elif isinstance(value, list) and name.isdecimal() and int(name) < len(value):
+        elif isinstance(value, list | tuple) and name.isdecimal() and int(name) < len(value):
             value = value[int(name)]
         else:
-            has = f"it has: {join_names(record)}" if isinstance(record, dict) else "it is not a JSON object"
-            raise RecordError(f"the record has no field {dotted(key)!r}; {has}")
+            raise _missing(record, key, depth, value)
     return value

@@ -1,75 +1,69 @@
-"""A JSON array, or JSON values spread over many lines, read one value at a time."""
+"""The records of a JSON file: the items of an array, values one after another, or the items of a list within these."""
 
-import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from shardstore.inputs.raw import MAX_DOCUMENT, TOO_LARGE, UnreadableError
-from shardstore.inputs.streams import Blocks, as_text
+from shardstore.inputs.json_scanner import Scanner
+from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.raw import BadRecord, UnreadableError
+from shardstore.inputs.streams import Blocks
+from shardstore.wording import join_names
 
-_SPACE = re.compile("[ \t\r\n\ufeff]*")
-
-
-class _Scanner:
-    def __init__(self, blocks: Blocks) -> None:
-        self.chunks = as_text(blocks)
-        self.text, self.at, self.line = "", 0, 1
-        self.decoder = json.JSONDecoder()
-
-    def _more(self) -> bool:
-        """Double what is held, so that a long value takes linear time."""
-        parts = [self.text[self.at :]]
-        if (size := len(parts[0])) > MAX_DOCUMENT:
-            raise UnreadableError(TOO_LARGE, self.line)
-        added = 0
-        for chunk in self.chunks:
-            parts.append(chunk)
-            if (added := added + len(chunk)) > size:
-                break
-        self.text, self.at = "".join(parts), 0
-        return added > 0
-
-    def advance(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
-
-    def next_character(self) -> str:
-        while True:
-            self.advance(_SPACE.match(self.text, self.at).end())  # type: ignore[union-attr]
-            if self.at < len(self.text) or not self._more():
-                return self.text[self.at : self.at + 1]
-
-    def value(self) -> Any:
-        while True:
-            try:
-                value, end = self.decoder.raw_decode(self.text, self.at)
-            except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
-                line = self.line + self.text.count("\n", self.at, error.pos)
-                if not cut or not self._more():
-                    raise UnreadableError(f"the JSON is {'cut short or ' * cut}malformed ({error.msg})", line) from None
-            except (RecursionError, ValueError) as error:
-                raise UnreadableError(f"the JSON can't be parsed ({error})", self.line) from None
-            else:
-                if end < len(self.text) or isinstance(value, dict | list | str) or not self._more():
-                    self.advance(min(end, len(self.text)))
-                    return value
+Numbered = Iterator[tuple[int, Any]]  # each record, with the line on which it starts
 
 
-def json_values(blocks: Blocks) -> Iterator[tuple[int, Any]]:
-    """Yield (line, value) for each element of a top-level array, and for each other top-level value."""
-    scanner = _Scanner(blocks)
-    while character := scanner.next_character():
-        if character != "[":
-            yield scanner.line, scanner.value()
+def _items(scanner: Scanner, closing: str) -> Iterator[None]:
+    """Stop before each item of the array or the object that has just been opened. The caller reads the item."""
+    while not scanner.take(closing):
+        yield
+        if not scanner.take(",") and scanner.next_character() != closing:
+            raise UnreadableError("the JSON is cut short, or lacks a comma", scanner.line)
+
+
+def _one_record(scanner: Scanner) -> tuple[int, Any]:
+    scanner.next_character()
+    return scanner.line, scanner.value()
+
+
+def _within_object(scanner: Scanner, path: str) -> Numbered:
+    line, names, is_found = scanner.line, [], False
+    if not scanner.take("{"):
+        yield _one_record(scanner)[0], BadRecord(f"it is not a JSON object, so it has no field {path!r}")
+        return
+    for _ in _items(scanner, "}"):
+        name = scanner.value()
+        if not isinstance(name, str) or not scanner.take(":"):
+            raise UnreadableError("the JSON is cut short or malformed (a name and a colon should come)", scanner.line)
+        names.append(name)
+        if not f"{path}.".casefold().startswith(f"{name}.".casefold()):
+            scanner.value()
             continue
-        scanner.advance(scanner.at + 1)
-        while scanner.next_character() != "]":
-            yield scanner.line, scanner.value()
-            character = scanner.next_character()
-            if character == ",":
-                scanner.advance(scanner.at + 1)
-            elif character != "]":
-                raise UnreadableError("the JSON array is cut short, or lacks a comma", scanner.line)
-        scanner.advance(scanner.at + 1)
+        if is_found:
+            raise UnreadableError(f"two fields could be the {path!r} of --records-field. Rename one", scanner.line)
+        is_found, rest = True, path[len(name) + 1 :]
+        if rest or scanner.next_character() == "[":
+            yield from _records(scanner, rest)
+        else:
+            line, value = _one_record(scanner)
+            yield line, BadRecord(f"the field {name!r} holds {value!r:.60}, and --records-field needs a list")
+    if not is_found:
+        yield line, BadRecord(f"the object has no field {path!r}; it has: {join_names(names)}")
+
+
+def _records(scanner: Scanner, path: str) -> Numbered:
+    """Those of the next value. With the path "data.rows", they are 1, 2 and 3 here:
+
+    {"data": [{"rows": [1, 2]}, {"rows": [3]}]}
+    """
+    for _ in _items(scanner, "]") if scanner.take("[") else [None]:
+        if path:
+            scanner.next_character()
+            yield from _within_object(scanner, path)
+        else:
+            yield _one_record(scanner)
+
+
+def json_values(blocks: Blocks, options: ReadOptions) -> Numbered:
+    scanner = Scanner(blocks, skips_large=options.on_error == "skip")
+    while scanner.next_character():
+        yield from _records(scanner, options.records_field or "")

@@ -7,12 +7,13 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 from shardstore.errors import RecordError
-from shardstore.inputs.fields import Columns, columns_of
+from shardstore.inputs.limits import MAX_DOCUMENT
 from shardstore.inputs.lines import record_runs
-from shardstore.inputs.raw import BLOCK, MAX_DOCUMENT, RawBatch
-from shardstore.inputs.reading import SAMPLE, Reading, look_ahead
+from shardstore.inputs.raw import BLOCK, RawBatch
+from shardstore.inputs.reading import Reading, look_ahead
 from shardstore.inputs.source import Source, Stretch
 from shardstore.inputs.streams import Blocks
+from shardstore.inputs.survey import SAMPLE, Survey
 from shardstore.inputs.values import parse_json
 
 RANGE_BLOCK = 2 * BLOCK  # Larger batches spend less time in Python, and more on page faults.
@@ -26,23 +27,24 @@ def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
 
     held, blocks = look_ahead(blocks, has_a_line)
     records = []
-    if len(held) * BLOCK <= MAX_DOCUMENT:
-        for line in b"".join(held).lstrip().split(b"\n", SAMPLE)[:SAMPLE]:
-            with contextlib.suppress(RecordError):
-                records.append(parse_json(line))
+    with contextlib.suppress(MemoryError):  # Reading the line will report it.
+        if len(held) * BLOCK <= MAX_DOCUMENT:
+            for line in b"".join(held).lstrip().split(b"\n", SAMPLE)[:SAMPLE]:
+                with contextlib.suppress(RecordError):
+                    records.append(parse_json(line))
     return records, blocks
 
 
 def read_jsonl(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
     records, blocks = _sample(blocks)
-    return record_runs(blocks, reading.first, reading.keys_for(columns_of(records), "JSONL"), reading.options)
+    return record_runs(blocks, reading.first, reading.keys_for(Survey.of(records), "JSONL"), reading.options)
 
 
 @lru_cache(maxsize=16)
-def _columns_of_file(source: Source) -> Columns:
+def _survey_of_file(source: Source) -> Survey:
     """Every range of a file goes by the file's first records, so that all agree. The source has its version."""
     with open(source.path, "rb") as file:
-        return columns_of(_sample(iter(lambda: file.read(BLOCK), b""))[0])
+        return Survey.of(_sample(iter(lambda: file.read(BLOCK), b""))[0])
 
 
 def _line_start(file: BinaryIO, position: int, limit: int) -> int:
@@ -70,7 +72,7 @@ def _blocks_of_lines(file: BinaryIO, start: int, stretch: Stretch, reading: Read
 
 
 def read_byte_range(reading: Reading, stretch: Stretch) -> Iterator[RawBatch]:
-    keys = reading.keys_for(_columns_of_file(reading.source.whole()), "JSONL")
+    keys = reading.keys_for(_survey_of_file(reading.source.whole()), "JSONL")
     with open(reading.source.path, "rb") as file:
         start = _line_start(file, stretch.start, stretch.stop)
         first = reading.first._replace(start_byte=start)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, TOO_LARGE
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import MAX_DOCUMENT, TOO_LARGE, BadRecord, Key, Lines, RawBatch, Rows, UnreadableError
+from shardstore.inputs.raw import BadRecord, Key, Lines, RawBatch, Rows, UnreadableError
 from shardstore.inputs.streams import Blocks
 from shardstore.records.origins import Place
 
@@ -53,8 +54,8 @@ def _count_lines(data: bytes) -> int:
 class _Runs:
     """Makes the batches, and keeps count of the line that the next one starts on."""
 
-    def __init__(self, first: Place, keys: tuple[Key, ...]) -> None:
-        self.place, self.keys = first, keys
+    def __init__(self, first: Place, keys: tuple[Key, ...], split_on: str) -> None:
+        self.place, self.keys, self.split_on = first, keys, split_on
 
     def _passing(self, batch: RawBatch, data: bytes) -> RawBatch:
         batch.line_count = _count_lines(data)
@@ -62,7 +63,8 @@ class _Runs:
         return batch
 
     def records(self, data: bytes) -> RawBatch:
-        return self._passing(Lines(first=self.place, size=len(data), data=data, keys=self.keys), data)
+        batch = Lines(first=self.place, size=len(data), data=data, keys=self.keys, split_on=self.split_on)
+        return self._passing(batch, data)
 
     def skipped(self, data: bytes) -> RawBatch:
         return self._passing(RawBatch(first=self.place), data)
@@ -71,10 +73,12 @@ class _Runs:
         return Rows(first=self.place, size=size, rows=[BadRecord(TOO_LARGE)], numbers=[self.place.number])
 
 
-def record_runs(blocks: Blocks, first: Place, keys: tuple[Key, ...], options: ReadOptions) -> Iterator[RawBatch]:
+def record_runs(
+    blocks: Blocks, first: Place, keys: tuple[Key, ...], options: ReadOptions, split_on: str | None = None
+) -> Iterator[RawBatch]:
     """Cut blocks at the ends of records: of JSON Lines, or of plain text if there are no `keys`."""
-    split_on = "line" if keys else options.split_on
-    find_end, runs = _end_finder(split_on, options), _Runs(first, keys)
+    split_on = "line" if keys else split_on or options.split_on
+    find_end, runs = _end_finder(split_on, options), _Runs(first, keys, split_on)
     held: list[bytes] = []  # the start of a record whose end hasn't come yet
     held_size, is_skipping = 0, False
     try:
@@ -95,22 +99,25 @@ def record_runs(blocks: Blocks, first: Place, keys: tuple[Key, ...], options: Re
                     yield runs.too_large(held_size)
                 yield from map(runs.skipped, held[:-1])
                 held, held_size, is_skipping = held[-1:], 0, True
+        if held_size and not is_skipping:
+            data = b"".join(held)
+            held.clear()
+            yield runs.records(data)
     except UnreadableError as fault:
         raise UnreadableError(fault.reason, runs.place.number) from None
-    if held_size and not is_skipping:
-        data = b"".join(held)
+    except MemoryError:
         held.clear()
-        yield runs.records(data)
+        raise UnreadableError(OUT_OF_MEMORY, runs.place.number) from None
 
 
-def split_text(data: bytes, options: ReadOptions) -> tuple[list[bytes], list[int]]:
+def split_text(data: bytes, split_on: str, options: ReadOptions) -> tuple[list[bytes], list[int]]:
     """The documents in a run of plain text, and the line on which each starts, from 0."""
-    if options.split_on == "file":
+    if split_on == "file":
         return [data], [0]
-    if options.split_on == "line":
+    if split_on == "line":
         pieces = data.removesuffix(b"\n").split(b"\n")
         return pieces, list(range(len(pieces)))
-    parts = _separators(options.split_on, options).split(data)
+    parts = _separators(split_on, options).split(data)
     pieces, lines, line = parts[::2], [], 0
     for i, part in enumerate(parts):
         if i % 2 == 0:
@@ -118,6 +125,6 @@ def split_text(data: bytes, options: ReadOptions) -> tuple[list[bytes], list[int
         line += part.count(b"\n")
     if len(pieces) > 1 and not pieces[-1].strip():  # a closing marker starts no document
         pieces.pop()
-    if options.split_on == "paragraph":
+    if split_on == "paragraph":
         pieces = [piece.strip(b"\r\n") for piece in pieces]
     return pieces, lines

@@ -1,19 +1,30 @@
 """How inputs are read. Each option is declared once, for Python and the command line."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError
 
-FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
+FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "source")
 INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
+_SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+
+
+def _globs(name: str, value: Any) -> tuple[str, ...] | None:
+    globs = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+    for glob in globs:
+        if not isinstance(glob, str) or not glob.strip("./"):
+            raise OptionError(f"{name} takes globs such as '*.py' or 'src/**/*.c'; got {glob!r}.")
+        if any("**" in part and part != "**" for part in glob.split("/")):
+            raise OptionError(f"In a glob, ** stands alone between slashes, as in 'src/**/*.c'; got {glob!r}.")
+    return globs or None
 
 
 def option(default: Any, group: str, help: str, metavar: str | None = None, **more: Any) -> Any:
-    """A dataclass field that is also a flag. `more` may hold `choices`, a `minimum` for whole numbers, or `type`."""
+    """A dataclass field that is also a flag. `more` may hold a `minimum` for whole numbers, or what argparse takes."""
     return dataclasses.field(default=default, metadata={"group": group, "help": help, "metavar": metavar, **more})
 
 
@@ -22,6 +33,11 @@ class ReadOptions:
     text_field: str | None = option(
         None, INPUT, "field with the text; a.b is nested (default: `text`, else the only string field)", "NAME"
     )
+    records_field: str | None = option(None, INPUT, 'field that lists the records, as in {"data": [...]}', "NAME")
+    include: tuple[str, ...] | None = option(
+        None, INPUT, "read only these files of a folder or an archive, such as '*.py'", "GLOB", **_SEVERAL
+    )
+    exclude: tuple[str, ...] | None = option(None, INPUT, "leave out these files and folders", "GLOB", **_SEVERAL)
     format: str | None = option(None, INPUT, "read every file as this (default: by content and name)", choices=FORMATS)
     encoding: str | None = option(None, INPUT, "of files without a byte-order mark (default: UTF-8)", "NAME")
     split_on: str = option(
@@ -31,8 +47,12 @@ class ReadOptions:
     verbatim: bool = option(False, INPUT, "keep the byte-order mark and the CRLFs of plain text")
     delimiter: str | None = option(None, INPUT, "between CSV cells (default: detected)", "CHAR")
     quoting: bool = option(True, INPUT, "whether double quotes enclose CSV and TSV cells")
+    header: bool = option(True, INPUT, "whether a table's first row names its columns; else they are 1, 2, ...")
+    multiline_cells: bool = option(False, INPUT, "let a quoted TSV cell hold lines that look like rows")
     dataset_config: str | None = option(None, INPUT, "configuration of an hf:NAME dataset", "NAME")
-    dataset_split: str | None = option(None, INPUT, "split of a dataset that has several (default: train)", "NAME")
+    dataset_split: str | None = option(
+        None, INPUT, "split of a dataset or a folder that has several (default: train)", "NAME"
+    )
 
     shuffle: int | None = option(None, CHOICE, "shuffle the documents of all inputs", "SEED", minimum=0)
     max_documents: int | None = option(None, CHOICE, "take at most this many documents", "N", minimum=1)
@@ -65,6 +85,12 @@ class ReadOptions:
                 check_choice(field.name, value, field.metadata["choices"])
             if value is not None and "minimum" in field.metadata:
                 object.__setattr__(self, field.name, check_int(field.name, value, field.metadata["minimum"]))
+        for name in ("include", "exclude"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _globs(f"--{name}", getattr(self, name)))
+        self._check_together()
+
+    def _check_together(self) -> None:
         if (self.prompt_field is None) != (self.completion_field is None):
             raise OptionError("Give --prompt-field and --completion-field together.")
         if sum(name is not None for name in (self.text_field, self.messages_field, self.prompt_field)) > 1:

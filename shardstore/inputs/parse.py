@@ -12,9 +12,10 @@ import numpy as np
 from shardstore import native
 from shardstore.errors import RecordError
 from shardstore.inputs.fields import pick
+from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, check_depth
 from shardstore.inputs.lines import split_text
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import MAX_DOCUMENT, Lines, Parsed, RawBatch, Rows, Strings, Unreadable
+from shardstore.inputs.raw import Lines, Parsed, RawBatch, Rows, Strings, Unreadable
 from shardstore.inputs.tally import Tally
 from shardstore.inputs.values import Cleaner, document_of, parse_json
 from shardstore.records.documents import DocumentBatch
@@ -82,7 +83,7 @@ class _RecordParser:
             return enumerate(((bytes(text),) for text in batch.texts.views()), first)
         assert isinstance(batch, Lines)
         if self.is_plain_text:
-            texts, lines = split_text(batch.data, self.options)
+            texts, lines = split_text(batch.data, batch.split_on, self.options)
             return ((first + line, (text,)) for text, line in zip(texts, lines))
         stripped = (line.strip(b" \t\r\x1a") for line in batch.data.split(b"\n"))  # 1A ended files under DOS
         return ((number, line) for number, line in enumerate(stripped, first) if line)
@@ -91,6 +92,8 @@ class _RecordParser:
         if self.keys:
             parsed = parse_json(record)
             record = [pick(parsed, key) for key in self.keys]
+            for value in record:
+                check_depth(value)
         fields = self.cleaner.clean(record)
         count = len(self.options.fields)
         document = document_of(fields[:count], self.options)
@@ -99,7 +102,7 @@ class _RecordParser:
         if document is None:
             self.tally.count(BLANK, 1)
             return
-        if self.is_plain_text and self.options.split_on == "marker":
+        if isinstance(self.batch, Lines) and self.batch.split_on == "marker":
             document = document.strip()
         self.values.append(document)
         self.numbers.append(number)
@@ -110,11 +113,21 @@ class _RecordParser:
             self.cleaner.reset()
             try:
                 self._add(number, record)
-            except RecordError as error:
+            except (RecordError, MemoryError) as error:
                 yield from self._finish_batch()
                 line = number + self.cleaner.lines_before_fault if self.is_plain_text else number
-                self.tally.reject(self.batch.first.at(line), str(error), self.options.on_error)
+                self.tally.reject(self.batch.first.at(line), str(error) or OUT_OF_MEMORY, self.options.on_error)
         yield from self._finish_batch()
+
+
+def _parse_records(
+    batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]
+) -> Iterator[DocumentBatch]:
+    documents = _parse_natively(batch, options, tally)
+    if documents is None:
+        yield from _RecordParser(batch, options, tally, columns).batches()
+    elif len(documents):
+        yield documents
 
 
 def parse(
@@ -130,8 +143,7 @@ def parse(
     elif isinstance(batch, Parsed):
         yield batch.documents
     elif isinstance(batch, Lines | Strings | Rows):
-        documents = _parse_natively(batch, options, tally)
-        if documents is None:
-            yield from _RecordParser(batch, options, tally, columns).batches()
-        elif len(documents):
-            yield documents
+        try:
+            yield from _parse_records(batch, options, tally, columns)
+        except MemoryError:
+            tally.reject(batch.first, OUT_OF_MEMORY, options.on_error, "unreadable or cut files")

@@ -14,11 +14,6 @@ from shardstore.records.origins import Place
 from shardstore.texts import Texts
 
 BLOCK = 1 << 20  # bytes of text in a batch, about
-MAX_DOCUMENT = 1 << 30  # bytes
-TOO_LARGE = (
-    f"a document is larger than the limit of {MAX_DOCUMENT >> 30} GiB. "
-    "Cut it up, for plain text with --split-on paragraph or line"
-)
 Key = tuple[str, ...]  # the path to a field within a record
 
 
@@ -42,6 +37,7 @@ class RawBatch:
     consumed: int = 0  # how many of the source's stored bytes it accounts for
     line_count: int = 0  # of the line breaks in it
     tally: Tally = field(default_factory=Tally)  # of what the reader left out before it
+    is_validation: bool = False  # from an archive's validation split
     # Set on a shuffle's last batch where going further would mean reading the whole input again.
     is_last_at_hand: bool = False
 
@@ -56,6 +52,7 @@ class Lines(RawBatch):
 
     data: bytes
     keys: tuple[Key, ...] = ()
+    split_on: str = "line"
 
     def content(self) -> Iterable[bytes]:
         return [self.data]

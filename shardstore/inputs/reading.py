@@ -6,16 +6,17 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from shardstore.errors import RecordError
-from shardstore.inputs.fields import Columns, choose, columns_of, dotted, pick
+from shardstore.inputs.fields import choose, dotted, pick
+from shardstore.inputs.limits import check_depth
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BadRecord, Key, UnreadableError
-from shardstore.inputs.remote import without_secrets
+from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import Source
+from shardstore.inputs.survey import SAMPLE, Survey
 from shardstore.inputs.tally import Tally
 from shardstore.records.origins import Place
 
 T = TypeVar("T")
-SAMPLE = 100  # records from which a source's fields are learned
 
 
 def look_ahead(items: Iterator[T], is_enough: Callable[[list[T]], bool]) -> tuple[list[T], Iterator[T]]:
@@ -44,6 +45,7 @@ class Reading:
     tally: Tally = field(default_factory=Tally)
     position: int = 0  # how many stored bytes have been read, for the progress bar
     unit: str = "line"
+    depth: int = 0  # how many archives it lies within
 
     @property
     def first(self) -> Place:
@@ -56,17 +58,51 @@ class Reading:
         """For a format that doesn't tell its reader's position in bytes."""
         self.position = int(share * (self.source.size_to_read or 0))
 
-    def keys_for(self, columns: Columns, label: str) -> tuple[Key, ...]:
-        keys = choose(self.wanted, columns, complete=False)
+    def reach_byte(self, position: int) -> None:
+        self.position = max(self.position, min(position, self.source.size or 0))
+
+    def of_member(self, name: str, is_source_file: bool, is_held_out: bool) -> "Reading":
+        """For a file within this archive. The two share their tally."""
+        validation = "leave" if is_held_out else self.source.validation
+        source = Source(f"{self.first.path}/{name}", "member", validation=validation, is_source_file=is_source_file)
+        return Reading(source, self.options, self.wanted, self.tally, depth=self.depth + 1)
+
+    def keys_for(self, survey: Survey, label: str) -> tuple[Key, ...]:
+        keys = choose(self.wanted, survey)
         self.tally.read_as.add(f"{label} field {' and '.join(map(dotted, keys))}".removesuffix(" field "))
         return keys
 
     def pick_fields(self, records: Iterator[tuple[int, Any]], label: str) -> Iterator[tuple[int, Any]]:
         """From numbered records that are parsed already to numbered rows."""
         sample, records = look_ahead(records, lambda held: len(held) == SAMPLE)
-        keys = self.keys_for(columns_of(record for _, record in sample), label) if sample else ()
+        keys = (
+            self.keys_for(Survey.of(record for _, record in sample if not isinstance(record, BadRecord)), label)
+            if sample
+            else ()
+        )
         for number, record in records:
-            try:
-                yield number, tuple(pick(record, key) for key in keys)
-            except RecordError as error:
-                yield number, BadRecord(str(error))
+            yield number, row_of(record, keys)
+
+
+def row_of(record: Any, keys: tuple[Key, ...]) -> tuple[Any, ...]:
+    if isinstance(record, BadRecord):
+        return record
+    try:
+        row = tuple(pick(record, key) for key in keys)
+        for value in row:
+            if not isinstance(value, str):
+                check_depth(value)
+    except RecordError as error:
+        return BadRecord(str(error))
+    return row
+
+
+def listed_records(lists: Iterator[tuple[int, Any]], name: str) -> Iterator[tuple[int, Any]]:
+    """For --records-field: the items of each numbered list, under the list's number."""
+    for number, items in lists:
+        if isinstance(items, BadRecord):
+            yield number, items
+        elif isinstance(items, list):
+            yield from ((number, item) for item in items)
+        else:
+            yield number, BadRecord(f"the field {name!r} holds {items!r:.60}, and --records-field needs a list")

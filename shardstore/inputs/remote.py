@@ -1,82 +1,176 @@
-"""URLs, through fsspec. A broken transfer goes on from where it stopped."""
+"""List and fetch URLs, through fsspec. A broken transfer goes on from where it stopped, if the file is the same."""
 
-import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import glob
+import re
+import string
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import xxhash
 
 from shardstore.checks import require
 from shardstore.errors import InputError
 from shardstore.inputs.raw import BLOCK
+from shardstore.inputs.retries import Retries, is_http, with_retries
+from shardstore.inputs.secrets import scrubbed, without_secrets
+from shardstore.inputs.source import Source
 
-WAITS = (0.5, 1, 2, 4, 8, 16)  # seconds before each retry
-T = TypeVar("T")
-
-
-def is_http(url: str) -> bool:
-    return url.startswith(("http://", "https://"))
-
-
-def without_secrets(url: str) -> str:
-    """The URL less its password and its query, which may be a signature: for messages and build.json."""
-    if not is_http(url):
-        return url
-    scheme, _, rest = url.partition("://")
-    host, slash, path = rest.partition("?")[0].partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+SILENCE = 60  # seconds without a byte, after which a transfer counts as broken
+_VERSION_KEYS = ("ETag", "blob_id", "md5Hash", "mtime")
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def _http_options(protocol: str) -> dict[str, Any]:
+    """aiohttp's defaults end any transfer after five minutes, ignore proxies, and respell URLs, signed ones too."""
+    import aiohttp
+    import fsspec.config
+
+    client = {
+        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=SILENCE, sock_read=SILENCE),
+        "trust_env": True,
+        "requote_redirect_url": False,
+    }
+    return {"encoded": True, "client_kwargs": client | fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})}
+
+
+def _filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     if url.startswith("s3://"):
         require("s3fs", "s3")
+    *outer, address = url.split("::") if not is_http(url) else [url]
+    options: dict[str, Any] = {}
+    if is_http(address):
+        protocol = address.partition(":")[0]
+        options = {protocol: _http_options(protocol)} if outer else _http_options(protocol)
+        address = quote(address, safe=string.punctuation)  # only what can't be sent, such as a space
     try:
-        return fsspec.core.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Can't open {without_secrets(url)}: {error}") from None
+        return fsspec.core.url_to_fs("::".join([*outer, address]), **options)
+    except (ImportError, ValueError, OSError) as error:
+        raise InputError(f"Can't open {without_secrets(url)}: {scrubbed(str(error))}") from None
 
 
-def _pause(url: str, error: Exception, attempt: int) -> None:
-    """Wait for another attempt, or give up. fsspec reports an HTTP 503 as a missing file, with the cause behind it."""
-    cause = error.__cause__ or error
-    status = getattr(cause, "status", None)
-    if status:
-        final = status < 500 and status not in (408, 429)
-    else:
-        final = isinstance(error, FileNotFoundError | PermissionError) and not (is_http(url) and error.__cause__)
-    if final or attempt >= len(WAITS):
-        reason = f"HTTP status {status}" if status else f"{type(cause).__name__} {cause}"
-        fix = "Check the address and your access" if final else f"Gave up after {attempt + 1} tries; run it again"
-        raise InputError(f"Can't read {without_secrets(url)}: {reason}. {fix}.") from None
-    time.sleep(WAITS[attempt])
+def _source(url: str, info: dict[str, Any]) -> Source:
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+    return Source(url, "url", info.get("size"), version, modified=info.get("Last-Modified"))
 
 
-def with_retries(url: str, call: Callable[[], T]) -> T:
-    attempt = 0
+def _url_of(name: str, url: str, system: Any) -> str:
+    """A listing gives bare paths. Put back what else the URL had: a host, a login, or the further links of a chain."""
+    link, *further = url.split("::")
+    if "://" not in link:  # a cache before the real file system
+        return f"{link}::{_url_of(name, '::'.join(further), system.fs)}"
+    login = re.match(r"\w+://[^/]+", link)
+    own = login[0] + name if login and name.startswith("/") else system.unstrip_protocol(name)
+    return "::".join([own, *further])
+
+
+def list_files(url: str) -> tuple[bool, dict[str, Source]]:
+    """Whether the URL is a folder's, and its files in order. A folder's are keyed by their paths within it."""
+    system, path = _filesystem(url)
+    if not is_http(path) and glob.has_magic(path):
+        matches = with_retries(url, lambda: system.glob(path, detail=True))
+        files = {name: info for name, info in sorted(matches.items()) if info["type"] == "file"}
+        if not files:
+            raise InputError(f"No file matches {without_secrets(url)}.")
+        return False, {name: _source(_url_of(name, url, system), info) for name, info in files.items()}
+    info = with_retries(url, lambda: system.info(path))
+    if info["type"] != "directory":
+        return False, {url: _source(url, info)}
+    below = sorted(with_retries(url, lambda: system.find(path, detail=True)).items())
+    root = info["name"].rstrip("/")
+    return True, {name.removeprefix(root).lstrip("/"): _source(_url_of(name, url, system), one) for name, one in below}
+
+
+class _Download:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.system, self.path = _filesystem(source.path)
+        self.done = 0  # bytes that have been handed on
+        self.hasher = xxhash.xxh3_128()  # of those
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"{without_secrets(self.source.path)} has changed since the build was planned. "
+            "Run `build` or `plan` again, which reads it anew."
+        )
+
+    def _check_same(self, size: int | None, versions: list[str], modified: str | None = None) -> None:
+        """Compare what the server says now with what it said then, where it said both."""
+        source = self.source
+        if None not in (size, source.size) and size != source.size:
+            raise self._changed()
+        if versions and source.version:
+            if source.version.removeprefix("W/") not in [version.removeprefix("W/") for version in versions]:
+                raise self._changed()
+        elif modified and source.modified and modified != source.modified:
+            raise self._changed()
+
+    def _open_http(self) -> tuple[Any, int]:
+        """The reply's body, and the offset at which it starts. Only a file with a version can be joined by a range."""
+        headers = self.system.kwargs.get("headers", {}) | {"Accept-Encoding": "identity"}
+        if self.done and (self.source.version or self.source.modified):
+            headers["Range"] = f"bytes={self.done}-"
+        file = self.system.open(self.path, block_size=0, size=-1, headers=headers)  # A size saves asking for it.
+        reply = file.r.headers
+        ranged = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.get("Content-Range", ""))
+        size = ranged[2] if ranged else reply.get("Content-Length", "")
+        is_recoded = reply.get("Content-Encoding", "identity") != "identity"
+        start = int(ranged[1]) if ranged else 0
+        try:
+            if file.r.status == 206 and (not ranged or start != self.done):
+                raise OSError("the server sent another range than it was asked for")
+            known_size = int(size) if size.isdecimal() and not is_recoded else None
+            self._check_same(known_size, reply.getall("ETag", []), reply.get("Last-Modified"))
+        except BaseException:
+            file.close()
+            raise
+        return file, start
+
+    def _check_listing(self) -> None:
+        self.system.invalidate_cache(self.path)
+        info = self.system.info(self.path)
+        self._check_same(info.get("size"), [str(info[key]) for key in _VERSION_KEYS if info.get(key)])
+
+    def _open_other(self) -> tuple[Any, int]:
+        self._check_listing()
+        file = self.system.open(self.path, "rb", block_size=16 * BLOCK)
+        return file, file.seek(self.done) if self.done and self.source.version else 0
+
+    def _read_past_known(self, file: Any) -> None:
+        """Where the transfer had to start over, its start must be what was handed on already."""
+        hasher, left = xxhash.xxh3_128(), self.done
+        while left and (chunk := file.read(min(left, BLOCK))):
+            hasher.update(chunk)
+            left -= len(chunk)
+        if left:
+            raise OSError(f"the transfer ended after {self.done - left:,} bytes")
+        if hasher.digest() != self.hasher.digest():
+            raise self._changed()
+
+    def try_once(self) -> Iterator[bytes]:
+        is_plain_http = is_http(self.source.path)
+        file, start = self._open_http() if is_plain_http else self._open_other()
+        with file:
+            if start < self.done:
+                self._read_past_known(file)
+            while chunk := file.read(BLOCK):
+                self.hasher.update(chunk)
+                self.done += len(chunk)
+                yield chunk
+        if not is_plain_http:  # It came in many requests.
+            self._check_listing()
+        if self.source.size is not None and self.done < self.source.size:
+            raise OSError(f"the transfer ended after {self.done:,} bytes of {self.source.size:,}")
+
+
+def download(source: Source) -> Iterator[bytes]:
+    transfer, retries = _Download(source), Retries(source.path)
     while True:
         try:
-            return call()
-        except Exception as error:
-            _pause(url, error, attempt)
-            attempt += 1
-
-
-def download(url: str, size: int | None) -> Iterator[bytes]:
-    system, path = filesystem(url)
-    done = attempt = 0
-    while True:
-        try:
-            # Many web servers can't serve a range, so there the file is one stream, and a retry reads past what it has.
-            with system.open(path, "rb", block_size=0 if is_http(url) else 16 * BLOCK) as file:
-                at = 0 if is_http(url) else file.seek(done)
-                while chunk := file.read(BLOCK):
-                    at += len(chunk)
-                    if at > done:
-                        yield chunk[max(len(chunk) - (at - done), 0) :]
-                        done, attempt = at, 0
-            if size is not None and done < size:
-                raise OSError(f"the transfer ended after {done:,} bytes of {size:,}")
+            for chunk in transfer.try_once():
+                retries.failures = 0  # A try that gets further doesn't count.
+                yield chunk
             return
         except Exception as error:
-            _pause(url, error, attempt)
-            attempt += 1
+            retries.wait_after(error)

@@ -118,17 +118,21 @@ def _first_limit(options: ReadOptions) -> _Limit:
     return _Limit(most_documents * 1.1 + 100, (options.max_tokens or np.inf) * BYTES_PER_TOKEN + SPARE_BYTES)
 
 
-def _fill(spool: _Spool, sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...]) -> RawBatch:
-    """Read all the input into the spool. Return an empty batch that accounts for the reading."""
+def _fill(
+    spool: _Spool, sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...], report: RawBatch
+) -> Iterator[RawBatch]:
+    """Read all the input into the spool, and account for that in `report`. An archive's val split goes straight on."""
     assert options.shuffle is not None
-    report, seen = RawBatch(first=_WHOLE_INPUT), 0
+    seen = 0
     for source in sources:
         for batch in read_batches(source, options, columns):
+            if batch.is_validation:
+                yield batch
+                continue
             report.consumed += batch.consumed
             for documents in parse(batch, options, report.tally, columns):
                 spool.add(documents, hash64(options.shuffle, np.arange(seen, seen + len(documents))))
                 seen += len(documents)
-    return report
 
 
 def _empty(spool: _Spool, consumed: int, columns: tuple[str, ...]) -> Iterator[RawBatch]:
@@ -157,7 +161,8 @@ def shuffled_batches(
     while True:
         spool = _Spool(scratch, floor, limit)
         try:
-            report = _fill(spool, sources, options, columns)
+            report = RawBatch(first=_WHOLE_INPUT)
+            yield from _fill(spool, sources, options, columns, report)
             is_first_reading = floor < 0
             if is_first_reading:
                 yield RawBatch(first=_WHOLE_INPUT, tally=report.tally)

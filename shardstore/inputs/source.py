@@ -4,7 +4,11 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shardstore.inputs.secrets import without_secrets
+
 DATASET_KINDS = ("saved", "hub", "object")
+# What becomes of an input's own validation split: it is left out, read beside the train split, or read instead of it.
+Validation = Literal["leave", "beside", "instead"]
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,18 @@ class Stretch:
 @dataclass(frozen=True)
 class Source:
     path: str
-    # "saved" is a dataset on disk, "hub" one that is loaded by name, and "object" one that the caller holds.
-    kind: Literal["file", "url", "stdin", "saved", "hub", "object"] = "file"
+    # "saved" is a dataset on disk, "hub" one that is loaded by name, and "object" one that the caller holds,
+    # or a generator of documents. "member" is a file within an archive.
+    kind: Literal["file", "url", "stdin", "saved", "hub", "object", "member"] = "file"
     size: int | None = None  # of the whole input, in stored bytes
     version: str | None = None  # a modification time or an ETag; None if only reading can tell whether it changed
     split: str | None = None  # of a dataset
     stretch: Stretch | None = None
     dataset: Any = field(default=None, compare=False, repr=False)
+    modified: str | None = None  # of a URL: the server's date, which shows a change where there is no ETag
+    validation: Validation = "leave"  # for an archive, whose splits show only as it is read
+    is_source_file: bool = False
+    lacks_secret: bool = False  # as a URL does that was saved with a plan
 
     @property
     def size_to_read(self) -> int | None:
@@ -43,6 +52,8 @@ class Source:
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "dataset"}
+        if self.path != without_secrets(self.path):
+            fields |= {"path": without_secrets(self.path), "lacks_secret": True}
         return fields | {"stretch": self.stretch and vars(self.stretch)}
 
     @classmethod

@@ -5,6 +5,7 @@ So one loop drives all four decompressors, and checks that the last frame ended.
 """
 
 import codecs
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -15,20 +16,16 @@ from shardstore.inputs.raw import BLOCK, UnreadableError
 
 Blocks = Iterator[bytes]
 BOM = codecs.BOM_UTF8
-_STEP = 1 << 16  # compressed bytes a call, which bounds what one call can expand to
+# zstandard can't be told to stop, and a byte of zstd may stand for 32 KB. So it gets few bytes at a time.
+_ZSTD_STEP, _STEP = 1 << 11, 1 << 16
+MOST_LAYERS = 8  # of compression around one file
 _MAGIC = {
     "gzip": re.compile(b"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     "xz": re.compile(b"\xfd7zXZ\0"),
     "bzip2": re.compile(b"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
 }
-_BOMS = {
-    BOM: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 # What an encoding can't decode goes on as 0xFF, which is never valid UTF-8: so it is reported with its record.
 codecs.register_error("shardstore.invalid", lambda error: ("\udcff", error.end))
 
@@ -50,7 +47,7 @@ def rechunk(chunks: Iterable[bytes]) -> Blocks:
                 data = b"".join(held)
                 whole = size - size % BLOCK
                 yield from (data[start : start + BLOCK] for start in range(0, whole, BLOCK))
-                held, size = [data[whole:]] * (size > whole), size - whole
+                held, size = [data[whole:]] if size > whole else [], size - whole
     except UnreadableError:
         if size:
             yield b"".join(held)
@@ -76,40 +73,60 @@ def _decompressor(name: str) -> tuple[Callable[[], Any], type[Exception]]:
     return (lzma.LZMADecompressor, lzma.LZMAError) if name == "xz" else (bz2.BZ2Decompressor, OSError)
 
 
+def _expand(frame: Any, data: bytes) -> Blocks:
+    """bzip2 and xz can make gigabytes of a few bytes, so they are asked for one block at a time."""
+    if not hasattr(frame, "needs_input"):
+        yield frame.decompress(data)
+        return
+    yield frame.decompress(data, BLOCK)
+    while not frame.needs_input and not frame.eof:
+        yield frame.decompress(b"", BLOCK)
+
+
 def decompress(blocks: Blocks, name: str) -> Blocks:
     begin, fault = _decompressor(name)
+    step = _ZSTD_STEP if name == "zstd" else _STEP
     frame = None
     for block in blocks:
-        for start in range(0, len(block), _STEP):
-            data = block[start : start + _STEP]
+        for start in range(0, len(block), step):
+            data = block[start : start + step]
             while data := data if frame else data.lstrip(b"\0"):  # frames may be padded with zeros
                 frame = frame or begin()
                 try:
-                    out = frame.decompress(data)
+                    yield from _expand(frame, data)
                 except fault as error:
                     raise UnreadableError(
                         f"the {name} data is damaged here or earlier ({error}). Fetch or copy it again"
                     ) from None
-                yield out
                 data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:
         raise UnreadableError(f"the {name} data is cut short. Fetch or copy the file again")
 
 
+def decompressed(head: bytes, blocks: Blocks) -> tuple[bytes, Blocks]:
+    """Take and give the first block and all the blocks."""
+    for _ in range(MOST_LAYERS + 1):
+        compression = compression_of(head)
+        if compression is None:
+            return head, blocks
+        head, blocks = peek(rechunk(decompress(blocks, compression)))
+    raise UnreadableError(f"it is compressed more than {MOST_LAYERS} times over. Decompress it first")
+
+
+def has_mark(head: bytes) -> bool:
+    return json.detect_encoding(head) in _MARKED
+
+
 def encoding_of(head: bytes, declared: str | None) -> str:
-    """A byte-order mark decides; then the user; then the zeros of unmarked UTF-16."""
-    if marked := next((name for mark, name in _BOMS.items() if head.startswith(mark)), None):
-        return marked
-    if declared:
-        return codecs.lookup(declared).name.removesuffix("-sig")
-    evens, odds = head[:4096:2].count(0), head[1:4096:2].count(0)
-    if max(evens, odds) > max(len(head[:4096]) // 8, 8 * min(evens, odds), 1):
-        return "utf-16-le" if odds > evens else "utf-16-be"
-    return "utf-8"
+    """A byte-order mark decides; then the user; then the zeros of unmarked UTF-16 that starts in Latin letters."""
+    encoding = json.detect_encoding(head) if has_mark(head) or not declared else codecs.lookup(declared).name
+    return encoding.removesuffix("-sig")
 
 
 def recode(blocks: Blocks, encoding: str) -> Blocks:
     decoder = codecs.getincrementaldecoder(encoding)("shardstore.invalid")
+    if encoding in _MARKED:  # The decoder takes the mark off, and --verbatim keeps it.
+        yield BOM
     try:
         for block in blocks:
             yield decoder.decode(block).encode("utf-8", "surrogateescape")

@@ -62,7 +62,7 @@ def _of_dataset(source: Source, options: ReadOptions, size_after: SizeAfter) -> 
 
 
 def _of_file(source: Source, options: ReadOptions, size_after: SizeAfter) -> list[Stretch]:
-    if source.kind != "file" or not source.size:
+    if source.kind != "file" or not source.size or source.is_source_file:
         return []
     with open(source.path, "rb") as file:
         head = file.read(BLOCK)

@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     header_row: int
     names_field: bool = False  # whether the header has the wanted field
     width: int = 0
+    hint_rows: int = 0  # 1 if the first row is Excel's "sep=;"
 
     @property
     def header(self) -> list[str]:
@@ -42,17 +43,43 @@ def filled_width(row: list[str]) -> int:
     return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
 
 
+def _is_comment(row: list[str]) -> bool:
+    return bool(row) and row[0].lstrip().startswith("#")
+
+
+def _below_comments(rows: list[list[str]], widths: list[int], usual_cells: int) -> int:
+    """The first row that is no comment. In a wider table the last comment may be the header, as "# id,text" is."""
+    first = next((i for i, row in enumerate(rows) if widths[i] and not _is_comment(row)), 0)
+    return first - 1 if first and usual_cells > 1 and len(rows[first - 1]) == usual_cells else first
+
+
+def _is_title(rows: list[list[str]]) -> bool:
+    """Whether the first rows of a single column stand above its header. Single words are more likely a word list."""
+    is_set_off = not filled_width(rows[-1])
+    return is_set_off or (len(rows) <= 3 and all(len(" ".join(row).split()) != 1 for row in rows))
+
+
 def _find_header(delimiter: str, rows: list[list[str]], wanted: str) -> Layout:
     widths = list(map(filled_width, rows))
-    usual_cells = Counter(len(row) for row, width in zip(rows, widths) if width).most_common(1)[0][0]
+    filled = [row for row, width in zip(rows, widths) if width]
+    usual_cells = Counter(map(len, [row for row in filled if not _is_comment(row)] or filled)).most_common(1)[0][0]
     widest = max(width for row, width in zip(rows, widths) if len(row) == usual_cells)
     # A title has fewer cells than the table; a header may have an empty one, above an index.
     first_wide = next(i for i, width in enumerate(widths) if width and width >= min(widest, 2))
-    for i in reversed(range(min(len(rows), _LATEST_NAMED_HEADER))):
-        has_wanted = wanted in (cell.strip().lower() for cell in rows[i])
-        if has_wanted and (i <= first_wide or widths[i] > max(widths[:i])):
+    first_wide = max(first_wide, _below_comments(rows, widths, usual_cells))
+    named = [i for i, row in enumerate(rows[:_LATEST_NAMED_HEADER]) if wanted in (cell.strip().lower() for cell in row)]
+    for i in reversed(named):
+        if i <= first_wide or widths[i] > max(widths[:i]):
             return Layout(delimiter, rows, i, names_field=True, width=widths[i])
+    if named and widest == 1 and _is_title(rows[: named[0]]):
+        return Layout(delimiter, rows, named[0], names_field=True, width=1)
     return Layout(delimiter, rows, first_wide, names_field=False, width=usual_cells)
+
+
+def _without_header(delimiter: str, rows: list[list[str]]) -> Layout:
+    """A delimiter makes only as many columns as every row has."""
+    lengths = {len(row) for row in rows if filled_width(row)}
+    return Layout(delimiter, rows, 0, width=min(lengths))
 
 
 def _is_better(layout: Layout, best: Layout) -> bool:
@@ -63,7 +90,7 @@ def _is_better(layout: Layout, best: Layout) -> bool:
 
 
 def find_layout(head: list[str], prefers_tabs: bool, options: ReadOptions) -> Layout:
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0])  # Excel's hint
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', "".join(head[:1]))  # Excel's hint
     usual = "\t,;|" if prefers_tabs else ",;\t|"
     wanted = (options.fields[0] or "text").lower()
     best = None
@@ -72,7 +99,7 @@ def find_layout(head: list[str], prefers_tabs: bool, options: ReadOptions) -> La
         if declared:
             rows[0] = []
         if any(map(filled_width, rows)):
-            layout = _find_header(delimiter, rows, wanted)
+            layout = _find_header(delimiter, rows, wanted) if options.header else _without_header(delimiter, rows)
             if best is None or _is_better(layout, best):
                 best = layout
-    return best or Layout(",", [[]], 0)
+    return (best or Layout(",", [[]], 0))._replace(hint_rows=1 if declared else 0)

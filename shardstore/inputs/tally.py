@@ -8,6 +8,7 @@ from shardstore.errors import InputError
 from shardstore.records.origins import Place
 
 MAX_PLACES = 1000
+MOST_WARNINGS = 10
 
 
 def _with_true_line(place: Place) -> Place:
@@ -27,11 +28,30 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)  # by cause
     places: list[tuple[Place, str]] = field(default_factory=list)  # of the first bad records, each with its reason
     read_as: set[str] = field(default_factory=set)  # the formats and fields that were chosen
+    passed_over: list[str] = field(default_factory=list)  # the first members of archives that weren't read
+    warnings: list[str] = field(default_factory=list)  # for the parent to give, since a worker may be far away
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.places += other.places[: MAX_PLACES - len(self.places)]
         self.read_as |= other.read_as
+        self.pass_over(other.passed_over)
+        self.warnings += other.warnings[: MOST_WARNINGS - len(self.warnings)]
+
+    def has_news(self) -> bool:
+        return bool(self.counts or self.passed_over or self.warnings)
+
+    def move_to(self, other: "Tally") -> None:
+        """Hand over what has come up since the last time."""
+        other.add(self)
+        self.counts.clear()
+        self.passed_over.clear()
+        self.warnings.clear()
+
+    def pass_over(self, names: list[str]) -> None:
+        room = MAX_PLACES - len(self.passed_over)
+        self.passed_over += names[:room]
+        self.count("further members of archives that were passed over", len(names[room:]))
 
     def count(self, cause: str, number: int) -> None:
         if number:
@@ -51,9 +71,9 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         places = [{**place._asdict(), "reason": reason} for place, reason in self.places]
-        return {"counts": dict(self.counts), "places": places, "read_as": sorted(self.read_as)}
+        return vars(self) | {"counts": dict(self.counts), "places": places, "read_as": sorted(self.read_as)}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tally":
         places = [(Place(*(entry[name] for name in Place._fields)), entry["reason"]) for entry in fields["places"]]
-        return cls(Counter(fields["counts"]), places, set(fields["read_as"]))
+        return cls(Counter(fields["counts"]), places, set(fields["read_as"]), fields["passed_over"], fields["warnings"])

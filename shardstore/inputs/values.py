@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 
 from shardstore.errors import RecordError
+from shardstore.inputs.limits import MAX_DOCUMENT, TOO_DEEP, TOO_LARGE, check_depth
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import MAX_DOCUMENT, TOO_LARGE, BadRecord
+from shardstore.inputs.raw import BadRecord
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -16,8 +17,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def parse_json(line: bytes) -> Any:
     try:
         return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        pass
+    except orjson.JSONDecodeError as error:
+        if "recursion" in error.msg or "depth" in error.msg:
+            raise RecordError(TOO_DEEP) from None
     # Python's parser takes more: NaN, and bad characters, which matter only in the fields that are used.
     try:
         return json.loads(line.decode("utf-8", "surrogateescape").lstrip("\ufeff"))
@@ -84,13 +86,17 @@ class Cleaner:
 
 def _not_text(value: Any) -> RecordError:
     shown = "null" if value is None else f"{value!r:.60}"
-    hint = ". For conversations, use --messages-field" if isinstance(value, list) else ""
+    hint = ""
+    if isinstance(value, list):
+        hint = ". For a conversation, name it with --messages-field; for a list of documents, with --records-field"
     return RecordError(f"the field holds {shown}, not text{hint}")
 
 
 def _conversation_of(value: Any, options: ReadOptions) -> Any:
     if isinstance(value, str):  # a table's cell holds it as JSON
-        value = Cleaner(options.replace_invalid).clean(parse_json(value.encode()))
+        value = parse_json(value.encode())
+        check_depth(value)
+        value = Cleaner(options.replace_invalid).clean(value)
     if value == []:
         return None
     if not value:

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from shardstore.checks import check_int
 from shardstore.errors import OptionError
 from shardstore.format.stored import read_history
+from shardstore.pipeline.addresses import keep_addresses, with_addresses
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
 from shardstore.pipeline.encode import with_markers
@@ -17,6 +18,7 @@ from shardstore.pipeline.plan import Plan, draft_plan
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
 from shardstore.pipeline.staffing import Staffing
+from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.workers.pool import Pool
 from shardstore.write.folder import Folder
@@ -30,8 +32,19 @@ PathLike = str | os.PathLike[str]
 class Build:
     """One request to build. Making it checks the options and finds the inputs."""
 
-    def __init__(self, inputs: Any, output: PathLike, tokenizer: Any, val_input: Any = None, **options: Any) -> None:
-        self.folder, self.options, self.tokenizer = Folder(output), BuildOptions.of(options), tokenizer
+    def __init__(
+        self,
+        inputs: Any,
+        output: PathLike,
+        tokenizer: Any,
+        val_input: Any = None,
+        completion_tokenizer: Any = None,
+        **options: Any,
+    ) -> None:
+        self.folder, self.options = Folder(output), BuildOptions.of(options)
+        self.tokenizer = (
+            tokenizer if completion_tokenizer is None else CompositeTokenizer(tokenizer, completion_tokenizer)
+        )
         self.inputs = find_inputs(inputs, val_input, self.folder.path, self.options)
         self.tasks = divide(self.inputs, self.options)
 
@@ -67,7 +80,10 @@ class Build:
             raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
         with self.folder.locked(), self.folder.wrapping_os_errors():
             plan = self._prepare()
-        return 0 if isinstance(plan, Summary) else plan.task_count
+            if isinstance(plan, Summary):
+                return 0
+            keep_addresses(self.folder, plan.tasks)
+        return plan.task_count
 
 
 @shows_keywords(BuildKeywords)
@@ -77,16 +93,18 @@ def build(
     tokenizer: Any,
     *,
     val_input: Any = None,
+    completion_tokenizer: Any = None,
     executor: Executor | None = None,
     **options: Unpack[BuildKeywords],
 ) -> Summary:
     """Tokenize `inputs` into a store at `output`. Run it again after any interruption, and it goes on.
 
-    `inputs` are paths, folders, globs, URLs, "hf:NAME", "-" or `datasets` objects. `tokenizer` is anything that
-    `load_tokenizer` takes. The options are the flags of `shardstore build`, with underscores. `executor` is any
-    `concurrent.futures` executor whose workers see the inputs and the output at the same paths.
+    `inputs` are paths, folders, globs, URLs, "hf:NAME", "-" or `datasets` objects; or a generator of documents.
+    `tokenizer` is anything that `load_tokenizer` takes. The options are the flags of `shardstore build`, with
+    underscores. `executor` is any `concurrent.futures` executor whose workers see the inputs and the output at the
+    same paths.
     """
-    return Build(inputs, output, tokenizer, val_input, **options).run(executor)
+    return Build(inputs, output, tokenizer, val_input, completion_tokenizer, **options).run(executor)
 
 
 def _is_committed(folder: Folder) -> bool:
@@ -102,7 +120,7 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
         return 0
     plan = Plan.load(folder)
     job = dataclasses.replace(plan.job, options=dataclasses.replace(plan.job.options, **run_options))
-    tasks = [task for task in plan.tasks if task.number % world_size == rank]
+    tasks = with_addresses(folder, [task for task in plan.tasks if task.number % world_size == rank])
     with folder.locked(shared=True), folder.wrapping_os_errors(), Pool() as pool:
         staffing = Staffing(pool, tasks, job.options)
         staffing.start_early()

@@ -1,5 +1,6 @@
 """The end of a build: gather the receipts of a plan's tasks, and commit their shards."""
 
+import dataclasses
 import importlib
 from collections import Counter
 from typing import Any
@@ -9,6 +10,7 @@ from shardstore.format.fingerprint import join_by_name
 from shardstore.format.index import Split
 from shardstore.format.stored import read_history, read_index
 from shardstore.inputs.tally import Tally
+from shardstore.pipeline.addresses import forget_addresses
 from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfilled
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.plan import Plan
@@ -51,7 +53,7 @@ def _total_tally(receipts: list[tuple[Task, Receipt]]) -> Tally:
         lines_before = lines_so_far if stretch and stretch.unit == "bytes" and stretch.start else 0
         lines_so_far = lines_before + receipt.line_count
         places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
-        total.add(Tally(receipt.tally.counts, places, receipt.tally.read_as))
+        total.add(dataclasses.replace(receipt.tally, places=places))
     return total
 
 
@@ -94,7 +96,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
         totals(splits),
         counts=dict(tally.counts),
         places=tally.described_places(),
-        passed_over=plan.passed_over,
+        passed_over=plan.passed_over + tally.passed_over,
         read_as=sorted(tally.read_as),
         engines=dict(engines.most_common()),
     )
@@ -111,7 +113,10 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
     if chat_format := plan.job.chat_format():
         record["chat_format"] = chat_format
     transaction.commit(splits, summary, record, _library_versions(plan))
+    forget_addresses(folder)
 
+    for message in tally.warnings:
+        warn(message)
     if not is_filled:
         warn_unfilled(budget_of(options), Amount(summary.documents, summary.tokens))
     if summary.places:

@@ -6,6 +6,8 @@ it is read. A part is the unit that gets a receipt, and that a resumed build ski
 """
 
 import dataclasses
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +17,10 @@ from typing import Any, Literal, NamedTuple
 
 from shardstore.errors import OptionError
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.find import find, looks_compressed
+from shardstore.inputs.find import find
+from shardstore.inputs.names import looks_compressed
 from shardstore.inputs.raw import BLOCK
+from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import Source
 from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
@@ -62,21 +66,29 @@ class Inputs(NamedTuple):
     passed_over: list[str]
 
 
+def path_in(passed_over: str) -> str:
+    """Take the reason off: "a/test.jsonl (split test)" gives "a/test.jsonl"."""
+    return re.sub(r" \((split \w+|no split)\)$", "", passed_over)
+
+
 def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Inputs:
     if val_input is not None and options.val:
         raise OptionError("Give only one of --val and --val-input.")
     takes_own_val = val_input is None and not (options.val or options.has_budget)
-    train = find(inputs, options, output, take_validation=takes_own_val)
+    train = find(inputs, options, output, "beside" if takes_own_val else "leave")
     if val_input is None:
         return Inputs({"train": train.sources, "val": train.validation}, train.passed_over)
 
-    held_out = find(val_input, options, output, take_validation=True)
-    val = held_out.validation or held_out.sources
-    unused = [f"{source.path} (split {source.split})" for source in held_out.sources if held_out.validation]
+    held_out = find(val_input, options, output, "instead")
+    val = held_out.sources
     trained = {(source.path, source.split) for source in train.sources if source.kind != "object"}
-    if both := [source.path for source in val if (source.path, source.split) in trained]:
+    if both := [without_secrets(source.path) for source in val if (source.path, source.split) in trained]:
         raise OptionError(f"Both the inputs and --val-input hold {join_names(both)}. Take it out of one.")
-    return Inputs({"train": train.sources, "val": val}, train.passed_over + unused + held_out.passed_over)
+    read = {source.path for source in train.sources + val if source.kind == "file"}
+    passed_over = [
+        name for name in train.passed_over + held_out.passed_over if os.path.abspath(path_in(name)) not in read
+    ]
+    return Inputs({"train": train.sources, "val": val}, passed_over)
 
 
 def text_size(source: Source) -> int:

@@ -13,6 +13,7 @@ from shardstore.pipeline.encode import Encoder, encoder_for, with_markers
 from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
+from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.wording import join_names
 
@@ -28,7 +29,9 @@ def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: A
 
 
 @shows_keywords(BuildKeywords)
-def read_documents(inputs: Any, *, tokenizer: Any = None, **options: Unpack[BuildKeywords]) -> Iterator[Any]:
+def read_documents(
+    inputs: Any, *, tokenizer: Any = None, completion_tokenizer: Any = None, **options: Unpack[BuildKeywords]
+) -> Iterator[Any]:
     """Yield the documents that `build` would tokenize, in its order: texts, pairs of texts, or conversations.
 
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
@@ -40,6 +43,8 @@ def read_documents(inputs: Any, *, tokenizer: Any = None, **options: Unpack[Buil
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")
     batches = document_batches(find(inputs, settings), settings)
     if settings.max_tokens:
+        if completion_tokenizer is not None:
+            tokenizer = CompositeTokenizer(tokenizer, completion_tokenizer)
         encoder = encoder_for(with_markers(load_tokenizer(tokenizer), settings), settings, Tally(), datetime.now())
         batches = _within_budget(batches, encoder, budget_of(settings))
     return (value for documents in batches for value in documents.values)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 from shardstore.pipeline.options import BuildOptions
@@ -17,13 +17,18 @@ class _BadInputKeywords(TypedDict, total=False):
 
 class ReadKeywords(_BadInputKeywords, total=False):
     text_field: str | None
-    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"] | None
+    records_field: str | None
+    include: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "source"] | None
     encoding: str | None
     split_on: Literal["marker", "file", "line", "paragraph"]
     separator: str
     verbatim: bool
     delimiter: str | None
     quoting: bool
+    header: bool
+    multiline_cells: bool
     dataset_config: str | None
     dataset_split: str | None
     shuffle: int | None

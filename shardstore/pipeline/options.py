@@ -76,7 +76,8 @@ class BuildOptions(ReadOptions):
         """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""
         defaults = dataclasses.asdict(BuildOptions())
         chosen = dataclasses.asdict(self).items()
-        return {name: value for name, value in chosen if name not in _RUN_OPTIONS and value != defaults[name]}
+        changed = {name: value for name, value in chosen if name not in _RUN_OPTIONS and value != defaults[name]}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}  # as JSON
 
     @property
     def shard_bytes(self) -> int:

@@ -86,7 +86,9 @@ def spool(job: Job, task: Task, part: OpenPart) -> SpooledPart:
             spooled.consumed += batch.consumed
             spooled.is_last_at_hand = batch.is_last_at_hand
             if hasher is not None:
-                hasher.update(repr((batch.first, batch.tally.counts)).encode(errors="backslashreplace"))
+                hasher.update(
+                    repr((batch.first, batch.tally.counts, batch.is_validation)).encode(errors="backslashreplace")
+                )
                 for content in batch.content():
                     hasher.update(content)
     spooled.digest = None if hasher is None else hasher.hexdigest()

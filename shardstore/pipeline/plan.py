@@ -9,7 +9,7 @@ from shardstore import __version__
 from shardstore.errors import BuildError, warn
 from shardstore.format.index import Framing, Index, TokenizerEntry
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.remote import without_secrets
+from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
 from shardstore.pipeline.encode import ChatEncoder, encoder_for

@@ -10,6 +10,7 @@ from shardstore.format.stored import read_history
 from shardstore.pipeline.divide import Inputs, divide
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.pipeline.receipts import suits_options
+from shardstore.pipeline.release_1 import same_request
 from shardstore.storage.disk import read_json
 from shardstore.wording import differences, join_names
 from shardstore.write.chat_format import common_chat_format, stored_chat_format
@@ -58,7 +59,7 @@ def _decide_about_store(state: FolderState, plan: Plan) -> AlreadyBuilt | None:
     options = plan.job.options
     if not state.has_store or (options.overwrite and not state.has_just_committed):
         return None
-    record = same_build(state.history, signature=plan.signature.flat())
+    record = same_build(state.history, signature=plan.signature.flat()) or same_request(state.history, plan)
     if record is not None:
         _check_same_handling(plan, record)
         # Whether a stream is the same shows only once it has been read, and `collect` looks again then.

@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 
 from shardstore import native
 from shardstore.inputs.datasets import is_on_disk
-from shardstore.inputs.find import format_by_name
+from shardstore.inputs.names import format_by_name
 from shardstore.inputs.source import Source
 from shardstore.pipeline.divide import Task, text_size
 from shardstore.pipeline.job import Job

@@ -26,11 +26,15 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
     receipt = Receipt({}, Tally(), {}, options.error_policy, 0, 0, part.digest, budget, is_filled=False)
     encoder = encoder_for(tokenizer, options, receipt.tally, datetime.fromisoformat(job.today))
 
+    split = task.split  # of the batch that is on its way; an archive may have both
+
     def encoded() -> Iterator[DocumentBatch]:
+        nonlocal split
         for batch in part.batches():
             receipt.consumed += batch.consumed
             receipt.line_count += batch.line_count
             progress.add(batch.consumed)
+            split = "val" if batch.is_validation else task.split
             for documents in parse(batch, options, receipt.tally):
                 yield from encoder.encode(documents)
 
@@ -38,7 +42,7 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
     hold_out = HoldOut(options.val, options.val_seed) if options.val else None
     with SplitWriter(job.folder.shards, label, job.index, token_bytes, options.shard_bytes, hold_out) as writer:
         for documents in limit.take(encoded()):
-            writer.add(documents, task.split)
+            writer.add(documents, split)
         free_core()
         receipt.splits = writer.finish(is_shuffled=task.mode == "shuffled")
     receipt.characters = dict(encoder.characters)

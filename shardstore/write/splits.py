@@ -20,7 +20,12 @@ from shardstore.write.shards import ShardWriter
 def _bytes_of(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         return value.tobytes()
-    return value.encode() if isinstance(value, str) else orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
+    if isinstance(value, str):
+        return value.encode()
+    try:
+        return orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # It is nested more than 255 deep, or has a huge integer.
+        return repr(value).encode()
 
 
 class HoldOut(NamedTuple):
@@ -75,7 +80,7 @@ class SplitWriter:
     def finish(self, *, is_shuffled: bool = False) -> dict[str, Split]:
         splits = {name: writer.finish() for name, writer in self.writers.items()}
         for name, split in splits.items():
-            if is_shuffled:
+            if is_shuffled and (name == "train" or self.hold_out):
                 split.order = "shuffled"
             elif self.hold_out:
                 split.order = "gaps" if name == "train" else "scattered"

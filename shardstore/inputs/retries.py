@@ -1,0 +1,82 @@
+"""When to try a request again, and how long to wait first."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+from shardstore.errors import InputError, ShardstoreError
+from shardstore.inputs.secrets import scrubbed, without_secrets
+
+WAITS = (0.5, 1, 2, 4, 8, 16)  # seconds before each retry
+LONGEST_WAIT = 600  # seconds that a server may ask for
+T = TypeVar("T")
+
+
+def is_http(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def _reply_behind(error: BaseException | None) -> tuple[int | None, Any, BaseException | None]:
+    """The HTTP status and headers, and the error that has them. fsspec wraps even a 503 as a missing file."""
+    while error is not None:
+        reply = getattr(error, "response", None)  # the Hub's client; aiohttp's error is its own reply
+        if status := getattr(reply, "status_code", None):
+            return status, getattr(reply, "headers", {}), error
+        if isinstance(status := getattr(error, "status", None), int) and status:
+            return status, getattr(error, "headers", None) or {}, error
+        error = error.__cause__
+    return None, {}, None
+
+
+def _asked_wait(retry_after: str) -> float:
+    """The header gives seconds, or a date."""
+    if retry_after.strip().isdecimal():
+        return int(retry_after)
+    try:
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+    except (TypeError, ValueError):
+        return 0
+
+
+class Retries:
+    def __init__(self, url: str) -> None:
+        self.url, self.failures = url, 0
+
+    def _give_up(self, reason: str, fix: str) -> InputError:
+        return InputError(f"Can't read {without_secrets(self.url)}: {scrubbed(reason).rstrip('.')}. {fix}.")
+
+    def wait_after(self, error: Exception) -> None:
+        """Wait for another try, or raise."""
+        if isinstance(error, ShardstoreError):
+            raise error
+        status, headers, reply_error = _reply_behind(error)
+        if status:
+            is_final = status < 500 and status not in (408, 429)
+            reason = f"HTTP status {status}"
+            if self.url.startswith("hf://"):
+                reason += f". The Hub says: {reply_error}"
+        else:
+            is_wrapped = is_http(self.url) and error.__cause__ is not None
+            is_final = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError) and not is_wrapped
+            cause = error.__cause__ or error
+            reason = f"{type(cause).__name__} {cause}"
+        if is_final:
+            raise self._give_up(reason, "Check the address and your access") from None
+        if self.failures >= len(WAITS):
+            raise self._give_up(reason, f"Gave up after {self.failures + 1} tries; run it again") from None
+        asked = _asked_wait(headers.get("Retry-After", ""))
+        if asked > LONGEST_WAIT:
+            raise self._give_up(reason, f"The server asks for a wait of {asked:,.0f} s; run it again then") from None
+        time.sleep(max(WAITS[self.failures], asked))
+        self.failures += 1
+
+
+def with_retries(url: str, call: Callable[[], T]) -> T:
+    retries = Retries(url)
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            retries.wait_after(error)
