@@ -1,6 +1,8 @@
 """Hugging Face `datasets`, all local."""
 
 import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import build, real_texts, texts_of, write
 
@@ -73,3 +75,12 @@ def test_a_saved_dataset_below_a_folder_is_read_as_one(tmp_path):
     datasets.load_from_disk(tmp_path / "wiki").map(lambda row: row | {"n": 0})  # leaves a cache file there
     write(tmp_path / "z.jsonl", ["three"])
     assert list(ss.read_documents(tmp_path)) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("options", [{}, {"text_field": "caption"}])
+def test_a_streams_other_columns_are_not_decoded(tmp_path, options):
+    features = datasets.Features(caption=datasets.Value("string"), image=datasets.Image())
+    record = {"caption": "a cat", "image": {"bytes": b"no picture", "path": None}}
+    pq.write_table(pa.Table.from_pylist([record], features.arrow_schema), tmp_path / "a.parquet")
+    stream = datasets.IterableDataset.from_parquet(str(tmp_path / "a.parquet"))
+    assert list(ss.read_documents(stream, **options)) == ["a cat"]

@@ -1,4 +1,4 @@
-"""Lay out a conversation by the tokenizer's own chat template, to the ids that `transformers` gives."""
+"""Lay out a conversation by the tokenizer's own chat template, to the text that `transformers` gives."""
 
 import json
 import re
@@ -39,7 +39,11 @@ def _touching(starts: np.ndarray, ends: np.ndarray, spans: list[Span]) -> np.nda
 
 class TemplateLayout:
     def __init__(self, tokenizer: Tokenizer, today: datetime, *, fast: bool) -> None:
-        if not isinstance(tokenizer, HuggingFaceTokenizer) or not tokenizer.chat_template:
+        if not isinstance(tokenizer, HuggingFaceTokenizer):
+            raise TokenizerError(
+                f"A chat template needs a tokenizer.json, and {tokenizer.name} has none. Give --roles."
+            )
+        if not tokenizer.chat_template:
             raise TokenizerError(f"{tokenizer.name} has no chat template. Use one that has, or give --roles.")
         self.tokenizer, self.engine = tokenizer, Engine(tokenizer, parse=True, fast=fast)
         self.special = any_of(spelling for spelling in tokenizer.special_tokens if len(spelling) > 1)

@@ -65,7 +65,7 @@ def _add_request(parser: Any, without: tuple[str, ...] = ()) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, URLs, hf:NAME, or - for standard input")
     add("-o", "--output", required=True, metavar="STORE", help="the store's folder")
-    add("-t", "--tokenizer", required=True, help="bytes, a Hub name, a tokenizer.json, a .model, or tiktoken:NAME")
+    add("-t", "--tokenizer", required=True, help="bytes, a Hub name, a model's folder or file, or tiktoken:NAME")
     add("--val-input", nargs="+", action="extend", metavar="INPUT", help="read the val split from these")
     add("--completion-tokenizer", metavar="TOKENIZER", help="for pairs: the completion's own; -t is then the prompt's")
     add_options(parser, BuildOptions, without=without)

@@ -60,8 +60,9 @@ def _url_of(name: str, url: str, system: Any) -> str:
     link, *further = url.split("::")
     if "://" not in link:  # a cache before the real file system
         return f"{link}::{_url_of(name, '::'.join(further), system.fs)}"
-    login = re.match(r"\w+://[^/]+", link)
-    own = login[0] + name if login and name.startswith("/") else system.unstrip_protocol(name)
+    server = re.match(r"\w+://[^/]+", link)
+    is_outside_path = server and system.protocol != "memory" and name.startswith("/")  # as in sftp://me@host/name
+    own = server[0] + name if server and is_outside_path else system.unstrip_protocol(name)
     return "::".join([own, *further])
 
 

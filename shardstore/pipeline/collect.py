@@ -99,6 +99,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
         passed_over=plan.passed_over + tally.passed_over,
         read_as=sorted(tally.read_as),
         engines=dict(engines.most_common()),
+        markers=plan.markers,
     )
     is_filled = any(receipt.is_filled for receipt in receipts)
     _check_not_empty(plan, splits, summary, is_filled)

@@ -21,7 +21,7 @@ from shardstore.texts import Texts, offsets_of
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
-from shardstore.tokenizer.markers import frame
+from shardstore.tokenizer.markers import describe_framing, frame
 
 NO_TOKENS = "documents with no tokens"
 _OUT_OF_MEMORY = "there is not enough memory to tokenize the document. Cut it up, or use a larger machine"
@@ -52,6 +52,9 @@ class Encoder(ABC):
     def characters(self) -> Counter[str]:
         """How much text each engine took."""
         return sum((engine.characters for engine in self.engines), Counter())
+
+    def describe_markers(self) -> str:
+        return describe_framing(self.tokenizer, self.framing.prefix, self.framing.suffix)
 
     @abstractmethod
     def _tokenize(self, values: Sequence[Any]) -> tuple[TokenBatch, np.ndarray]:
@@ -157,6 +160,9 @@ class ChatEncoder(Encoder):
     def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, layout: Layout) -> None:
         super().__init__(tokenizer, options, tally, [layout.engine])
         self.layout = layout
+
+    def describe_markers(self) -> str:
+        return f"those of the {'role spec' if self.options.roles else 'chat template'}"
 
     def _tokenize(self, values: Sequence[Any]) -> tuple[TokenBatch, np.ndarray]:
         chats = [self.layout.render(read_messages(value)) for value in values]

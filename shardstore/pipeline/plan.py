@@ -65,6 +65,7 @@ class Plan:
     signature: Signature
     passed_over: list[str]
     splits: list[str]  # those that must not end up empty
+    markers: str  # for the summary
 
     @property
     def task_count(self) -> int:
@@ -84,6 +85,7 @@ class Plan:
             "signature": self.signature.flat(),
             "passed_over": self.passed_over,
             "splits": self.splits,
+            "markers": self.markers,
         }
         write_atomically(job.folder.plan, json_bytes(fields))
 
@@ -101,7 +103,8 @@ class Plan:
             str(folder.path), BuildOptions(**saved["options"]), Index(**index), saved["tokenizer"], saved["today"]
         )
         tasks = list(map(Task.from_json, fields["tasks"]))
-        return cls(job, tasks, Signature.from_flat(fields["signature"]), fields["passed_over"], fields["splits"])
+        signature = Signature.from_flat(fields["signature"])
+        return cls(job, tasks, signature, fields["passed_over"], fields["splits"], fields["markers"])
 
 
 def draft_plan(
@@ -118,4 +121,5 @@ def draft_plan(
     index, files = describe_store(tokenizer, encoder.framing, options.sentences)
     job = Job(str(folder.path), options, index, tokenizer.name, today.isoformat(), tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
-    return Plan(job, tasks, _signature(inputs, options, index), inputs.passed_over, splits), files
+    signature = _signature(inputs, options, index)
+    return Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers()), files

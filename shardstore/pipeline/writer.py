@@ -128,7 +128,10 @@ class Writer:
                 if not splits or (options.val and len(splits) < 2 and not options.append):
                     raise BuildError(f"A split of {folder.path} would be empty. Add documents, or change `val`.")
                 places, engines = tally.described_places(), dict(self._encoder.characters.most_common())
-                summary = Summary(folder.path, totals(splits), dict(tally.counts), places, engines=engines)
+                markers = self._encoder.describe_markers()
+                summary = Summary(
+                    folder.path, totals(splits), dict(tally.counts), places, engines=engines, markers=markers
+                )
                 self._transaction.commit(splits, summary, {"tokenizer": self.tokenizer.name})
         finally:
             self._release()

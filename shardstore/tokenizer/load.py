@@ -12,8 +12,8 @@ from shardstore.tokenizer.single import ReadFile, load_single, restore_single, s
 
 
 def load_tokenizer(source: Any) -> Tokenizer:
-    """Load "bytes", a Hub name (NAME or NAME@REVISION), "tiktoken:NAME", a tokenizer.json, a SentencePiece .model,
-    a folder with one, or a store; or copy a `tokenizers`, `transformers`, `tiktoken` or `sentencepiece` object.
+    """Load "bytes", a Hub name (NAME or NAME@REVISION), "tiktoken:NAME", a model's folder or its vocabulary file, or
+    a store; or copy a `tokenizers`, `transformers`, `tiktoken` or `sentencepiece` object.
     """
     is_path = isinstance(source, str | os.PathLike) and source != "bytes"
     if is_path and (saved := saved_in_store(Path(source).expanduser())):

@@ -51,3 +51,15 @@ def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[lis
                 f"Name one with --{role}-token, or do without: --no-{role}."
             )
     return [ids["bos"]] if bos else [], [ids["eos"]] if eos else []
+
+
+def describe_framing(tokenizer: Tokenizer, prefix: list[int], suffix: list[int]) -> str:
+    """For a build's summary."""
+    sides = {"before": prefix, "after": suffix}
+    markers = [f"{tokenizer.decode([id_])} ({id_}) {side}" for side, ids in sides.items() for id_ in ids]
+    text = f"{' and '.join(markers) or 'none around'} each document"
+    if tokenizer.adds_bos is None:
+        return text
+    if not tokenizer.adds_bos:
+        return f"{text}; the model's own configuration adds no BOS"
+    return f"{text}; the model's own configuration adds a BOS{' too' if prefix else ', as --bos would'}"

@@ -12,10 +12,12 @@ from shardstore.format.index import INDEX
 from shardstore.format.stored import read_index, read_listed
 from shardstore.storage.local import LocalStorage
 from shardstore.tokenizer.base import Tokenizer
-from shardstore.tokenizer.hub import MODELS, hub_folder
 from shardstore.tokenizer.kinds.byte import ByteTokenizer
 from shardstore.tokenizer.kinds.sentencepiece import SentencePieceTokenizer
 from shardstore.tokenizer.kinds.tiktoken import TiktokenTokenizer
+from shardstore.tokenizer.published.configuration import read_object
+from shardstore.tokenizer.published.files import from_file, from_folder, is_named_as_a_file
+from shardstore.tokenizer.published.hub import hub_folder
 
 ReadFile = Callable[[str], bytes]
 COMPOSITE_SIDE = "A side of a composite tokenizer can't be composite itself."
@@ -30,7 +32,7 @@ class SavedTokenizer(NamedTuple):
 def saved_in_store(folder: Path) -> SavedTokenizer | None:
     """A store's tokenizer, whose files are checked as they are read. Other tools also write an index.json."""
     try:
-        is_store = "format_version" in _read_object(folder / INDEX)
+        is_store = "format_version" in read_object(folder / INDEX)
     except OSError as error:
         raise TokenizerError(f"Can't read the tokenizer {folder}: {error}") from error
     storage = LocalStorage(folder)
@@ -55,20 +57,30 @@ def load_single(source: Any) -> Tokenizer:
         return ByteTokenizer()
     if name.startswith("tiktoken:"):
         return TiktokenTokenizer.from_name(name.removeprefix("tiktoken:"))
-    path = Path(name).expanduser()
     try:
-        if path.is_file():
-            return _from_file(path, name)
-        if path.is_dir() and (found := _from_folder(path, name)):
-            return found
-        if isinstance(source, str) and not name.startswith((".", "/", "~")) and path.suffix not in (".json", ".model"):
-            path = hub_folder(name)  # also past a folder of that name with no tokenizer in it, such as the output
-            if found := _from_folder(path, name):
-                return found
+        return _from_name(name, may_be_on_hub=isinstance(source, str))
     except OSError as error:
         raise TokenizerError(f"Can't read the tokenizer {name}: {error}") from error
-    reason = "has no tokenizer.json or SentencePiece .model" if path.exists() else "doesn't exist"
-    raise TokenizerError(f"The tokenizer {name} {reason}. Give such a file, its folder, a Hub name or `bytes`.")
+
+
+def _from_name(name: str, may_be_on_hub: bool) -> Tokenizer:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return from_file(path, name)
+    if path.is_dir() and (found := _from_folder(path, name)):
+        return found
+    lack = "is a folder with no tokenizer.json or other vocabulary" if path.exists() else "is no file or folder here"
+    if not may_be_on_hub or name.startswith((".", "/", "~")) or is_named_as_a_file(path):
+        raise TokenizerError(f"The tokenizer {name} {lack}. Give such a file, its folder, a Hub name or `bytes`.")
+    try:  # also past a folder of that name with no tokenizer in it, such as the output
+        found = from_folder(hub_folder(name), name)
+    except ConnectionError as error:
+        raise TokenizerError(
+            f"The tokenizer {name!r} {lack}, and the Hugging Face Hub didn't supply it: {error}\n"
+            "Check the spelling; for a gated model, run `hf auth login`. `bytes` needs no download."
+        ) from None
+    assert found is not None
+    return found
 
 
 def restore_single(kind: str, special_ids: dict[str, int], read: ReadFile, name: str) -> Tokenizer:
@@ -95,44 +107,9 @@ def _huggingface(data: bytes, config: dict[str, Any], name: str) -> Tokenizer:
     return HuggingFaceTokenizer(data, config, name)
 
 
-def _read(path: Path) -> bytes:
-    data = path.read_bytes()
-    if data.startswith(b"version https://git-lfs"):
-        raise TokenizerError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    return data.removeprefix(b"\xef\xbb\xbf")
-
-
-def _read_object(path: Path) -> dict[str, Any]:
-    try:
-        return dict(orjson.loads(_read(path))) if path.is_file() else {}
-    except (TypeError, ValueError) as error:
-        raise TokenizerError(f"{path} is not a JSON object: {error}") from None
-
-
-def _from_file(path: Path, name: str) -> Tokenizer:
-    if path.suffix.lower() == ".model":
-        return SentencePieceTokenizer(_read(path), name)
-    if path.suffix.lower() == ".pkl":
-        raise TokenizerError(
-            f"{path} is a pickle, and loading one can run any code. "
-            "If you trust it, unpickle it in Python and pass the object as the tokenizer."
-        )
-    if path.name == "tiktoken.json":
-        return TiktokenTokenizer(_read(path), name)
-    config: dict[str, Any] = {}
-    if path.name == "tokenizer.json":  # only then do the files beside it speak of this tokenizer
-        for file in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
-            config |= {key: value for key, value in _read_object(path.parent / file).items() if value is not None}
-        if (template := path.parent / "chat_template.jinja").is_file():
-            config["chat_template"] = template.read_text("utf-8")
-    return _huggingface(_read(path), config, name)
-
-
 def _from_folder(folder: Path, name: str) -> Tokenizer | None:
-    if saved := saved_in_store(folder):
-        return restore_single(*saved, name=name)
-    files = [folder / file for file in ("tokenizer.json", "tiktoken.json", *MODELS, "tokenizer.pkl")]
-    return next((_from_file(file, name) for file in files if file.is_file()), None)
+    saved = saved_in_store(folder)
+    return restore_single(*saved, name=name) if saved else from_folder(folder, name)
 
 
 def _from_object(source: Any) -> Tokenizer:

@@ -41,12 +41,12 @@ _FALLBACK = re.compile("<0x[0-9A-F]{2}>")
 
 
 def steps(spec: Spec, part: str) -> list[Spec]:
-    """The normalizer, pre_tokenizer or decoder, with its sequences flattened."""
+    """The normalizer, pre_tokenizer, post_processor or decoder, with its sequences flattened."""
 
     def walk(node: Spec | None) -> list[Spec]:
         if node is None:
             return []
-        for key in ("normalizers", "pretokenizers", "decoders"):
+        for key in ("normalizers", "pretokenizers", "decoders", "processors"):
             if key in node:
                 return [step for child in node[key] for step in walk(child)]
         return [{"type": None, **node}]
@@ -56,6 +56,14 @@ def steps(spec: Spec, part: str) -> list[Spec]:
 
 def kinds(spec: Spec, part: str) -> list[str]:
     return [step["type"] for step in steps(spec, part)]
+
+
+def starts_with_marker(spec: Spec) -> bool:
+    """Whether the post-processor puts a special token before a text."""
+    return any(
+        "cls" in step or any("SpecialToken" in piece for piece in step.get("single", [])[:1])
+        for step in steps(spec, "post_processor")
+    )
 
 
 def is_byte_level(spec: Spec) -> bool:

@@ -18,6 +18,7 @@ class Summary:
     read_as: list[str] = field(default_factory=list)
     engines: dict[str, int] = field(default_factory=dict)  # characters, by engine
     repeated: bool = False  # the store had this build already, so nothing was done
+    markers: str = ""  # which tokens frame each document
 
     @property
     def documents(self) -> int:
@@ -28,7 +29,8 @@ class Summary:
         return sum(split["tokens"] for split in self.splits.values())
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("path", "repeated")}
+        """Release 1 fails on a key that it doesn't know here, so later ones stand beside this in build.json."""
+        return {key: value for key, value in vars(self).items() if key not in ("path", "repeated", "markers")}
 
     def __str__(self) -> str:
         lines = [f"{self.path} has this build already; nothing was done." if self.repeated else f"Wrote {self.path}"]
@@ -40,6 +42,7 @@ class Summary:
         shares = [f"{name} ({count / total:.2%})" for name, count in self.engines.items() if count]
         details = {
             "read as": join_names(self.read_as) if self.read_as else "",
+            "markers": self.markers,
             "engine": ", ".join(shares).replace(" (100.00%)", ""),
             "skipped or changed": ", ".join(f"{what}: {count:,}" for what, count in self.counts.items()) or "nothing",
             "passed over": join_names(self.passed_over) if self.passed_over else "",

@@ -37,7 +37,7 @@ def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     """For a request that the store has met already. It fails if a shard has gone missing since."""
     index = read_index(folder.storage)
     check_sizes(folder.storage, index.shards(), DTYPES[index.dtype].itemsize)
-    return Summary(folder.path, **record["summary"], repeated=True)
+    return Summary(folder.path, **record["summary"], repeated=True, markers=record.get("markers", ""))
 
 
 def _with_final_names(name: str, split: Split, first_number: int) -> tuple[Split, list[list[str]]]:
@@ -132,6 +132,8 @@ class Transaction:
         index_bytes = new.to_bytes()
         versions = {"shardstore": __version__} | (versions or {})
         record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}
+        if summary.markers:
+            record["markers"] = summary.markers
         history = read_history(folder.storage) if kept else []
         self.stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
 

@@ -16,7 +16,7 @@ from shardstore.tokenizer.kinds.huggingface_file import ADDED_FLAGS, load
 from shardstore.tokenizer.markers import assign_roles
 
 
-def _spelling(value: Any) -> Any:
+def spelling_of(value: Any) -> Any:
     return value.get("content") if isinstance(value, dict) else value
 
 
@@ -56,23 +56,33 @@ class HuggingFaceTokenizer(Tokenizer):
         self.config = self._portable(config)
         self.chat_template = self.config.get("chat_template")
         self.special_ids = self._roles(config)
+        self.adds_bos = config.get("add_bos_token") is True or structure.starts_with_marker(spec)
 
     @staticmethod
     def _portable(config: dict[str, Any]) -> dict[str, Any]:
         """The part of the configuration that a chat template can see."""
-        kept = {key: _spelling(value) for key, value in config.items() if key.endswith("_token")}
+        kept = {key: spelling_of(value) for key, value in config.items() if key.endswith("_token")}
         template = config.get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}
         kept["chat_template"] = template.get("default") if isinstance(template, dict) else template
         return {key: value for key, value in sorted(kept.items()) if isinstance(value, str)}
 
+    def _among(self, role: str, ids: Any) -> int | None:
+        """config.json gives an id, or a list of all those at which generating stops."""
+        listed = ids if isinstance(ids, list) else [ids]
+        usual = assign_roles(self.special_tokens, {}).get(role)
+        if usual is not None and usual in listed:
+            return usual
+        return next((token for token in listed if token in list(self.special_tokens.values())), None)
+
     def _roles(self, config: dict[str, Any]) -> dict[str, int]:
         declared = {}
         for role in ROLES:
-            token = self.reference(False).token_to_id(self.config.get(f"{role}_token", ""))
-            if token is None and config.get(f"{role}_token_id") in list(self.special_tokens.values()):
-                token = config[f"{role}_token_id"]
+            spelling = self.config.get(f"{role}_token")
+            token = self.reference(False).token_to_id(spelling) if spelling else None
+            if token is None:
+                token = self._among(role, config.get(f"{role}_token_id"))
             if token is not None and role != "unk":  # GPT-2 declares an unknown token that it never emits
                 declared[role] = token
         added = {added.content: token for token, added in self.added.items()}

@@ -23,6 +23,10 @@ class SentencePieceTokenizer(Tokenizer):
         declared = {"bos": model.bos_id(), "eos": model.eos_id(), "pad": model.pad_id(), "unk": model.unk_id()}
         self.special_ids = assign_roles(self.special_tokens, {role: i for role, i in declared.items() if i >= 0})
 
+    def id_of(self, spelling: str) -> int | None:
+        token = self.model.piece_to_id(spelling)
+        return token if self.model.id_to_piece(token) == spelling else None
+
     def files(self) -> dict[str, bytes]:
         return {"tokenizer.model": self.data}
 
