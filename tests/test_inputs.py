@@ -317,7 +317,13 @@ def test_the_data_cannot_drive_the_terminal(tmp_path, cli):
 
 
 @pytest.mark.parametrize(
-    "record", [{"id": "c1", "messages": []}, {"version": "1.1", "data": [{"text": "t"}]}, {"doc_id": "x"}]
+    "record",
+    [
+        {"id": "c1", "messages": []},
+        {"version": "1.1", "data": [{"text": "t"}]},
+        {"doc_id": "x"},
+        {"n": 1, "date": "2024-01-10"},
+    ],
 )
 def test_a_label_is_not_taken_for_the_text(tmp_path, record):
     with pytest.raises(ss.ShardstoreError, match="can't tell which field"):

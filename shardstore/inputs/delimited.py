@@ -119,4 +119,4 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
             yield line, tuple(row[i] for i in columns)
         elif filled_width(row):
             cells = f"the row has {len(row)} cells and the header {len(names)}"
-            yield line, BadRecord(f"{cells}; quote cells with {layout.delimiter!r}")
+            yield line, BadRecord(f"{cells}; quote cells with {layout.delimiter!r}, or give the true --delimiter")

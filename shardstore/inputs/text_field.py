@@ -18,6 +18,7 @@ _LABEL = re.compile(
     r"|filename|date|time|timestamp|hash|key|domain|license|tags?|meta|metadata)",
     re.IGNORECASE,
 )
+_MAY_BE_TEXT = {"title", "name", "source"}  # These are also taken beside numbers.
 _TEXT_NAMES = {"text", "texts", "content", "contents", "body", "paragraphs", "sentences"}
 _CHAT_NAMES = {"messages", "conversation", "conversations"}
 _TURNS = ({"role", "content"}, {"from", "value"})
@@ -38,6 +39,8 @@ def _is_chat(key: Key, found: Field) -> bool:
 def _has_rival(key: Key, survey: Survey) -> bool:
     """Whether the text is more likely to be in a list or in a nested field."""
     others = {other: found for other, found in survey.fields.items() if other != key}
+    if _is_label(key) and key[-1].lower() not in _MAY_BE_TEXT:
+        return any(other != key[: len(other)] for other in others)
     if _is_label(key):
         return any(found.is_list or (found.is_string and not _is_label(other)) for other, found in others.items())
     rivals = {
