@@ -36,8 +36,10 @@ _HOMES = {
     "Packed": "views.packed",
     "Padded": "views.packed",
     "MaskedLM": "views.masked",
+    "Preferences": "views.preferences",
     "Mixture": "views.mixture",
     "sample": "views.sample",
+    "sft_dataset": "views.trl",
     "varlen": "views.varlen",
     "Loader": "loader.loader",
     "load_tokenizer": "tokenizer.load",
@@ -82,7 +84,9 @@ if _TYPE_CHECKING:
     from shardstore.views.mixture import Mixture as Mixture
     from shardstore.views.packed import Packed as Packed
     from shardstore.views.packed import Padded as Padded
+    from shardstore.views.preferences import Preferences as Preferences
     from shardstore.views.sample import sample as sample
+    from shardstore.views.trl import sft_dataset as sft_dataset
     from shardstore.views.varlen import varlen as varlen
     from shardstore.write.summary import Summary as Summary
 else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from shardstore.chat.messages import read_messages
+from shardstore.chat.canonical import read_messages
 from shardstore.chat.roles import NANOCHAT, RoleLayout
 from shardstore.device import import_torch
 from shardstore.errors import OptionError, RecordError, StateError, TokenizerError

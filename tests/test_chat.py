@@ -58,6 +58,7 @@ def smol(template=None):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.filterwarnings("ignore:The chat template or role spec")
 def test_ids_equal_transformers_and_only_replies_are_scored(tmp_path, name):
     reference = smol(TEMPLATES[name])
     conversations = [*CHATS, chat("Think", "hm</think>done", "and?", "")]
@@ -75,11 +76,13 @@ def test_ids_equal_transformers_and_only_replies_are_scored(tmp_path, name):
 def test_offsets_from_the_tokens_sizes_touch_what_the_references_do(style, parts):
     tokenizer, text = sentencepiece_style(**style), "".join(parts)
     ids, expected = character_offsets(tokenizer, text, renamed=False)
-    offsets = TokenOffsets(tokenizer).from_sizes(np.array(ids), len(text.encode()))
-    assert offsets is not None or style.get("scheme") == "always"
+    sizes, [is_settled] = TokenOffsets(tokenizer).sizes_of(*map(np.array, (ids, [len(ids)], [len(text.encode())])))
+    assert is_settled or style.get("scheme") == "always"
     character_at = np.repeat(range(len(text)), [len(character.encode()) for character in text])
-    if offsets is not None:
-        assert np.stack([character_at[offsets[0]], character_at[offsets[1] - 1] + 1], 1).tolist() == expected.tolist()
+    if is_settled:
+        starts = sizes.cumsum() - sizes
+        ends = character_at[starts + np.maximum(sizes, 1) - 1] + 1
+        assert np.stack([character_at[starts], ends], 1).tolist() == expected.tolist()
 
 
 @cache
@@ -91,6 +94,7 @@ def sentencepiece_style(scheme=None, **style):
 
 
 @pytest.mark.parametrize("metaspace", [False, True])
+@pytest.mark.filterwarnings("ignore:The chat template or role spec")
 def test_a_sentencepiece_style_template(tmp_path, metaspace):
     from transformers import PreTrainedTokenizerFast
 
@@ -128,7 +132,7 @@ def test_no_mask_or_nothing_to_score_is_an_error(tmp_path):
         built(tmp_path, CHATS, GPT2)
     for bad, message in [
         (chat("alone"), "nothing to score"),
-        ([{"speaker": "x"}], "message 1 needs a role"),
+        ([{"speaker": "x"}], "message 1: it needs a role"),
         (5, "list of"),
     ]:
         with pytest.raises(ss.ShardstoreError, match=f"line 2: .*{message}"):
@@ -210,6 +214,7 @@ THINKING = CHATML.replace(
 @pytest.mark.parametrize(
     "template", [THINKING, THINKING.replace("m.content }}", "'a' if m.content == 'A' else m.content }}")]
 )
+@pytest.mark.filterwarnings("ignore:The chat template or role spec")
 def test_reasoning_tool_calls_and_either_end_marker_are_scored(tmp_path, template):
     turns = [
         {"role": "user", "content": "Q"},
@@ -237,8 +242,9 @@ def test_a_reply_never_runs_into_another_message(tmp_path):
 def test_what_a_template_leaves_out_is_counted_and_a_missing_end_marker_is_told(tmp_path, cli):
     source = write(tmp_path / "in.jsonl", [{"m": CHATS[1]}])
     template = "{% for m in messages if m.role != 'system' %}<|im_start|>{{ m.content }}{% endfor %}"
-    with pytest.warns(ss.ShardstoreWarning, match="no marker after a reply"):
+    with pytest.warns(ss.ShardstoreWarning, match="no marker after a reply|no place for some messages") as caught:
         summary = build(source, tmp_path / "out", smol(template), messages_field="m")
+    assert len(caught) == 2
     assert summary.counts == {"messages or tool calls that the layout leaves out": 1}
     assert scored(ss.open(tmp_path / "out"), 0) == ["Zwölf 🦊", "assistant"]
 

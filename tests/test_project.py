@@ -126,6 +126,9 @@ def test_the_docs_examples_run(tmp_path, page):
     turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]
     write(tmp_path / "chats.jsonl", [{"messages": turns}] * 20)
     write(tmp_path / "pairs.jsonl", [{"english": "three digits", "regex": r"\d{3}"}] * 20)
+    pair = {"prompt": turns[:1], "chosen": turns[1:], "rejected": [{"role": "assistant", "content": "Go away."}]}
+    write(tmp_path / "preferences.jsonl", [pair] * 4)
+    write(tmp_path / "alpaca.jsonl", [{"instruction": "Add these.", "input": "1, 2", "output": "3"}])
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL)
     program = "import subprocess\n" + "\n".join(

@@ -1,50 +1,42 @@
-"""Conversations as people store them, and what the two ways of laying one out have in common."""
+"""The one form of a conversation, and what the two ways of laying one out have in common."""
 
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from shardstore.errors import RecordError
+from shardstore.chat.notes import Note
 from shardstore.tokenizer.engines.engine import Engine
 
+# It has a `role` and a `content`, and perhaps `reasoning_content`, `tool_calls`, `weight` and keys of the user's own.
 Message = dict[str, Any]
-_SHAREGPT = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant"}
+REASONING = "reasoning_content"
+
+
+class Conversation(NamedTuple):
+    messages: list[Message]
+    tools: list[Any] | None = None  # the definitions of those that the assistant may call
+    settings: dict[str, Any] | None = None  # for the template, such as enable_thinking
 
 
 class Rendered(NamedTuple):
     ids: np.ndarray
     mask: np.ndarray  # whether each token is scored
     size: int  # of the text, in UTF-8 bytes, without the control tokens
-    omitted: int = 0  # messages that the layout has no place for
+    notes: Sequence[Note] = ()  # one for each thing that the layout left out, or doesn't know
 
 
 class Layout(Protocol):
-    """A way to turn a conversation into ids."""
+    """A way to turn conversations into ids."""
 
     engine: Engine
-    marks_end_of_reply: bool
+    warnings: list[str]  # about the layout itself
 
-    def render(self, messages: list[Message]) -> Rendered: ...
+    @property
+    def own_roles(self) -> Collection[str]:
+        """Names that are kept as they are, even if they are aliases."""
 
-
-def read_messages(value: Any) -> list[Message]:
-    """Take a list of role/content or from/value turns, or a dict with one under `messages`; give role/content."""
-    if isinstance(value, dict) and "messages" in value:
-        value = value["messages"]
-    if not isinstance(value, list | tuple) or not all(isinstance(turn, dict) for turn in value):
-        raise RecordError("a conversation must be a list of messages, each with role and content, or from and value")
-    messages = []
-    for number, turn in enumerate(value, 1):
-        message = {key: item for key, item in turn.items() if item is not None}  # Arrow fills absent keys with null
-        if "role" not in message and isinstance(message.get("from"), str):
-            speaker = message.pop("from")
-            message |= {"role": _SHAREGPT.get(speaker.lower(), speaker.lower()), "content": message.pop("value", None)}
-        if message.get("tool_calls"):
-            message.setdefault("content", "")
-        if not isinstance(message.get("role"), str) or not isinstance(message.get("content"), str | list):
-            raise RecordError(f"message {number} needs a role and a text; it has the keys {', '.join(turn)}")
-        messages.append(message)
-    return messages
+    def render_all(self, conversations: list[Conversation]) -> list[Rendered]: ...
 
 
 def is_scored(message: Message) -> bool:
@@ -52,15 +44,18 @@ def is_scored(message: Message) -> bool:
     return message.get("weight", 1) != 0
 
 
-def encode_plain(engine: Engine, text: str, markers: set[int]) -> np.ndarray:
-    """Encode `text` so that no marker's id comes out, even where the vocabulary holds it as an ordinary token."""
-    ids = engine.encode([text])[0]
-    for marker in markers.intersection(ids.tolist()):
-        spelling = engine.tokenizer.decode([marker])
-        if len(spelling) > 1 and spelling.strip() and spelling in text:
-            half = len(spelling) // 2
-            *pieces, last = text.split(spelling)
-            pieces = [spelling[half:] * (i > 0) + piece + spelling[:half] for i, piece in enumerate(pieces)]
-            pieces.append(spelling[half:] + last)
-            return np.concatenate([encode_plain(engine, piece, markers) for piece in pieces])
-    return ids
+def function_of(call: Any) -> dict[str, Any] | None:
+    """The name and the rest of a tool call or a tool's definition. None if it has a shape of its own."""
+    function = call.get("function") if isinstance(call, dict) else None
+    return function if isinstance(function, dict) and isinstance(function.get("name"), str) else None
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with `change` applied to each string in it."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return value

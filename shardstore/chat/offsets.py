@@ -11,6 +11,7 @@ import unicodedata
 
 import numpy as np
 
+from shardstore.texts import offsets_of
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.isolate import isolated
 from shardstore.tokenizer.engines.reference import LONGEST_IN_PROCESS
@@ -62,18 +63,18 @@ class TokenOffsets:
             return _SPACE_MARK not in text
         return self.is_byte_level and (text.isascii() or unicodedata.is_normalized("NFC", text))
 
-    def _maybe_prefixed(self, ids: np.ndarray) -> np.ndarray:
+    def _maybe_prefixed(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """The tokens that may hold a space which the text lacks: each first one of a stretch between added tokens."""
         is_added = self.is_added[ids]
-        follows_added = np.append(True, is_added[:-1] & (not self.prefixes_only_start))
-        return follows_added & ~is_added
+        starts_stretch = np.append(False, is_added & (not self.prefixes_only_start))
+        starts_stretch[bounds] = True
+        return starts_stretch[:-1] & ~is_added
 
-    def from_sizes(self, ids: np.ndarray, text_size: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each token's start and end in bytes, or None if the sizes don't settle that."""
-        sizes = self.sizes[ids]
-        if self.is_sentencepiece and sizes.sum() > text_size:
-            sizes = sizes - self._maybe_prefixed(ids)  # If only some of them do, the sum below is too small.
-        if sizes.sum() != text_size:
-            return None
-        starts = np.cumsum(sizes) - sizes
-        return starts, starts + np.maximum(sizes, 1)  # A space on its own goes with the character after it.
+    def sizes_of(self, ids: np.ndarray, lengths: np.ndarray, text_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the joined ids of several texts: each token's size in bytes, and whether each text's sizes add up."""
+        sizes, bounds = self.sizes[ids], offsets_of(lengths)
+        totals = np.diff(offsets_of(sizes)[bounds])
+        if self.is_sentencepiece:  # If only some of a text's stretches have that space, its total becomes too small.
+            sizes = sizes - (self._maybe_prefixed(ids, bounds) & np.repeat(totals > text_sizes, lengths))
+            totals = np.diff(offsets_of(sizes)[bounds])
+        return sizes, totals == text_sizes

@@ -1,106 +1,163 @@
-"""Find the assistant's replies in the text that a chat template renders.
+"""Find what the model would write, in the text that a chat template renders.
 
-Few templates say which text is the assistant's. So a conversation is rendered a second time with invisible flags around
-each message, and the flags show where it went. They count only if removing them gives the first rendering. A reply runs
-from the header that prompts for it to its end marker, which takes in its reasoning and its tool calls; and it never
-reaches into another message.
+Few templates say which text is the assistant's. Flags show where each message's own texts went, and a *run* reaches
+from the first of them to the last. A reply's run is then widened, back to its header and on through its end marker,
+but never into another run:
+
+    <user>Hi<bot><think>Hm.</think>Hello<end><user>
+          ==            ================             the runs
+                 ===========================         the reply's span
 """
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from shardstore.chat.messages import Message
+from shardstore.chat import notes
+from shardstore.chat.flags import Choice, Flagged, Piece, Zone
+from shardstore.chat.messages import Conversation, Message
+from shardstore.chat.turns import Turns, common_start
 from shardstore.errors import RecordError
 
-# Unicode sets these noncharacters aside for a program's internal use.
-REPLY, OTHER = "\ufdd0", "\ufdd1"
-_FLAGS = re.compile(f"[{REPLY}{OTHER}]")
-Span = tuple[int, int]
+_CHOICES = [
+    Choice(replies=True, others=True, empty_replies=True),
+    Choice(replies=True, others=True),
+    Choice(replies=True, others=False),
+    Choice(replies=False, others=True),
+]
+_NO_MASK = "no loss mask can be derived from the chat template; describe the turns with --roles"
+_NOTES = {"text": notes.LEFT_OUT, "call": notes.LEFT_OUT, "reasoning": notes.REASONING_LEFT_OUT}
+_NOTES["tool"] = notes.TOOL_LEFT_OUT
 
 
-def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)")
+class Span(NamedTuple):
+    message: int
+    start: int
+    stop: int
 
 
-def unflag(flagged: str) -> tuple[str, list[tuple[str, int]]]:
-    """The text without its flags, and each flag with its place in that text."""
-    flags = [(match[0], match.start() - i) for i, match in enumerate(_FLAGS.finditer(flagged))]
-    return _FLAGS.sub("", flagged), flags
+@dataclass(slots=True)
+class _Run:
+    message: int
+    role: str
+    start: int
+    stop: int
+    ends_in_text: bool  # and not in a call, whose arguments follow
+    is_found: bool = True  # else it is a reply with no flag in the text, which lies somewhere before `start`
 
 
-def _shared(one: str, other: str) -> int:
-    """The length of their common start."""
-    return next((i for i, (a, b) in enumerate(zip(one, other)) if a != b), min(len(one), len(other)))
+def _runs(messages: list[Message], pieces: list[Piece], zones: list[Zone], length: int) -> list[_Run]:
+    runs: list[_Run] = []
+    for zone in zones:
+        number, kind, _, _ = pieces[zone.piece]
+        ends_in_text = kind not in ("call", "argument")
+        if runs and runs[-1].message == number:
+            runs[-1].stop, runs[-1].ends_in_text = zone.stop, ends_in_text
+        else:
+            runs.append(_Run(number, messages[number]["role"] if number >= 0 else "", *zone[1:], ends_in_text))
+    found = {run.message for run in runs}
+    for number, message in enumerate(messages):
+        if message["role"] == "assistant" and number not in found:
+            at = next((i for i, run in enumerate(runs) if run.message > number), len(runs))
+            place = runs[at].start if at < len(runs) else length
+            runs.insert(at, _Run(number, "assistant", place, place, ends_in_text=False, is_found=False))
+    return runs
 
 
-def _flagged(message: Message, replies: bool) -> Message:
-    """Flags go inside the message's outer whitespace, which a template may trim."""
-    text, is_reply = message["content"], message["role"] == "assistant"
-    if not isinstance(text, str) or not (replies if is_reply else text.strip()):
-        return message
-    flag, core, start = REPLY if is_reply else OTHER, text.strip(), len(text) - len(text.lstrip())
-    return message | {"content": text[:start] + flag + core + flag + text[start + len(core) :]}
+class _Widening:
+    """Goes through one text's runs in order."""
+
+    def __init__(self, turns: Turns, messages: list[Message], text: str, runs: list[_Run]) -> None:
+        self.turns, self.messages, self.text, self.runs = turns, messages, text, runs
+        self.placed = {-1, *(run.message for run in runs)}
+        self.previous = _Run(-1, "", 0, 0, ends_in_text=True)
+        self.done = 0  # where the last span or run ended
+
+    def _after_header(self, run: _Run) -> int | None:
+        # A message with no run, such as a blank one, may lie between. Then the last header is this reply's.
+        is_adjacent = run.message - 1 in self.placed
+        search = self.text.find if is_adjacent or not run.is_found else self.text.rfind
+        previous_role = self.previous.role if is_adjacent else self.messages[run.message - 1]["role"]
+        openings = [self.turns.after_user, self.turns.after_tool]
+        for header, prefill in reversed(openings) if previous_role in ("tool", "ipython") else openings:
+            if header and (at := search(header, self.previous.stop, run.start)) >= 0:
+                start = at + len(header)
+                if "<think>" in prefill and self.text.startswith("</think>", start):  # the prompt for not thinking
+                    start += len("</think>")
+                elif prefill:
+                    start += len(common_start(prefill, self.text[start : min(start + len(prefill), run.start)]))
+                return max(start, self.done)
+        return None
+
+    def _start_without_header(self, run: _Run) -> int:
+        if self.previous.role == "assistant" and run.message - 1 in self.placed:  # Gemma 4 goes on in the same turn.
+            return self.done
+        gap = self.text[self.done : run.start].rstrip()
+        return self.done + len(gap) - len("<think>") if gap.endswith("<think>") else run.start
+
+    def _span(self, run: _Run, following: _Run | None) -> Span | None:
+        start = self._after_header(run)
+        if not run.is_found:
+            if not self.turns.is_unmistakable:
+                raise RecordError(_NO_MASK)
+            if start is None:  # The template has left it out.
+                return None
+            run.start = run.stop = start
+        if start is None:
+            start = self._start_without_header(run)
+
+        if end := self.turns.end.search(self.text, run.stop, following.start if following else len(self.text)):
+            run.stop = end.start()
+            return Span(run.message, start, end.end())
+        if following is None and not self.turns.has_end_marker:
+            return Span(run.message, start, len(self.text))
+        if run.ends_in_text or (following and following.role == "assistant"):
+            return Span(run.message, start, run.stop)
+        raise RecordError(_NO_MASK)
+
+    def spans(self) -> list[Span]:
+        spans = []
+        for run, following in zip(self.runs, [*self.runs[1:], None]):
+            if run.role != "assistant":
+                self.previous, self.done = run, run.stop
+            elif span := self._span(run, following):
+                spans.append(span)
+                self.previous, self.done = run, span.stop
+        return spans
+
+
+def _left_out(flagged: Flagged, zones: list[Zone], spans: list[Span], text: str) -> list[notes.Note]:
+    """A piece without flags is looked for by its text; a reply's piece must lie within its span."""
+    shown = {zone.piece for zone in zones}
+    missing = []
+    for number, piece in enumerate(flagged.pieces):
+        if number in shown or not piece.text or piece.kind not in _NOTES:
+            continue
+        if not piece.is_flagged:
+            own = [text[start:stop] for message, start, stop in spans if message == piece.message]
+            if any(piece.text in part for part in own or [text]):
+                continue
+        missing.append(_NOTES[piece.kind])
+    return missing
 
 
 class ReplyFinder:
-    def __init__(self, render: Callable[..., str], added: re.Pattern[str]) -> None:
-        """Learn the header and the end markers from a probe. `added` matches the tokenizer's added tokens."""
-        self.render = render
-        probe = [{"role": role, "content": f"Probe{i}"} for i, role in enumerate(["user", "assistant"] * 2)]
-        parts = re.split(r"Probe\d", render(probe))
-        if len(parts) != 5:
-            raise RecordError("no loss mask can be derived, because it doesn't show each message once and as it is")
-        _, before, between, _, last = parts
-        closing, prompt = (render(probe[:1], prompt).rpartition("Probe0")[2] for prompt in (False, True))
-        # A prompt may part from a past reply within a tag, as <think> does from </think>.
-        header = re.sub("<[^<>]*$", "", before[_shared(before, closing) : _shared(before, prompt)])
-        self.header = header or before * bool(added.search(before))
-        # The last reply may end otherwise than the earlier ones. What follows only those starts the user's turn.
-        tokens = [match[0] for text in (last, between) if added.search(last) and (match := added.search(text))]
-        self.markers = tokens or [last.strip() or last] * bool(last)
-        self.marker = any_of(self.markers)
-        self.unmistakable = bool(tokens and added.search(self.header))
+    def __init__(self, render: Callable[[Conversation], str], turns: Turns, shows_calls: bool) -> None:
+        self.render, self.turns, self.shows_calls = render, turns, shows_calls
 
-    def _zones(self, messages: list[Message], text: str, replies: bool) -> list[tuple[str, int, int]] | None:
-        """(flag, start, stop) of each flagged message's text, if the flags changed nothing else."""
+    def _zones(self, flagged: Flagged, text: str) -> list[Zone] | None:
         try:
-            again, flags = unflag(self.render([_flagged(message, replies) for message in messages]))
+            return flagged.zones(self.render(flagged.conversation), text)
         except RecordError:
             return None
-        if again != text or [flag for flag, _ in flags[::2]] != [flag for flag, _ in flags[1::2]]:
-            return None
-        return [(flag, start, stop) for (flag, start), (_, stop) in zip(flags[::2], flags[1::2])]
 
-    def _around_flags(self, zones: list[tuple[str, int, int]], text: str) -> list[Span]:
-        spans, done = [], 0
-        for (flag, start, stop), limit in zip(zones, [start for _, start, _ in zones[1:]] + [len(text)]):
-            if flag == REPLY:
-                if self.header and (at := text.find(self.header, done, start)) >= 0:
-                    start = at + len(self.header)
-                match = self.marker.search(text, stop, limit)
-                spans.append((start, stop := match.end() if match else stop))
-            done = stop
-        return spans
-
-    def _between_markers(self, zones: list[tuple[str, int, int]], text: str) -> list[Span]:
-        """For templates that rewrite a reply: from each header to the next end marker, between the other messages."""
-        spans = []
-        for done, limit in zip([0] + [stop for _, _, stop in zones], [start for _, start, _ in zones] + [len(text)]):
-            while (at := text.find(self.header, done, limit)) >= 0:
-                if not (match := self.marker.search(text, at + len(self.header), limit)):
-                    return []
-                spans.append((at + len(self.header), done := match.end()))
-        return spans
-
-    def find(self, messages: list[Message], text: str) -> tuple[list[Span], int]:
-        """The span of each reply in `text`, and how many of the other messages the template left out."""
-        replies = sum(message["role"] == "assistant" for message in messages)
-        zones = self._zones(messages, text, replies=True)
-        spans = self._around_flags(zones or [], text)
-        if len(spans) != replies and self.unmistakable:
-            zones = self._zones(messages, text, replies=False)
-            spans = [] if zones is None else self._between_markers(zones, text)
-        if len(spans) != replies:
-            raise RecordError("no loss mask can be derived from the chat template; describe the turns with --roles")
-        others = sum(_flagged(message, replies=False) is not message for message in messages)
-        return spans, max(others - sum(flag == OTHER for flag, _, _ in zones or []), 0)
+    def find(self, conversation: Conversation, text: str) -> tuple[list[Span], list[notes.Note]]:
+        """The spans of `text` that the replies take, and a note for each piece that the template left out."""
+        for choice in _CHOICES:
+            flagged = Flagged(conversation, choice, self.turns.end, self.shows_calls)
+            zones = self._zones(flagged, text)
+            if zones is not None:
+                runs = _runs(conversation.messages, flagged.pieces, zones, len(text))
+                spans = _Widening(self.turns, conversation.messages, text, runs).spans()
+                return spans, _left_out(flagged, zones, spans, text)
+        raise RecordError(_NO_MASK)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shardstore.chat.messages import Message, Rendered, encode_plain, is_scored
+from shardstore.chat import notes
+from shardstore.chat.messages import REASONING, Conversation, Message, Rendered, is_scored
 from shardstore.errors import OptionError, RecordError
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
@@ -53,6 +54,28 @@ def read_role_spec(source: Any) -> dict[str, Any]:
     return spec
 
 
+def encode_plain(engine: Engine, text: str, markers: set[int]) -> np.ndarray:
+    """Encode `text` so that no marker's id comes out, even where the vocabulary holds it as an ordinary token."""
+    ids = engine.encode([text])[0]
+    for marker in markers.intersection(ids.tolist()):
+        spelling = engine.tokenizer.decode([marker])
+        if len(spelling) > 1 and spelling.strip() and spelling in text:
+            half = len(spelling) // 2
+            *pieces, last = text.split(spelling)
+            pieces = [spelling[half:] * (i > 0) + piece + spelling[:half] for i, piece in enumerate(pieces)]
+            pieces.append(spelling[half:] + last)
+            return np.concatenate([encode_plain(engine, piece, markers) for piece in pieces])
+    return ids
+
+
+def _left_out(conversation: Conversation) -> list[notes.Note]:
+    """A role spec has a place only for each message's content."""
+    messages = conversation.messages
+    calls = [notes.LEFT_OUT for message in messages for _ in message.get("tool_calls", ())]
+    reasoning = [notes.REASONING_LEFT_OUT for message in messages if message.get(REASONING)]
+    return calls + reasoning + [notes.TOOL_LEFT_OUT for _ in conversation.tools or ()]
+
+
 @dataclass(frozen=True)
 class _Role:
     start: list[int]
@@ -61,8 +84,6 @@ class _Role:
 
 
 class RoleLayout:
-    marks_end_of_reply = True  # as far as its author wants that
-
     def __init__(self, engine: Engine, spec: dict[str, Any], resolve: Callable[[str], list[int]] | None = None) -> None:
         """`resolve` gives a marker's ids; by default, it must be one token of the vocabulary."""
         self.engine, self.merge_system = engine, "system" in spec
@@ -75,6 +96,7 @@ class RoleLayout:
             }
             for key in ("roles", "parts")
         )
+        self.own_roles, self.warnings = set(self.roles), list[str]()
         layouts = [*self.roles.values(), *self.parts.values()]
         self.markers = {*self.start, *(token for role in layouts for token in role.start + role.end)}
 
@@ -101,7 +123,7 @@ class RoleLayout:
         for message in messages:
             if message["role"] not in self.roles:
                 raise RecordError(f"the role {message['role']!r} isn't in the role spec ({join_names(self.roles)})")
-            turn = self._segments(self.roles[message["role"]], message["content"])
+            turn = self._segments(self.roles[message["role"]], message["content"] or "")
             segments += [(run, scored and is_scored(message)) for run, scored in turn]
         runs = [
             encode_plain(self.engine, run, self.markers) if isinstance(run, str) else np.array(run, np.uint32)
@@ -110,4 +132,7 @@ class RoleLayout:
         table = self.engine.tokenizer.token_bytes
         size = sum(utf8_size(run) if isinstance(run, str) else int(table[run].sum()) for run, _ in segments)
         mask = np.repeat([scored for _, scored in segments], [len(run) for run in runs])
-        return Rendered(np.concatenate(runs), mask, size, sum(bool(message.get("tool_calls")) for message in messages))
+        return Rendered(np.concatenate(runs), mask, size)
+
+    def render_all(self, conversations: list[Conversation]) -> list[Rendered]:
+        return [self.render(one.messages)._replace(notes=_left_out(one)) for one in conversations]

@@ -1,120 +1,123 @@
-"""Lay out a conversation by the tokenizer's own chat template, to the text that `transformers` gives."""
+"""Lay out conversations by a chat template, to the text that `transformers` gives."""
 
 import json
-import re
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NoReturn
+from functools import lru_cache
+from typing import Any
 
-import jinja2.sandbox
-import numpy as np
-
-from shardstore.chat.messages import Message, Rendered, is_scored
-from shardstore.chat.offsets import TokenOffsets, character_offsets
-from shardstore.chat.replies import REPLY, ReplyFinder, Span, any_of, unflag
+from shardstore.chat import notes
+from shardstore.chat.dialect import Dialect, with_parts_joined
+from shardstore.chat.messages import Conversation, Message, Rendered, function_of, is_scored, map_strings
+from shardstore.chat.replies import ReplyFinder
+from shardstore.chat.sandbox import compile_template
+from shardstore.chat.scoring import Scorer, scorer_for
+from shardstore.chat.turns import Turns
 from shardstore.errors import RecordError, TokenizerError
-from shardstore.tokenizer.base import Tokenizer, utf8_size
-from shardstore.tokenizer.engines.engine import Engine
-from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.base import Tokenizer
 
-_BREAK = "\ufdd2"
-_RESERVED = re.compile("[\ufdd0-\ufdd3]")  # the noncharacters that serve as flags here and in finding the replies
-_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_KNOWN_ROLES = {"system", "developer", "user", "assistant", "tool", "ipython"}
 
 
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+def _token_variables(tokenizer: Tokenizer) -> dict[str, str]:
+    """`eos_token` and the like."""
+    by_role = {f"{role}_token": tokenizer.decode([token]) for role, token in tokenizer.special_ids.items()}
+    return getattr(tokenizer, "config", by_role)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+class _Template:
+    """One template, and what has been learned about it."""
 
+    def __init__(self, source: str, settings: dict[str, Any], scorer: Scorer, today: datetime) -> None:
+        self.source, self.settings, self.scorer = source, settings, scorer
+        self.compiled = compile_template(source, _token_variables(scorer.tokenizer), today)
+        self.dialect = Dialect(lambda messages: self._render_as_given(Conversation(messages)))
+        self._finder_by_json = lru_cache(maxsize=64)(self._make_finder)
+        self.usual_finder = self._make_finder("null")
 
-def _touching(starts: np.ndarray, ends: np.ndarray, spans: list[Span]) -> np.ndarray:
-    mask = np.zeros(len(starts), bool)
-    for start, end in spans:
-        if start < end:
-            mask |= (starts < end) & (ends > start)
-    return mask
+    def _render_as_given(self, conversation: Conversation, prompt: bool = False) -> str:
+        variables = {"messages": conversation.messages, "tools": conversation.tools, "add_generation_prompt": prompt}
+        return self.compiled(self.settings | (conversation.settings or {}) | variables)
+
+    def render(self, conversation: Conversation, prompt: bool = False) -> str:
+        messages, tools, settings = conversation
+        return self._render_as_given(Conversation(self.dialect.adapt(messages), tools, settings), prompt)
+
+    def _make_finder(self, settings_json: str) -> ReplyFinder:
+        def render_probe(messages: list[Message], prompt: bool) -> str:
+            return self.render(Conversation(messages, None, json.loads(settings_json)), prompt)
+
+        turns = Turns(render_probe, self.scorer.added, self.scorer.special)
+        return ReplyFinder(self.render, turns, self.dialect.shows_calls)
+
+    def finder(self, settings: dict[str, Any] | None) -> ReplyFinder:
+        """A row's own settings may change the generation prompt."""
+        return self._finder_by_json(json.dumps(settings, default=str)) if settings else self.usual_finder
+
+    def oddities(self, messages: list[Message]) -> Iterator[notes.Note]:
+        for message in messages:
+            role = message["role"]
+            if role not in _KNOWN_ROLES:
+                yield notes.unknown_role(role)
+            for function in map(function_of, message.get("tool_calls", ())):
+                if function and not isinstance(function["arguments"], dict):
+                    yield notes.ODD_ARGUMENTS
 
 
 class TemplateLayout:
-    def __init__(self, tokenizer: Tokenizer, today: datetime, *, fast: bool) -> None:
-        if not isinstance(tokenizer, HuggingFaceTokenizer):
-            raise TokenizerError(
-                f"A chat template needs a tokenizer.json, and {tokenizer.name} has none. Give --roles."
-            )
-        if not tokenizer.chat_template:
-            raise TokenizerError(f"{tokenizer.name} has no chat template. Use one that has, or give --roles.")
-        self.tokenizer, self.engine = tokenizer, Engine(tokenizer, parse=True, fast=fast)
-        self.special = any_of(spelling for spelling in tokenizer.special_tokens if len(spelling) > 1)
-        self.offsets = TokenOffsets(tokenizer)
-        sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    own_roles = ()
+
+    def __init__(
+        self, tokenizer: Tokenizer, source: str | None, settings: dict[str, Any], today: datetime, *, fast: bool
+    ) -> None:
+        """`source` takes the place of the tokenizer's own template."""
+        name = "--chat-template" if source else f"the chat template of {tokenizer.name}"
+        tool_source = None if source else tokenizer.tool_template
+        source = source or tokenizer.chat_template
+        if not source:
+            raise TokenizerError(f"{tokenizer.name} has no chat template. Give --chat-template, or --roles.")
+        self.scorer = scorer_for(tokenizer, fast=fast)
+        self.engine = self.scorer.engine
+        try:
+            self.usual = _Template(source, settings, self.scorer, today)
+        except RecordError as error:
+            raise TokenizerError(f"Can't use {name}: {error}. Give another --chat-template, or --roles.") from None
+        # Few rows need it, and such a template can't be probed without a list of tools.
+        self._tool_source, self._today = tool_source, today
+        self._for_tools: _Template | None = None
+
+        self.warnings = [f"{name} never uses the setting {key!r}." for key in settings if key not in source]
+        if not self.usual.usual_finder.turns.has_end_marker:
+            self.warnings.append(f"{name} puts no marker after a reply, so the last one doesn't teach a model to stop.")
+
+    def _template_for(self, conversation: Conversation) -> _Template:
+        if not (conversation.tools and self._tool_source):
+            return self.usual
+        if self._for_tools is None:
+            source = "{%- set tools = tools or [] -%}" + self._tool_source
+            self._for_tools = _Template(source, self.usual.settings, self.scorer, self._today)
+        return self._for_tools
+
+    def _prepared(self, conversation: Conversation) -> Conversation:
+        defuse = self.scorer.defuse
+        messages = [
+            {key: map_strings(value, defuse) for key, value in with_parts_joined(message).items()}
+            for message in conversation.messages
+        ]
+        return Conversation(
+            messages, map_strings(conversation.tools, defuse), map_strings(conversation.settings, defuse)
         )
-        sandbox.filters["tojson"] = _to_json
-        sandbox.globals.update(tokenizer.config, raise_exception=_refuse, strftime_now=today.strftime)
-        source = _GENERATION_TAG.sub(lambda m: m[1] + ("endif" if m[2] else "if true") + m[3], tokenizer.chat_template)
-        added = any_of(token.content for token in tokenizer.added.values() if token.content.strip())
-        try:
-            self.template = sandbox.from_string(source)
-            self.replies = ReplyFinder(self._text, added)
-        except (jinja2.TemplateError, RecordError) as error:
-            raise TokenizerError(f"Can't use the chat template of {tokenizer.name}: {error}. Give --roles.") from None
-        self.marks_end_of_reply = bool(self.replies.markers)
 
-    def _text(self, messages: list[Message], prompt: bool = False) -> str:
-        try:
-            return self.template.render(messages=messages, add_generation_prompt=prompt, tools=None, documents=None)
-        except Exception as error:  # a template is a program, and can raise anything
-            raise RecordError(f"the chat template refuses the conversation: {error}") from None
-
-    def _defuse(self, value: Any) -> Any:
-        """Break each special token that a message spells, so that only the template's own are found later."""
-        if isinstance(value, str):
-            if match := _RESERVED.search(value):
-                raise RecordError(f"a message holds the noncharacter U+{ord(match[0]):04X}; remove it")
-            return self.special.sub(lambda match: _BREAK.join(match[0]), value)
-        if isinstance(value, dict):
-            return {self._defuse(key): self._defuse(item) for key, item in value.items()}
-        return [self._defuse(item) for item in value] if isinstance(value, list) else value
-
-    def _with_reference(self, text: str, spans: list[Span], *, renamed: bool) -> tuple[list[int], np.ndarray]:
-        ids, offsets = character_offsets(self.tokenizer, text, renamed)
-        self.engine.characters[self.tokenizer.library] += len(text)
-        return ids, _touching(offsets[:, 0], offsets[:, 1], spans)
-
-    def _encode(self, text: str, spans: list[Span]) -> tuple[Any, np.ndarray]:
-        """The ids of the whole text. A token is scored if it touches a span."""
-        if self.offsets.may_follow_from_sizes(text):
-            ids = self.engine.encode([text])[0]
-            offsets = self.offsets.from_sizes(ids, utf8_size(text))
-            if offsets is not None:
-                in_bytes = [(utf8_size(text[:start]), utf8_size(text[:end])) for start, end in spans]
-                return ids, _touching(*offsets, in_bytes)
-        return self._with_reference(text, spans, renamed=False)
-
-    def _encode_spelled(self, text: str, spans: list[Span]) -> tuple[Any, np.ndarray]:
-        """Where a message spells a special token: the template's own go by other names, and the rest is text."""
-        _, names, originals = self.tokenizer.renamed
-        places = [0, *(place for span in spans for place in span), len(text)]
-        text = REPLY.join(text[start:end] for start, end in zip(places, places[1:]))
-        text, flags = unflag(self.special.sub(lambda match: names[match[0]], text).replace(_BREAK, ""))
-        spans = [(start, end) for (_, start), (_, end) in zip(flags[::2], flags[1::2])]
-        ids, mask = self._with_reference(text, spans, renamed=True)
-        if set(ids).intersection(originals.values()) - {self.tokenizer.special_ids.get("unk")}:
-            raise RecordError("a message spells a special token, and this tokenizer can't keep that as text")
-        return [originals.get(token, token) for token in ids], mask
-
-    def render(self, messages: list[Message]) -> Rendered:
-        messages = self._defuse(messages)
-        text = self._text(messages)
-        spans, omitted = self.replies.find(messages, text)
-        replies = [message for message in messages if message["role"] == "assistant"]
-        for reply, (start, end) in zip(replies, spans):
-            omitted += (
-                bool(reply.get("tool_calls")) and self.replies.marker.sub("", text[start:end]) == reply["content"]
+    def render_all(self, conversations: list[Conversation]) -> list[Rendered]:
+        texts, scored_spans, all_notes = [], [], []
+        for conversation in map(self._prepared, conversations):
+            template, messages = self._template_for(conversation), conversation.messages
+            text = template.render(conversation)
+            spans, left_out = template.finder(conversation.settings).find(conversation, text)
+            texts.append(text)
+            scored_spans.append(
+                [(start, stop) for at, start, stop in spans if start < stop and is_scored(messages[at])]
             )
-        spans = [span for reply, span in zip(replies, spans) if is_scored(reply)]
-        ids, mask = self._encode_spelled(text, spans) if _BREAK in text else self._encode(text, spans)
-        size = utf8_size(self.special.sub("", text).replace(_BREAK, ""))
-        return Rendered(np.asarray(ids, np.uint32), mask, size, omitted)
+            all_notes.append([*left_out, *template.oddities(messages)])
+        rendered = self.scorer.score(texts, scored_spans)
+        return [Rendered(one.ids, one.mask, one.size, own) for one, own in zip(rendered, all_notes)]

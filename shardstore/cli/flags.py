@@ -38,7 +38,7 @@ def add_options(parser: Any, options: type, *, only: Collection[str] = (), witho
         if field.name in without or (only and field.name not in only):
             continue
         about = dict(field.metadata)
-        title = about.pop("group")
+        title, flag = about.pop("group"), about.pop("flag", f"--{field.name.replace('_', '-')}")
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
         if field.default is False:
@@ -51,7 +51,7 @@ def add_options(parser: Any, options: type, *, only: Collection[str] = (), witho
             about["type"] = count
         if field.name in ("separator", "pair_separator", "delimiter"):
             about["type"] = escaped
-        groups[title].add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, **about)
+        groups[title].add_argument(flag, dest=field.name, default=argparse.SUPPRESS, **about)
 
 
 def given(arguments: Any, options: type) -> dict[str, Any]:

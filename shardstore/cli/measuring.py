@@ -1,12 +1,13 @@
 """train-tokenizer, compare and bpb."""
 
+import dataclasses
 import json
 from typing import Any
 
 from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError
-from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.options import PAIRS, ReadOptions
 from shardstore.wording import printable
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
@@ -154,7 +155,8 @@ def add_commands(commands: Any) -> None:
     add("--text", metavar="STRING", help="show how each one cuts this string, and nothing else")
     add("--json", action="store_true", help="print JSON")
     add("--plot", metavar="FILE", help="draw a chart (needs the `plot` extra)")
-    add_options(parser, ReadOptions, without=("max_tokens", "messages_field", "prompt_field", "completion_field"))
+    of_pairs = [field.name for field in dataclasses.fields(ReadOptions) if field.metadata["group"] == PAIRS]
+    add_options(parser, ReadOptions, without=("max_tokens", *of_pairs))
 
     parser = command(
         commands,

@@ -51,6 +51,7 @@ def _facts(arguments: Any) -> dict[str, Any]:
         "tokenizer": index.tokenizer and {"name": name, **vars(index.tokenizer)},
         "framing": vars(index.framing),
         "sentences": index.sentences,
+        "preferences": index.preferences,
         "splits": {store.split: _split_facts(store) for store in stores},
         "counts": counts,
     }
@@ -85,7 +86,7 @@ def _info(arguments: Any) -> None:
     for name, split in facts["splits"].items():
         sizes = [counted(split[key], key) for key in ("documents", "tokens", "shards") if split[key] is not None]
         notes = {"with a loss mask": split["masked"], "shuffled": split["order"] == "shuffled"}
-        notes["by line"] = facts["sentences"]
+        notes |= {"by line": facts["sentences"], "of preference pairs": facts["preferences"]}
         described = ", ".join(sizes + [note for note, applies in notes.items() if applies])
         lines += [f"  {name}: {described}", f"    {_bytes_line(split)}"]
     if facts["counts"]:
@@ -110,7 +111,9 @@ def _show(arguments: Any) -> None:
     if arguments.ids or store.reader.index.tokenizer is None:
         return print(*ids)
     lines = [store.reader.boundaries.sequence_span(line) for line in store.reader.boundaries.sequences_of(number)]
-    for start, stop in lines:
+    for side, (start, stop) in enumerate(lines):
+        if store.reader.index.preferences:
+            print(("--- chosen", "--- rejected")[side])
         places = range(start - lines[0][0], stop - lines[0][0])
         runs = [
             (loss, store.tokenizer.decode([ids[i] for i in run])) for loss, run in groupby(places, scored.__getitem__)

@@ -22,6 +22,8 @@ def _losses(to: str, stores: list[Store], index: Index) -> list[str]:
     losses = []
     if any(store.reader.has_mask for store in stores):
         losses.append("the loss mask, so prompts would be trained on")
+    if index.preferences:
+        losses.append("which answers were rejected, so they would be trained on too")
     if to == "megatron":
         return losses
     if index.sentences:

@@ -12,7 +12,7 @@ from shardstore.format.serialize import json_bytes
 from shardstore.wording import join_names
 
 FORMAT_VERSION = 1
-FEATURES = {"mask"}
+FEATURES = {"mask", "preferences"}
 INDEX = "index.json"
 BUILD = "build.json"
 TOKEN_BYTES = "token_bytes.npy"
@@ -78,6 +78,7 @@ class Index:
     sentences: bool = False
     files: dict[str, str] = field(default_factory=dict)  # the tokenizer's files and the byte table, with checksums
     splits: dict[str, Split] = field(default_factory=dict)
+    preferences: bool = False  # whether each document is two sequences, the chosen and the rejected
 
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
@@ -94,11 +95,15 @@ class Index:
             "ids before a document": self.framing.prefix,
             "ids after a document": self.framing.suffix,
             "sentences": self.sentences,
+            "preference pairs": self.preferences,
         }
 
     def to_bytes(self) -> bytes:
         requires = ["mask"] if any("mask" in shard.checksums for shard in self.shards()) else []
-        return json_bytes({"format_version": FORMAT_VERSION, "requires": requires, **vars(self)})
+        fields = dict(vars(self))
+        if fields.pop("preferences", False):
+            requires.append("preferences")
+        return json_bytes({"format_version": FORMAT_VERSION, "requires": requires, **fields})
 
 
 def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
@@ -164,7 +169,10 @@ def _parse(raw: Any) -> Index:
     files = {_inside(name): _inside(_get(raw["files"], name, str)) for name in _get(raw, "files", dict)}
     splits = {_inside(name): parse_split(split) for name, split in _get(raw, "splits", dict).items()}
     index = Index(dtype, vocab_size, tokenizer, framing, _get(raw, "sentences", bool), files, splits)
+    index.preferences = "preferences" in raw["requires"]
     shards = index.shards()
+    if index.preferences and any(shard.sequences != 2 * shard.documents for shard in shards):
+        raise ValueError("it holds preference pairs, but not two sequences for each")
     if not shards or len({shard.path for shard in shards}) != len(shards):
         raise ValueError("it lists no shard, or one shard twice")
     if ("mask" in raw["requires"]) != any("mask" in shard.checksums for shard in shards):

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardstore.errors import RecordError
-from shardstore.inputs.fields import choose, dotted, pick
-from shardstore.inputs.raw import BLOCK, BadRecord, Key, RawBatch, Strings, row_batches
+from shardstore.inputs.arrow_values import restorer
+from shardstore.inputs.fields import choose, pick
+from shardstore.inputs.raw import BLOCK, BadRecord, Key, OptionalKey, RawBatch, Strings, row_batches
 from shardstore.inputs.reading import Reading, listed_records
 from shardstore.inputs.survey import Field, Survey
 from shardstore.inputs.text_field import is_named_text
@@ -66,13 +67,11 @@ def choose_columns(
     """The wanted columns; or with --records-field, the one column of lists."""
     if records_field := reading.options.records_field:
         return choose([records_field], survey_of_schema(schema))
-    keys = choose(reading.wanted, _survey(schema, first_rows, None in reading.wanted))
-    reading.tally.read_as.add(f"{label} column {' and '.join(map(dotted, keys))}")
-    return keys
+    return reading.keys_for(_survey(schema, first_rows, None in reading.wanted), f"{label} column")
 
 
 def outer_names(keys: tuple[Key, ...]) -> list[str]:
-    return list(dict.fromkeys(key[0] for key in keys))
+    return list(dict.fromkeys(key[0] for key in keys if key))
 
 
 def _descend(column: Any, path: Key) -> tuple[Any, Key]:
@@ -84,9 +83,10 @@ def _descend(column: Any, path: Key) -> tuple[Any, Key]:
     return column, path
 
 
-def _python_values(column: Any, path: Key) -> list[Any]:
+def _python_values(column: Any, path: Key, is_optional: bool) -> list[Any]:
     """Strings come out as bytes: Arrow doesn't check its UTF-8, and decoding is the workers' job."""
     column, path = _descend(column, path)
+    as_stored = restorer(column.type, decodes_json=True)
     if column.type in (pa.string(), pa.large_string()):
         column = column.view(pa.binary() if column.type == pa.string() else pa.large_binary())
     try:
@@ -94,10 +94,11 @@ def _python_values(column: Any, path: Key) -> list[Any]:
     except UnicodeDecodeError:
         if len(column) == 1:
             return [BadRecord("a nested string is not valid UTF-8")]
-        return [value for i in range(len(column)) for value in _python_values(column.slice(i, 1), path)]
-    for i, value in enumerate(values if path else ()):
+        return [value for i in range(len(column)) for value in _python_values(column.slice(i, 1), path, is_optional)]
+    key = OptionalKey(path) if is_optional and path else path
+    for i, value in enumerate(values if path or as_stored else ()):
         try:
-            values[i] = pick(value, path)
+            values[i] = pick(as_stored(value) if as_stored else value, key)
         except RecordError as error:
             values[i] = BadRecord(str(error))
     return values
@@ -115,9 +116,14 @@ def _decoded_size(column: Any) -> int:
 
 
 def _python_rows(batch: Any, keys: tuple[Key, ...]) -> Iterator[tuple[Any, ...]]:
-    step = rows_in_a_step(sum(_decoded_size(batch.column(key[0])) for key in keys), batch.num_rows)
+    step = rows_in_a_step(sum(_decoded_size(batch.column(key[0])) for key in keys if key), batch.num_rows)
     for start in range(0, batch.num_rows, step):
-        yield from zip(*(_python_values(batch.column(key[0]).slice(start, step), key[1:]) for key in keys))
+        rows = batch.slice(start, step)
+        columns = [
+            _python_values(rows.column(key[0]), key[1:], isinstance(key, OptionalKey)) if key else [None] * len(rows)
+            for key in keys
+        ]
+        yield from zip(*columns)
 
 
 def _string_batches(column: Any, first: Place) -> Iterator[Strings]:

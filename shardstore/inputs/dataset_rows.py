@@ -14,11 +14,13 @@ from shardstore.inputs.arrow_columns import (
     rows_in_a_step,
     survey_of_schema,
 )
+from shardstore.inputs.arrow_values import restorer
 from shardstore.inputs.fields import choose
 from shardstore.inputs.raw import BadRecord, Key, RawBatch, row_batches
 from shardstore.inputs.reading import Reading, listed_records, row_of
 from shardstore.inputs.secrets import scrubbed
 from shardstore.inputs.text_field import is_named_text
+from shardstore.inputs.values import without_nulls
 
 _STREAMED_ROWS = 256
 
@@ -70,17 +72,33 @@ def _with_needed_columns(dataset: Any, reading: Reading) -> Any:
     features = getattr(dataset, "features", None)
     if not features or reading.source.size is not None:
         return dataset
-    named = [reading.options.records_field] if reading.options.records_field else reading.wanted
+    records_field = reading.options.records_field
+    named = [records_field] if records_field else reading.wanted
     if None in named:
         texts = [name for name in features if is_named_text((name,))]
         needed = texts or [name for name, kind in features.items() if not hasattr(kind, "decode_example")]
         return dataset.select_columns(needed) if needed and len(named) == 1 else dataset
-    schema = features.arrow_schema
-    return dataset.select_columns(outer_names(choose(named, survey_of_schema(schema))))
+    survey = survey_of_schema(features.arrow_schema)
+    return dataset.select_columns(outer_names(choose(named, survey) if records_field else reading.choose(survey)))
+
+
+def _without_filling(rows: Iterator[Any], dataset: Any) -> Iterator[Any]:
+    """A stream decodes its JSON by itself, but keeps the nulls that Arrow added. A generator's rows have none."""
+    if not datasets.is_dataset(dataset):
+        return rows
+    if not dataset.features:
+        return ({name: without_nulls(value) for name, value in row.items()} for row in rows)
+    restorers = {field.name: restorer(field.type, decodes_json=False) for field in dataset.features.arrow_schema}
+    return (
+        {name: restore(value) if (restore := restorers.get(name)) else value for name, value in row.items()}
+        for row in rows
+    )
 
 
 def _read_rows(dataset: Any, reading: Reading) -> Iterator[RawBatch]:
     rows = _explaining_failures(_with_needed_columns(dataset, reading), reading.source.path)
+    if not reading.options.is_text:
+        rows = _without_filling(rows, dataset)
     records: Iterator[tuple[int, Any]] = enumerate(rows, 1)
     if name := reading.options.records_field:
         lists = ((number, row_of(row, (tuple(name.split(".")),))) for number, row in records)

@@ -103,7 +103,7 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
         raise UnreadableError(TOO_LARGE, source.dropped[0])
     columns = choose_columns(names, layout.rows[rows_above:], reading)
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in columns)}")
+    tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in columns if i is not None)}")
     tally.count("rows above a header", sum(bool(filled_width(row)) for row in layout.rows[: layout.header_row]))
 
     is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in layout.header[1:])  # as in "id, text"
@@ -116,7 +116,7 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
         if isinstance(row, BadRecord):
             yield line, row
         elif len(row) == len(names) or (width <= len(row) and filled_width(row) <= width):
-            yield line, tuple(row[i] for i in columns)
+            yield line, tuple(None if i is None else row[i] for i in columns)
         elif filled_width(row):
             cells = f"the row has {len(row)} cells and the header {len(names)}"
             yield line, BadRecord(f"{cells}; quote cells with {layout.delimiter!r}, or give the true --delimiter")

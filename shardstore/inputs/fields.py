@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardstore.errors import RecordError
-from shardstore.inputs.raw import Key, UnreadableError
+from shardstore.inputs.options import Extra
+from shardstore.inputs.raw import Key, OptionalKey, UnreadableError
 from shardstore.inputs.survey import Survey
 from shardstore.inputs.text_field import find_text
 from shardstore.wording import join_names
@@ -40,6 +41,12 @@ def choose(wanted: Sequence[str | None], survey: Survey) -> tuple[Key, ...]:
     return tuple(keys)
 
 
+def choose_extra(extra: Extra, survey: Survey) -> OptionalKey:
+    if survey.is_complete and not extra.is_named:
+        return OptionalKey(_find_named(extra.name, survey) or ())
+    return OptionalKey(choose([extra.name], survey)[0])
+
+
 def _missing(record: Any, key: Key, depth: int, found: Any) -> RecordError:
     if depth and isinstance(found, list) and not key[depth].isdecimal():
         outer = dotted(key[:depth])
@@ -49,6 +56,11 @@ def _missing(record: Any, key: Key, depth: int, found: Any) -> RecordError:
 
 
 def pick(record: Any, key: Key) -> Any:
+    if isinstance(key, OptionalKey):
+        try:
+            return pick(record, tuple(key)) if key and key[0] in record else None
+        except (RecordError, TypeError):
+            return None
     value = record
     for depth, name in enumerate(key):
         if isinstance(value, dict) and name in value:

@@ -37,7 +37,7 @@ def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
 
 def read_jsonl(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
     records, blocks = _sample(blocks)
-    return record_runs(blocks, reading.first, reading.keys_for(Survey.of(records), "JSONL"), reading.options)
+    return record_runs(blocks, reading.first, reading.keys_for(Survey.of(records), "JSONL field"), reading.options)
 
 
 @lru_cache(maxsize=16)
@@ -72,7 +72,7 @@ def _blocks_of_lines(file: BinaryIO, start: int, stretch: Stretch, reading: Read
 
 
 def read_byte_range(reading: Reading, stretch: Stretch) -> Iterator[RawBatch]:
-    keys = reading.keys_for(_survey_of_file(reading.source.whole()), "JSONL")
+    keys = reading.keys_for(_survey_of_file(reading.source.whole()), "JSONL field")
     with open(reading.source.path, "rb") as file:
         start = _line_start(file, stretch.start, stretch.stop)
         first = reading.first._replace(start_byte=start)

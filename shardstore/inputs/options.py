@@ -3,14 +3,23 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "source")
 INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
+CHAT_FIELDS = "--messages-field, --completion-field or --chosen-field"
 _SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+
+
+EXTRA = "extra: "  # keeps the columns of extras apart from those that the user names
+
+
+class Extra(NamedTuple):
+    name: str
+    is_named: bool  # by the user, who then expects some records to have it
 
 
 def _globs(name: str, value: Any) -> tuple[str, ...] | None:
@@ -64,6 +73,14 @@ class ReadOptions:
     messages_field: str | None = option(None, PAIRS, "field with a conversation", "NAME")
     prompt_field: str | None = option(None, PAIRS, "field with the prompt, which takes no loss", "NAME")
     completion_field: str | None = option(None, PAIRS, "field with the completion", "NAME")
+    chosen_field: str | None = option(None, PAIRS, "field with the preferred answer of a preference pair", "NAME")
+    rejected_field: str | None = option(None, PAIRS, "field with the other answer", "NAME")
+    input_field: str | None = option(None, PAIRS, "field whose text follows the prompt's, as Alpaca's `input`", "NAME")
+    as_chat: bool = option(False, PAIRS, "lay out prompts and answers as conversations (default: if they are lists)")
+    tools_field: str | None = option(None, PAIRS, "field with the tools (default: `tools`; '' for none)", "NAME")
+    system_field: str | None = option(
+        None, PAIRS, "field with a system message (default: `system`; '' for none)", "NAME"
+    )
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
@@ -90,11 +107,21 @@ class ReadOptions:
                 object.__setattr__(self, name, _globs(f"--{name}", getattr(self, name)))
         self._check_together()
 
-    def _check_together(self) -> None:
-        if (self.prompt_field is None) != (self.completion_field is None):
+    def _check_fields(self) -> None:
+        if (self.chosen_field is None) != (self.rejected_field is None):
+            raise OptionError("Give --chosen-field and --rejected-field together.")
+        if not self.is_preferences and (self.prompt_field is None) != (self.completion_field is None):
             raise OptionError("Give --prompt-field and --completion-field together.")
-        if sum(name is not None for name in (self.text_field, self.messages_field, self.prompt_field)) > 1:
-            raise OptionError("Give only one of --text-field, --messages-field and --prompt-field.")
+        kinds = (self.text_field, self.messages_field, self.completion_field, self.chosen_field)
+        if sum(name is not None for name in kinds) > 1:
+            raise OptionError("Give only one of --text-field, --messages-field, --completion-field and --chosen-field.")
+        if self.input_field and not self.prompt_field:
+            raise OptionError("--input-field needs --prompt-field.")
+        if self.is_text and (self.as_chat or self.tools_field or self.system_field):
+            raise OptionError(f"--as-chat, --tools-field and --system-field need {CHAT_FIELDS}.")
+
+    def _check_together(self) -> None:
+        self._check_fields()
         if not self.separator:
             raise OptionError("--separator can't be empty. To keep files whole, use --split-on file.")
         if self.delimiter is not None and len(self.delimiter) != 1:
@@ -107,7 +134,16 @@ class ReadOptions:
     @property
     def is_text(self) -> bool:
         """Whether a document is one text, and not a pair or a conversation."""
-        return self.messages_field is None and self.prompt_field is None
+        return self.messages_field is None and self.prompt_field is None and self.chosen_field is None
+
+    @property
+    def is_preferences(self) -> bool:
+        return self.chosen_field is not None
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether documents are laid out as conversations."""
+        return bool(self.messages_field or self.as_chat or self.tools_field or self.system_field)
 
     @property
     def has_budget(self) -> bool:
@@ -116,6 +152,23 @@ class ReadOptions:
     @property
     def fields(self) -> tuple[str | None, ...]:
         """The fields to take from each record. None asks to find the text."""
-        if self.prompt_field is not None:
-            return self.prompt_field, self.completion_field
-        return (self.messages_field or self.text_field,)
+        if self.messages_field or self.is_text:
+            return (self.messages_field or self.text_field,)
+        names = (self.prompt_field, self.completion_field, self.chosen_field, self.rejected_field)
+        return tuple(name for name in names if name is not None)
+
+    @property
+    def extras(self) -> dict[str, Extra]:
+        """The fields that a record may have beside those, by the name of their column in a `DocumentBatch`."""
+        wanted = {}
+        if self.input_field or (self.input_field is None and (self.prompt_field or "").lower() == "instruction"):
+            wanted["input"] = self.input_field
+        if self.is_chat:
+            wanted |= {"system": self.system_field, "tools": self.tools_field, "chat_template_kwargs": None}
+        if self.is_chat and self.tools_field is None:
+            wanted["functions"] = None  # as OpenAI's older files have it
+        return {
+            f"{EXTRA}{usual}": Extra(named or usual, is_named=bool(named))
+            for usual, named in wanted.items()
+            if named != "" and (named or usual not in self.fields)
+        }

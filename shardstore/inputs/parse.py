@@ -57,7 +57,8 @@ class _RecordParser:
     """The general way."""
 
     def __init__(self, batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]) -> None:
-        self.batch, self.options, self.tally, self.columns = batch, options, tally, columns
+        self.batch, self.options, self.tally = batch, options, tally
+        self.columns = (*columns, *options.extras)
         self.keys = batch.keys if isinstance(batch, Lines) else ()
         self.is_plain_text = isinstance(batch, Lines) and not batch.keys
         self.cleaner = Cleaner(options.replace_invalid)
@@ -135,7 +136,7 @@ def parse(
 ) -> Iterator[DocumentBatch]:
     """Yield the batch's documents. Those before a bad record come out before it is reported.
 
-    `columns` names the further fields that were read with each record.
+    `columns` names the further fields that were read with each record, before the options' extras.
     """
     tally.add(batch.tally)
     if isinstance(batch, Unreadable):

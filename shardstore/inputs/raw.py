@@ -17,6 +17,10 @@ BLOCK = 1 << 20  # bytes of text in a batch, about
 Key = tuple[str, ...]  # the path to a field within a record
 
 
+class OptionalKey(Key):
+    """Of a field that a record may lack, and then has the value None. An empty one is in no record."""
+
+
 class BadRecord(NamedTuple):
     """Stands among rows for a record that couldn't be read."""
 
@@ -88,7 +92,9 @@ class Parsed(RawBatch):
     documents: DocumentBatch
 
     def content(self) -> Iterable[bytes]:
-        return _spelled(self.documents.values)
+        return [
+            part for column in (self.documents.values, *self.documents.columns.values()) for part in _spelled(column)
+        ]
 
 
 @dataclass(kw_only=True)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 from shardstore.errors import InputError
@@ -147,7 +147,9 @@ def _check_unchanged(source: Source) -> None:
             )
 
 
-def read_batches(source: Source, options: ReadOptions, columns: tuple[str, ...] = ()) -> Iterator[RawBatch]:
+def read_batches(
+    source: Source, options: ReadOptions, columns: tuple[str, ...] = ()
+) -> Generator[RawBatch, None, None]:
     """The source's records, with the fields that `options` name and then the `columns`. There is at least one batch."""
     reading = Reading(source, options, options.fields + columns)
     try:

@@ -6,10 +6,10 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from shardstore.errors import RecordError
-from shardstore.inputs.fields import choose, dotted, pick
+from shardstore.inputs.fields import choose, choose_extra, dotted, pick
 from shardstore.inputs.limits import check_depth
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import BadRecord, Key, UnreadableError
+from shardstore.inputs.raw import BadRecord, Key, OptionalKey, UnreadableError
 from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import Source
 from shardstore.inputs.survey import SAMPLE, Survey
@@ -67,16 +67,31 @@ class Reading:
         source = Source(f"{self.first.path}/{name}", "member", validation=validation, is_source_file=is_source_file)
         return Reading(source, self.options, self.wanted, self.tally, depth=self.depth + 1)
 
-    def keys_for(self, survey: Survey, label: str) -> tuple[Key, ...]:
+    def choose(self, survey: Survey) -> tuple[Key, ...]:
+        """The keys of the wanted fields, and then those of the extras."""
         keys = choose(self.wanted, survey)
-        self.tally.read_as.add(f"{label} field {' and '.join(map(dotted, keys))}".removesuffix(" field "))
+        for extra in self.options.extras.values():
+            keys += (choose_extra(extra, survey),)
+            if extra.is_named and keys[-1][:1] not in survey.fields:
+                self.tally.warn(
+                    f"The first records of {self.first.path} have no field {extra.name!r}. Is it spelled so?"
+                )
+        return keys
+
+    def keys_for(self, survey: Survey, label: str) -> tuple[Key, ...]:
+        """`label` is such as "JSONL field", for the summary."""
+        keys = self.choose(survey)
+        present = [dotted(key) for key in keys if not isinstance(key, OptionalKey) or key[:1] in survey.fields]
+        self.tally.read_as.add(f"{label} {' and '.join(present)}".removesuffix(" field "))
         return keys
 
     def pick_fields(self, records: Iterator[tuple[int, Any]], label: str) -> Iterator[tuple[int, Any]]:
         """From numbered records that are parsed already to numbered rows."""
         sample, records = look_ahead(records, lambda held: len(held) == SAMPLE)
         keys = (
-            self.keys_for(Survey.of(record for _, record in sample if not isinstance(record, BadRecord)), label)
+            self.keys_for(
+                Survey.of(record for _, record in sample if not isinstance(record, BadRecord)), f"{label} field"
+            )
             if sample
             else ()
         )

@@ -166,7 +166,7 @@ def shuffled_batches(
             is_first_reading = floor < 0
             if is_first_reading:
                 yield RawBatch(first=_WHOLE_INPUT, tally=report.tally)
-            yield from _empty(spool, report.consumed if is_first_reading else 0, columns)
+            yield from _empty(spool, report.consumed if is_first_reading else 0, (*columns, *options.extras))
         finally:
             spool.close()
         if spool.ceiling is None:

@@ -2,7 +2,7 @@
 
 import re
 
-from shardstore.inputs.fields import choose, dotted
+from shardstore.inputs.fields import dotted
 from shardstore.inputs.raw import Key, UnreadableError
 from shardstore.inputs.reading import Reading
 from shardstore.inputs.survey import Field, Survey
@@ -33,21 +33,21 @@ def _check_lone_header(name: str, cells: list[str], reading: Reading) -> None:
     reading.tally.warnings.append(f"The first row of {reading.first.path}, {name!r:.60}, was left out. {_CHOICES}.")
 
 
-def choose_columns(names: list[str], body: list[list[str]], reading: Reading) -> list[int]:
-    """`body` is the first rows below the header."""
+def choose_columns(names: list[str], body: list[list[str]], reading: Reading) -> list[int | None]:
+    """`body` is the first rows below the header. None stands for an extra that the table lacks."""
     fields: dict[Key, Field] = {
         (name,): Field(is_string=any(not is_number(row[i]) for row in body if i < len(row)))
         for i, name in enumerate(names)
         if name
     }
-    chosen = [dotted(key) for key in choose(reading.wanted, Survey(fields, is_complete=True))]
-    for name in chosen:
+    chosen = [dotted(key) for key in reading.choose(Survey(fields, is_complete=True))]
+    for name in filter(None, chosen):
         if names.count(name) != 1:
             raise UnreadableError(f"its header names {name!r} {names.count(name)} times")
-    columns = [names.index(name) for name in chosen]
     if reading.wanted[0] is None and chosen[0].lower() != "text" and reading.options.header:
         if any(name and is_number(name) for name in names) or len(chosen[0].split()) > 3:
             raise UnreadableError(f"its first row doesn't look like a header. {_CHOICES}")
         if len(fields) == 1:
-            _check_lone_header(chosen[0], [row[columns[0]] for row in body if columns[0] < len(row)], reading)
-    return columns
+            column = names.index(chosen[0])
+            _check_lone_header(chosen[0], [row[column] for row in body if column < len(row)], reading)
+    return [names.index(name) if name else None for name in chosen]

@@ -36,7 +36,12 @@ class Tally:
         self.places += other.places[: MAX_PLACES - len(self.places)]
         self.read_as |= other.read_as
         self.pass_over(other.passed_over)
-        self.warnings += other.warnings[: MOST_WARNINGS - len(self.warnings)]
+        for message in other.warnings:
+            self.warn(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings and len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(message)
 
     def has_news(self) -> bool:
         return bool(self.counts or self.passed_over or self.warnings)

@@ -12,15 +12,18 @@ from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BadRecord
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_NUMBER = b"0" * 19  # orjson rounds a whole number that doesn't fit in 64 bits.
 
 
 def parse_json(line: bytes) -> Any:
     try:
-        return orjson.loads(line)
+        if _LONG_NUMBER not in line.translate(_DIGITS_TO_ZERO):
+            return orjson.loads(line)
     except orjson.JSONDecodeError as error:
         if "recursion" in error.msg or "depth" in error.msg:
             raise RecordError(TOO_DEEP) from None
-    # Python's parser takes more: NaN, and bad characters, which matter only in the fields that are used.
+    # Python's parser takes more: long numbers, NaN, and bad characters, which matter only in the fields that are used.
     try:
         return json.loads(line.decode("utf-8", "surrogateescape").lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
@@ -92,11 +95,22 @@ def _not_text(value: Any) -> RecordError:
     return RecordError(f"the field holds {shown}, not text{hint}")
 
 
+def parse_nested_json(text: str, replaces: bool = False) -> Any:
+    """For a value that a field holds as a string of JSON."""
+    value = parse_json(text.encode())
+    check_depth(value)
+    return Cleaner(replaces).clean(value) if "\\ud" in text or "\\uD" in text else value
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def _conversation_of(value: Any, options: ReadOptions) -> Any:
     if isinstance(value, str):  # a table's cell holds it as JSON
-        value = parse_json(value.encode())
-        check_depth(value)
-        value = Cleaner(options.replace_invalid).clean(value)
+        value = parse_nested_json(value, options.replace_invalid)
     if value == []:
         return None
     if not value:
@@ -105,14 +119,14 @@ def _conversation_of(value: Any, options: ReadOptions) -> Any:
 
 
 def document_of(fields: list[Any], options: ReadOptions) -> Any:
-    """A text, a pair of texts or a conversation, from fields that are clean already. None if it is blank."""
+    """A text, a conversation, or a tuple of either, from fields that are clean already. None if it is blank."""
     if options.messages_field:
         return _conversation_of(fields[0], options)
     for value in fields:
-        if not isinstance(value, str):
+        if not isinstance(value, str if options.is_text else str | list | dict):
             raise _not_text(value)
         if len(value) > MAX_DOCUMENT:
             raise RecordError(TOO_LARGE)
-    if all(not text or text.isspace() for text in fields):
+    if all(not value or (isinstance(value, str) and value.isspace()) for value in fields):
         return None
     return fields[0] if len(fields) == 1 else tuple(fields)

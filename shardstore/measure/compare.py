@@ -109,7 +109,7 @@ def compare(
     reading. docs/measuring.md defines the columns.
     """
     chosen = ReadOptions.of(options)
-    if chosen.max_tokens or chosen.messages_field or chosen.prompt_field:
+    if chosen.max_tokens or not chosen.is_text:
         raise OptionError("compare reads plain documents, and the same for all: use --text-field and --max-documents.")
     contestants = [_Contestant(name, tokenizer) for name, tokenizer in load_all(tokenizers).items()]
     if not contestants:

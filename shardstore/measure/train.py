@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from xxhash import xxh3_64_intdigest
 
-from shardstore.chat.messages import read_messages
+from shardstore.chat.canonical import read_messages
 from shardstore.checks import check_flag, check_int
 from shardstore.errors import InputError, OptionError, warn
 from shardstore.inputs.documents import document_batches
@@ -31,10 +31,11 @@ def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
         raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
     for documents in document_batches(find(inputs, options), options):
         for value in documents.values:
-            if options.messages_field:
-                yield from (turn["content"] for turn in read_messages(value) if isinstance(turn["content"], str))
-            else:
-                yield from value if options.prompt_field else [value]
+            for field in value if isinstance(value, tuple) else [value]:
+                if isinstance(field, str):
+                    yield field
+                else:
+                    yield from (turn["content"] for turn in read_messages(field) if isinstance(turn["content"], str))
 
 
 def _pieces(text: str) -> list[str]:

@@ -11,9 +11,10 @@ from shardstore.format.stored import read_history
 from shardstore.pipeline.addresses import keep_addresses, with_addresses
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
-from shardstore.pipeline.encode import with_markers
+from shardstore.pipeline.encoders import with_markers
 from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
+from shardstore.pipeline.peek import with_chat_noticed
 from shardstore.pipeline.plan import Plan, draft_plan
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
@@ -46,6 +47,7 @@ class Build:
             tokenizer if completion_tokenizer is None else CompositeTokenizer(tokenizer, completion_tokenizer)
         )
         self.inputs = find_inputs(inputs, val_input, self.folder.path, self.options)
+        self.options = with_chat_noticed(self.options, self.inputs.splits["train"])
         self.tasks = divide(self.inputs, self.options)
 
     def _prepare(self, staffing: Staffing | None = None) -> Plan | Summary:

@@ -9,9 +9,11 @@ from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find import find
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount, BudgetLimit, budget_of, warn_unfilled
-from shardstore.pipeline.encode import Encoder, encoder_for, with_markers
+from shardstore.pipeline.encoders import encoder_for, with_markers
+from shardstore.pipeline.encoders.base import Encoder
 from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
+from shardstore.pipeline.peek import with_chat_noticed
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
@@ -32,7 +34,7 @@ def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: A
 def read_documents(
     inputs: Any, *, tokenizer: Any = None, completion_tokenizer: Any = None, **options: Unpack[BuildKeywords]
 ) -> Iterator[Any]:
-    """Yield the documents that `build` would tokenize, in its order: texts, pairs of texts, or conversations.
+    """Yield the documents that `build` would tokenize, in its order: texts, conversations, or tuples of these.
 
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
@@ -41,7 +43,9 @@ def read_documents(
         warn(f"read_documents ignores {join_names(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")
-    batches = document_batches(find(inputs, settings), settings)
+    found = find(inputs, settings)
+    settings = with_chat_noticed(settings, found.sources)
+    batches = document_batches(found, settings)
     if settings.max_tokens:
         if completion_tokenizer is not None:
             tokenizer = CompositeTokenizer(tokenizer, completion_tokenizer)

@@ -30,6 +30,7 @@ class _SavedTokenizer(NamedTuple):
     name: str
     special_ids: tuple[tuple[str, int], ...]
     checksums: tuple[str, ...]  # A long-lived worker may later find another tokenizer in the same folder.
+    tool_template: str | None
 
 
 @lru_cache(maxsize=1)
@@ -37,6 +38,7 @@ def _load(saved: _SavedTokenizer) -> Vocabulary:
     tokenizer = restore(
         saved.kind, dict(saved.special_ids), lambda file: (saved.folder / file).read_bytes(), saved.name
     )
+    tokenizer.tool_template = saved.tool_template
     return Vocabulary(tokenizer, np.load(saved.folder / TOKEN_BYTES, allow_pickle=False))
 
 
@@ -47,6 +49,7 @@ class Job:
     index: Index  # with no splits yet
     tokenizer_name: str
     today: str  # the date that a chat template sees: the same for all workers, and after a resume
+    tool_template: str | None  # the one part of the tokenizer that its files don't keep
     loaded: Tokenizer | None = field(default=None, compare=False)  # the parent's own, which its threads share
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,12 +60,12 @@ class Job:
         return Folder(self.path)
 
     def chat_format(self) -> ChatFormat | None:
-        if not self.options.messages_field:
+        if not self.options.is_chat:
             return None
         if self.options.roles is not None:
             return {"role spec": self.options.roles}
         tokenizer = self.loaded or self.vocabulary().tokenizer
-        return {"chat template": tokenizer.chat_template}
+        return {"chat template": self.options.chat_template or tokenizer.chat_template}
 
     def vocabulary(self) -> Vocabulary:
         """Each process loads it once."""
@@ -73,5 +76,6 @@ class Job:
         entry, checksums = self.index.tokenizer, tuple(self.index.files.values())
         assert entry is not None
         special_ids = tuple(entry.special_ids.items())
+        name, template = self.tokenizer_name, self.tool_template
         with _loading:
-            return _load(_SavedTokenizer(self.folder.work, entry.kind, self.tokenizer_name, special_ids, checksums))
+            return _load(_SavedTokenizer(self.folder.work, entry.kind, name, special_ids, checksums, template))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 from shardstore.pipeline.options import BuildOptions
@@ -37,6 +38,12 @@ class ReadKeywords(_BadInputKeywords, total=False):
     messages_field: str | None
     prompt_field: str | None
     completion_field: str | None
+    chosen_field: str | None
+    rejected_field: str | None
+    input_field: str | None
+    as_chat: bool
+    tools_field: str | None
+    system_field: str | None
 
 
 class WriterKeywords(_BadInputKeywords, total=False):
@@ -56,6 +63,8 @@ class WriterKeywords(_BadInputKeywords, total=False):
 
 class BuildKeywords(ReadKeywords, WriterKeywords, total=False):
     roles: Any
+    chat_template: str | os.PathLike[str] | None
+    template_args: Mapping[str, Any] | None
     pair_separator: str | None
     restart: bool
     workers: int | None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardstore.errors import OptionError
-from shardstore.inputs.options import CHOICE, PAIRS, ReadOptions, option
+from shardstore.inputs.options import CHAT_FIELDS, CHOICE, PAIRS, ReadOptions, option
 
 TOKENS, STORE, RUNNING = "from text to ids", "the store", "running"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
@@ -37,6 +37,15 @@ class BuildOptions(ReadOptions):
     engine: str = option("auto", TOKENS, "`reference` never uses a faster engine", choices=("auto", "reference"))
 
     roles: Any = option(None, PAIRS, "a role spec in place of the chat template: a JSON file, or `nanochat`", "SPEC")
+    chat_template: Any = option(None, PAIRS, "a Jinja template in place of the tokenizer's own", "FILE")
+    template_args: Any = option(
+        None,
+        PAIRS,
+        "a setting for the template; give it once for each",
+        "KEY=VALUE",
+        flag="--template-arg",
+        action="append",
+    )
     pair_separator: str | None = option(
         None, PAIRS, "between prompt and completion (default: SEP, or a newline)", "TEXT"
     )
@@ -59,18 +68,36 @@ class BuildOptions(ReadOptions):
             object.__setattr__(self, "val", float(self.val) or None)
         if self.append and self.overwrite:
             raise OptionError("Give only one of --append and --overwrite.")
-        if (self.messages_field or self.prompt_field) and (self.sentences or self.special_text == "parse"):
+        if not self.is_text and (self.sentences or self.special_text == "parse"):
             raise OptionError("--sentences and --special-text parse are for text, not for chat or pairs.")
-        if self.messages_field and (self.bos or self.eos):
+        if self.is_chat and (self.bos or self.eos):
             raise OptionError("A conversation's markers come from its template or --roles, not from --bos or --eos.")
-        if self.pair_separator is not None and not self.prompt_field:
-            raise OptionError("--pair-separator needs --prompt-field and --completion-field.")
-        if self.roles is not None:
-            from shardstore.chat.roles import read_role_spec
+        if self.pair_separator is not None and (not self.completion_field or self.is_chat):
+            raise OptionError("--pair-separator needs --prompt-field and --completion-field, as plain texts.")
+        if self._names_a_layout:
+            self._read_layout()
 
-            if not self.messages_field:
-                raise OptionError("--roles needs --messages-field.")
-            object.__setattr__(self, "roles", read_role_spec(self.roles))
+    def _read_layout(self) -> None:
+        """Files are read now, so that a build's signature has their contents."""
+        from shardstore.chat.options import read_template, read_template_args
+        from shardstore.chat.roles import read_role_spec
+
+        if self.is_text:
+            raise OptionError(f"--roles, --chat-template and --template-arg need {CHAT_FIELDS}.")
+        if self.roles is not None and (self.chat_template or self.template_args):
+            raise OptionError("--roles takes the place of a template, so it goes with no --chat-template or its args.")
+        readers = {"roles": read_role_spec, "chat_template": read_template, "template_args": read_template_args}
+        for name, read in readers.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, read(getattr(self, name)))
+
+    @property
+    def _names_a_layout(self) -> bool:
+        return self.roles is not None or self.chat_template is not None or bool(self.template_args)
+
+    @property
+    def is_chat(self) -> bool:
+        return super().is_chat or self._names_a_layout
 
     def affecting_bytes(self) -> dict[str, Any]:
         """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""

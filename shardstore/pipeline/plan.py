@@ -12,7 +12,7 @@ from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
-from shardstore.pipeline.encode import ChatEncoder, encoder_for
+from shardstore.pipeline.encoders import encoder_for
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.disk import read_json, write_atomically
@@ -81,6 +81,7 @@ class Plan:
         fields = {
             "version": __version__,
             "job": {"options": job.options, "index": job.index, "tokenizer": job.tokenizer_name, "today": job.today},
+            "tool_template": job.tool_template,
             "tasks": [task.to_json() for task in self.tasks],
             "signature": self.signature.flat(),
             "passed_over": self.passed_over,
@@ -99,8 +100,9 @@ class Plan:
             raise BuildError(f"{made_by}. Plan again with --restart.")
         saved, index = fields["job"], fields["job"]["index"]
         index |= {"tokenizer": TokenizerEntry(**index["tokenizer"]), "framing": Framing(**index["framing"])}
+        options = BuildOptions(**saved["options"])
         job = Job(
-            str(folder.path), BuildOptions(**saved["options"]), Index(**index), saved["tokenizer"], saved["today"]
+            str(folder.path), options, Index(**index), saved["tokenizer"], saved["today"], fields["tool_template"]
         )
         tasks = list(map(Task.from_json, fields["tasks"]))
         signature = Signature.from_flat(fields["signature"])
@@ -116,10 +118,11 @@ def draft_plan(
         warn_if_not_compiled(tokenizer)
     # Making an encoder shows whether the options suit the tokenizer. It needs no fast engine for that.
     encoder = encoder_for(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)
-    if isinstance(encoder, ChatEncoder) and not encoder.layout.marks_end_of_reply:
-        warn(f"The chat template of {tokenizer.name} puts no marker after a reply, so none teaches a model to stop.")
+    for message in encoder.warnings:
+        warn(message)
     index, files = describe_store(tokenizer, encoder.framing, options.sentences)
-    job = Job(str(folder.path), options, index, tokenizer.name, today.isoformat(), tokenizer)
+    index.preferences = options.is_preferences
+    job = Job(str(folder.path), options, index, tokenizer.name, today.isoformat(), tokenizer.tool_template, tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
     signature = _signature(inputs, options, index)
     return Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers()), files

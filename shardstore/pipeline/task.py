@@ -8,7 +8,7 @@ from shardstore.inputs.parse import parse
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount, BudgetLimit
 from shardstore.pipeline.divide import Task
-from shardstore.pipeline.encode import encoder_for
+from shardstore.pipeline.encoders import encoder_for
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.parts import OpenPart, SpooledPart, needs_digest, read_parts, spool
 from shardstore.pipeline.receipts import Receipt, Receipts

@@ -15,7 +15,7 @@ from shardstore.format.idx import MAX_SEQUENCE
 from shardstore.inputs.parse import parse
 from shardstore.inputs.raw import row_batches
 from shardstore.inputs.tally import Tally
-from shardstore.pipeline.encode import encoder_for, with_markers
+from shardstore.pipeline.encoders import encoder_for, with_markers
 from shardstore.pipeline.keywords import WriterKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch

@@ -62,6 +62,13 @@ class SplitReader:
             raise StoreError(f"{self.contents.path} lists no {name}. Build or convert it again, with a tokenizer.")
         return read_listed(self.storage, name, self.index.files[name])
 
+    def check_not_preferences(self) -> None:
+        if self.index.preferences:
+            raise OptionError(
+                f"{self.contents.path} holds preference pairs, and this would train on the rejected answers too. "
+                "Read it with shardstore.Preferences."
+            )
+
     def check_length(self, tokens: int, seq_len: int) -> None:
         """Refuse a `seq_len` that needs more `tokens` than there are."""
         if self.stream.length < tokens:

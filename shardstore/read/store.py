@@ -122,6 +122,7 @@ class Store:
         """
         torch, stream = import_torch(), self.reader.stream
         batch_size, seq_len = check_int("batch_size", batch_size), check_int("seq_len", seq_len)
+        self.reader.check_not_preferences()
         self.reader.check_length(seq_len + 1, seq_len)
         starts = torch.randint(self.num_tokens - seq_len, (batch_size,), generator=generator).tolist()
         rows = stream.windows(starts, seq_len + 1).reshape(batch_size, -1)

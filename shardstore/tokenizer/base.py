@@ -62,6 +62,9 @@ class Tokenizer(ABC):
     special_tokens: dict[str, int]  # the control tokens, by spelling
     special_ids: dict[str, int]  # by role: those of ROLES that it has
     chat_template: str | None = None
+    tool_template: str | None = (
+        None  # for conversations with tools, if the model has one of its own. No store keeps it.
+    )
     adds_bos: bool | None = None  # whether the model's own configuration puts a BOS before a text, if it says
     cut_points: re.Pattern[str] | None = None  # a text may be cut after each match without changing its ids
 

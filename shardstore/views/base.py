@@ -57,9 +57,9 @@ class View(ABC):
 
     def padding_value(self, field: str) -> int:
         """The field's value in a row that is all padding."""
-        if field == "input_ids":
+        if field.endswith("input_ids"):
             return self.pad_id
-        return self.ignore_index if field in ("targets", "labels") or field.endswith("_label") else 0
+        return self.ignore_index if field.endswith(("targets", "labels", "_label")) else 0
 
     def take(self, indices: Sequence[int] | np.ndarray, epoch: int = 0) -> Batch:
         """These rows, stacked: int64 arrays, by field. Much faster than one row at a time."""
@@ -128,10 +128,14 @@ class StoreView(View):
     def __init__(self, store: Store, seq_len: int, fields: Sequence[str], ignore_index: int) -> None:
         if not isinstance(store, Store):
             raise OptionError(f"A view takes what shardstore.open(path) returns; got a {type(store).__name__}.")
+        self._check_store(store)
         self.store, self.seq_len, self.fields = store, check_int("seq_len", seq_len), self._checked(fields)
         self.ignore_index = check_int("ignore_index", ignore_index, -(1 << 31))
         self._special_ids = store.reader.special_ids
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
+
+    def _check_store(self, store: Store) -> None:
+        store.reader.check_not_preferences()
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"data": self.store.fingerprint, "tokens": self.store.num_tokens}

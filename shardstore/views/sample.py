@@ -10,6 +10,8 @@ from shardstore.device import to_device
 from shardstore.errors import OptionError, warn
 from shardstore.order import hash64, permute
 from shardstore.views.base import View
+from shardstore.views.mixture import Mixture
+from shardstore.views.packed import Packed
 
 _STEP = 256
 
@@ -28,6 +30,17 @@ def _rows_within(view: View, tokens: int, most: int, seed: int | None) -> tuple[
             return start + int(totals.searchsorted(left, "right")), True
         left -= int(totals[-1])
     return most, False
+
+
+def _warn_if_packed(view: View, indices: np.ndarray, format: str) -> None:
+    """Rows of `Chunks` are meant to run on from one document to the next, and rows of `Packed` aren't."""
+    if not any(isinstance(one, Packed) for one in (view.sources.values() if isinstance(view, Mixture) else [view])):
+        return
+    if view.with_fields(["segment_ids"]).take(indices)["segment_ids"].max() > 1:
+        fix = 'add "position_ids" to `fields`, and give the model those in place of the attention mask'
+        if format == "dataset":
+            fix = "use a Padded view. For TRL's SFTTrainer, which drops position ids, use shardstore.sft_dataset(view)"
+        warn(f"These rows hold several documents each, which would attend to one another. To keep them apart, {fix}.")
 
 
 def sample(
@@ -57,7 +70,10 @@ def sample(
         raise OptionError(f"The first row has more than {tokens} tokens. Raise the budget, or lower seq_len.")
     if not filled:
         warn(f"The view has only {len(view):,} rows, which is less than was asked for.")
-    batch = view.with_fields(["input_ids"] if format == "tensor" else fields).take(_indices(view, 0, count, seed))
+    indices = _indices(view, 0, count, seed)
+    batch = view.with_fields(["input_ids"] if format == "tensor" else fields).take(indices)
+    if format == "dataset" or ("labels" in batch and not {"position_ids", "segment_ids"} & batch.keys()):
+        _warn_if_packed(view, indices, format)
     if format == "dataset":
         import datasets
 

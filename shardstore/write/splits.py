@@ -56,6 +56,8 @@ class SplitWriter:
         self.dtype = DTYPES[index.dtype]
         self.token_bytes = token_bytes.astype(np.int32, copy=False)
         self.framing_bytes = int(token_bytes[index.framing.prefix + index.framing.suffix].sum())
+        if index.preferences:  # Each side is framed.
+            self.framing_bytes *= 2
         self.writers: dict[str, ShardWriter] = {}
 
     def add(self, documents: DocumentBatch, split: str) -> None:

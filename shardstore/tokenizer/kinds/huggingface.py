@@ -20,6 +20,13 @@ def spelling_of(value: Any) -> Any:
     return value.get("content") if isinstance(value, dict) else value
 
 
+def _templates_by_name(config: dict[str, Any]) -> dict[str, Any]:
+    template = config.get("chat_template")
+    if isinstance(template, list):
+        return {entry["name"]: entry["template"] for entry in template}
+    return template if isinstance(template, dict) else {"default": template}
+
+
 class HuggingFaceTokenizer(Tokenizer):
     kind = "huggingface"
     library = "tokenizers"
@@ -55,6 +62,7 @@ class HuggingFaceTokenizer(Tokenizer):
         self.special_tokens = {added.content: token for token, added in self.added.items() if added.special}
         self.config = self._portable(config)
         self.chat_template = self.config.get("chat_template")
+        self.tool_template = _templates_by_name(config).get("tool_use")
         self.special_ids = self._roles(config)
         self.adds_bos = config.get("add_bos_token") is True or structure.starts_with_marker(spec)
 
@@ -62,10 +70,7 @@ class HuggingFaceTokenizer(Tokenizer):
     def _portable(config: dict[str, Any]) -> dict[str, Any]:
         """The part of the configuration that a chat template can see."""
         kept = {key: spelling_of(value) for key, value in config.items() if key.endswith("_token")}
-        template = config.get("chat_template")
-        if isinstance(template, list):
-            template = {entry["name"]: entry["template"] for entry in template}
-        kept["chat_template"] = template.get("default") if isinstance(template, dict) else template
+        kept["chat_template"] = _templates_by_name(config).get("default")
         return {key: value for key, value in sorted(kept.items()) if isinstance(value, str)}
 
     def _among(self, role: str, ids: Any) -> int | None:

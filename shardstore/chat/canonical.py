@@ -1,0 +1,196 @@
+"""Bring a conversation to one form, whichever of the usual layouts it was stored in.
+
+These three become the same message:
+
+    {"role": "Assistant", "tool_calls": [{"name": "tide", "arguments": {"port": "Oban"}}]}
+    {"role": "assistant", "function_call": {"name": "tide", "arguments": "{\\"port\\": \\"Oban\\"}"}}
+    {"from": "function_call", "value": "{\\"name\\": \\"tide\\", \\"arguments\\": {\\"port\\": \\"Oban\\"}}"}
+
+    {"role": "assistant", "content": None,
+     "tool_calls": [{"type": "function", "function": {"name": "tide", "arguments": {"port": "Oban"}}}]}
+"""
+
+import contextlib
+import json
+from collections.abc import Collection
+from typing import Any
+
+from shardstore.chat.messages import REASONING, Conversation, Message, function_of
+from shardstore.errors import RecordError
+from shardstore.inputs.values import parse_nested_json, without_nulls
+
+REASONING_KEYS = (REASONING, "reasoning", "thinking")
+_ALIASES = {
+    "human": "user",
+    **dict.fromkeys(["gpt", "chatgpt", "bot", "model", "ai", "bing", "bard"], "assistant"),
+    **dict.fromkeys(["observation", "function", "function_response", "tool_response"], "tool"),
+    "tool_call": "function_call",
+}
+_SET_BY_THE_BUILD = {"messages", "tools", "add_generation_prompt"}
+
+
+def _decoded(value: Any, what: str) -> Any:
+    """Tables, and files that must keep one schema, hold nested values as JSON in a string."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return parse_nested_json(value) if value.strip() else None
+    except RecordError as error:
+        raise RecordError(f"{what} can't be read: {error}") from None
+
+
+def _listed(value: Any, what: str) -> list[Any]:
+    value = _decoded(value, what)
+    if value is None:
+        return []
+    return [_decoded(item, what) for item in value] if isinstance(value, list) else [value]
+
+
+def _wrapped(item: Any) -> Any:
+    """A call or a definition may have its name at the top, or under `function`."""
+    if function_of(item):
+        return item if "type" in item else {"type": "function", **item}
+    if not isinstance(item, dict) or not isinstance(item.get("name"), str):
+        return item
+    outer = {"id": item["id"]} if "id" in item else {}
+    function = {key: value for key, value in item.items() if key not in ("id", "type")}
+    return outer | {"type": "function", "function": function}
+
+
+def _read_call(call: Any) -> Any:
+    call = _wrapped(call)
+    function = function_of(call)
+    if function is None:
+        return call
+    arguments = function.get("arguments", function.get("parameters"))
+    with contextlib.suppress(RecordError):  # Some tools take bare text. The layout counts those.
+        decoded = _decoded(arguments, "the arguments")
+        if decoded is None or isinstance(decoded, dict):
+            arguments = decoded or {}
+    return call | {"function": function | {"arguments": arguments}}
+
+
+def _read_role(name: str, own_roles: Collection[str]) -> str:
+    plain = name.strip().lower()
+    usual = _ALIASES.get(plain, plain)
+    if own_roles:
+        return next((role for role in (name, usual, plain) if role in own_roles), usual)
+    return usual
+
+
+def _move_reasoning(message: Message) -> None:
+    texts = [message.pop(key) for key in REASONING_KEYS if key in message]
+    if not all(isinstance(text, str) for text in texts) or len(set(texts) - {""}) > 1:
+        raise RecordError(f"it needs one text among {', '.join(REASONING_KEYS)}; it has {texts!r:.80}")
+    if texts:
+        message[REASONING] = max(texts)
+
+
+def _move_calls(message: Message) -> None:
+    calls = _listed(message.pop("tool_calls", None), "its tool_calls")
+    calls = calls or _listed(message.pop("function_call", None), "its function_call")
+    if calls:
+        message["tool_calls"] = list(map(_read_call, calls))
+
+
+def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
+    message = {key: item for key, item in turn.items() if item is not None}
+    if "role" not in message and "from" in message:  # ShareGPT
+        message["role"] = message.pop("from")
+        if "value" in message:
+            message["content"] = message.pop("value")
+    if not isinstance(message.get("role"), str):
+        raise RecordError(f"it needs a role and a text; it has the keys {', '.join(turn)}")
+    message["role"] = _read_role(message["role"], own_roles)
+    if message["role"] == "function_call" and "function_call" not in own_roles:
+        message["role"] = "assistant"
+        message["tool_calls"] = message.pop("content", None)
+    if message.keys() != {"role", "content"}:
+        _move_reasoning(message)
+        _move_calls(message)
+
+    if "tool_calls" in message:
+        message.setdefault("content", None)
+    elif REASONING in message:
+        message.setdefault("content", "")
+    elif message["role"] == "tool" and "content" in message and not _is_text(message["content"]):
+        message["content"] = json.dumps(message["content"], ensure_ascii=False, default=str)
+    elif not isinstance(message.get("content"), str | list):
+        raise RecordError(f"it needs a role and a text; it has the keys {', '.join(turn)}")
+    return message
+
+
+def _is_text(result: Any) -> bool:
+    """A tool's result may also be any JSON value, such as a list of records."""
+    if isinstance(result, list) and result:
+        return all(isinstance(part, dict) and (part.get("type") in part or "text" in part) for part in result)
+    return isinstance(result, str)
+
+
+def _name_results(messages: list[Message]) -> None:
+    """A result that names neither its tool nor its call answers the first call that has none yet."""
+    open_calls: list[Any] = []
+    for message in messages:
+        if message["role"] != "tool":
+            open_calls = list(message.get("tool_calls", ()))
+        elif open_calls:
+            function = function_of(open_calls.pop(0))
+            if function and "tool_call_id" not in message:
+                message.setdefault("name", function["name"])
+
+
+def _was_filled_with_nulls(turns: list[dict[str, Any]]) -> bool:
+    """JSON that was saved from a table has every key of every row. Only that gives a user's turn `tool_calls`."""
+    return any(turn.get("role") == "user" and turn.get("tool_calls", ()) is None for turn in turns)
+
+
+def _turns_of(value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, dict) and "messages" in value:
+        value = value["messages"]
+    if isinstance(value, list | tuple):
+        turns = [_decoded(turn, "a message") if isinstance(turn, str) and turn[:1] == "{" else turn for turn in value]
+        if all(isinstance(turn, dict) for turn in turns):
+            return turns
+    raise RecordError("a conversation must be a list of messages, each with role and content, or from and value")
+
+
+def read_messages(value: Any, own_roles: Collection[str] = ()) -> list[Message]:
+    """Take a list of turns, or a dict with one under `messages`."""
+    turns = _turns_of(value)
+    if _was_filled_with_nulls(turns):
+        turns = without_nulls(turns)
+    messages = []
+    for number, turn in enumerate(turns, 1):
+        try:
+            messages.append(_read_message(turn, own_roles))
+        except RecordError as error:
+            raise RecordError(f"message {number}: {error}") from None
+    _name_results(messages)
+    return messages
+
+
+def read_settings(value: Any) -> dict[str, Any] | None:
+    settings = _decoded(value, "chat_template_kwargs")
+    if settings and (not isinstance(settings, dict) or _SET_BY_THE_BUILD & settings.keys()):
+        raise RecordError(f"a template's settings are an object with none of the keys {sorted(_SET_BY_THE_BUILD)}")
+    return settings or None
+
+
+def _with_system(messages: list[Message], system: Any) -> list[Message]:
+    if not isinstance(system, str | None):
+        raise RecordError(f"its system field holds {system!r:.60}, not text. To pass over it, give --system-field ''")
+    message = {"role": "system", "content": system}
+    if not system or system.isspace() or (messages and message.items() <= messages[0].items()):
+        return messages
+    return [message, *messages]
+
+
+def read_conversation(value: Any, extras: dict[str, Any], own_roles: Collection[str] = ()) -> Conversation:
+    """`extras` are the record's other fields: `tools` or `functions`, `system` and `chat_template_kwargs`."""
+    if isinstance(value, dict):  # They may also stand beside its `messages`.
+        extras = value | {name: extra for name, extra in extras.items() if extra is not None}
+    messages = _with_system(read_messages(value, own_roles), extras.get("system"))
+    tools = _listed(extras.get("tools") or extras.get("functions"), "its tools (to pass over them: --tools-field '')")
+    if tools and _was_filled_with_nulls(_turns_of(value)):
+        tools = without_nulls(tools)
+    return Conversation(messages, list(map(_wrapped, tools)) or None, read_settings(extras.get("chat_template_kwargs")))

@@ -1,0 +1,49 @@
+"""From parsed documents to framed ids. There is an encoder for each kind of document, and `encoder_for` picks it."""
+
+from datetime import datetime
+
+from shardstore.errors import OptionError
+from shardstore.inputs.tally import Tally
+from shardstore.pipeline.encoders.base import Encoder
+from shardstore.pipeline.encoders.pairs import PairEncoder, TextPreferenceEncoder
+from shardstore.pipeline.encoders.text import LineEncoder, TextEncoder
+from shardstore.pipeline.options import BuildOptions
+from shardstore.tokenizer.base import Tokenizer
+from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.kinds.composite import CompositeTokenizer
+
+
+def with_markers(tokenizer: Tokenizer, options: BuildOptions) -> Tokenizer:
+    """The tokenizer with the BOS and the EOS that the options name."""
+    named = {"bos": options.bos_token, "eos": options.eos_token}
+    ids = {role: tokenizer.token_id(spelling) for role, spelling in named.items() if spelling is not None}
+    return tokenizer.with_special_ids(tokenizer.special_ids | ids) if ids else tokenizer
+
+
+def _chat_encoder(tokenizer: Tokenizer, options: BuildOptions, tally: Tally, today: datetime, fast: bool) -> Encoder:
+    from shardstore.pipeline.encoders.chat import ChatEncoder
+
+    if options.roles is not None:
+        from shardstore.chat.roles import RoleLayout
+
+        return ChatEncoder(tokenizer, options, tally, RoleLayout(Engine(tokenizer, fast=fast), options.roles))
+    from shardstore.chat.template import TemplateLayout
+
+    layout = TemplateLayout(tokenizer, options.chat_template, options.template_args or {}, today, fast=fast)
+    return ChatEncoder(tokenizer, options, tally, layout)
+
+
+def encoder_for(tokenizer: Tokenizer, options: BuildOptions, tally: Tally, today: datetime) -> Encoder:
+    """`today` is the date that a chat template sees."""
+    fast = options.engine == "auto"
+    if options.completion_field and not options.is_chat:
+        sides = tokenizer.sides.values() if isinstance(tokenizer, CompositeTokenizer) else [tokenizer, tokenizer]
+        return PairEncoder(tokenizer, options, tally, [Engine(side, fast=fast) for side in sides])
+    if isinstance(tokenizer, CompositeTokenizer):
+        raise OptionError("A composite tokenizer is for pairs of texts: give --prompt-field and --completion-field.")
+    if options.is_chat:
+        return _chat_encoder(tokenizer, options, tally, today, fast)
+    engine = Engine(tokenizer, parse=options.special_text == "parse", fast=fast)
+    if options.is_preferences:
+        return TextPreferenceEncoder(tokenizer, options, tally, [engine])
+    return (LineEncoder if options.sentences else TextEncoder)(tokenizer, options, tally, [engine])

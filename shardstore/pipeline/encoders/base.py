@@ -1,0 +1,91 @@
+"""`Encoder`: the steps that all kinds of documents share."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from shardstore.chat.notes import Note
+from shardstore.errors import RecordError
+from shardstore.format.index import DTYPES, Framing, dtype_for
+from shardstore.inputs.tally import Tally
+from shardstore.pipeline.options import BuildOptions
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.tokens import TokenBatch
+from shardstore.tokenizer.base import Tokenizer
+from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.markers import describe_framing, frame
+
+NO_TOKENS = "documents with no tokens"
+_OUT_OF_MEMORY = "there is not enough memory to tokenize the document. Cut it up, or use a larger machine"
+
+
+def framing_of(tokenizer: Tokenizer, options: BuildOptions) -> Framing:
+    if options.is_chat:
+        return Framing([], [])
+    bos = True if options.bos is None and options.bos_token else options.bos
+    eos = True if options.eos is None and not options.is_text else options.eos  # a completion must learn to end
+    return Framing(*frame(tokenizer, bos, eos))
+
+
+class Encoder(ABC):
+    warnings: Sequence[str] = ()  # about the options, before any document is read
+
+    def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, engines: list[Engine]) -> None:
+        self.tokenizer, self.options, self.tally, self.engines = tokenizer, options, tally, engines
+        self.dtype = DTYPES[dtype_for(tokenizer.vocab_size)]
+        self.framing = framing_of(tokenizer, options)
+
+    @property
+    def characters(self) -> Counter[str]:
+        """How much text each engine took."""
+        return sum((engine.characters for engine in self.engines), Counter())
+
+    def describe_markers(self) -> str:
+        return describe_framing(self.tokenizer, self.framing.prefix, self.framing.suffix)
+
+    @abstractmethod
+    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+        """The documents' tokens with no framing, and the size of each one's text in bytes."""
+
+    def _encode(self, documents: DocumentBatch) -> DocumentBatch:
+        tokens, text_sizes = self._tokenize(documents)
+        documents = dataclasses.replace(documents, tokens=tokens, text_sizes=text_sizes)
+        # A normalizer can erase a whole text. Framed, it is still a document; bare, it would be nothing.
+        framed_lengths = np.diff(tokens.token_offsets) + len(self.framing.prefix + self.framing.suffix)
+        has_tokens = (tokens.sequence_counts > 0) & (framed_lengths > 0)
+        self.tally.count(NO_TOKENS, int((~has_tokens).sum()))
+        documents = documents.where(has_tokens)
+        return dataclasses.replace(documents, tokens=self._framed(documents.encoded))
+
+    def _framed(self, tokens: TokenBatch) -> TokenBatch:
+        if not self.options.is_preferences:
+            return tokens.framed(self.framing.prefix, self.framing.suffix)
+        sides = TokenBatch.from_lengths(tokens.ids, tokens.lengths, tokens.mask)
+        sides = sides.framed(self.framing.prefix, self.framing.suffix)
+        return dataclasses.replace(sides, sequence_counts=tokens.sequence_counts)
+
+    def _report(self, notes: Iterable[Note]) -> None:
+        """Call it last: the documents of a batch that fails are encoded again."""
+        for note, count in Counter(notes).items():
+            self.tally.count(note.cause, count)
+            self.tally.warn(note.warning)
+
+    def encode(self, documents: DocumentBatch) -> Iterator[DocumentBatch]:
+        """Yield the documents in order, with their tokens. If the batch fails, each is tried alone, to name it."""
+        try:
+            encoded = self._encode(documents)
+        except RecordError as error:
+            reason = str(error)
+        except MemoryError:
+            reason = _OUT_OF_MEMORY
+        else:
+            yield encoded
+            return
+        if len(documents) == 1:
+            self.tally.reject(documents.origins.place(0), reason, self.options.on_error)
+            return
+        for i in range(len(documents)):
+            yield from self.encode(documents.between(i, i + 1))

@@ -1,0 +1,113 @@
+"""Prompts with one answer or two, as plain texts."""
+
+import numpy as np
+
+from shardstore.errors import OptionError, RecordError
+from shardstore.inputs.tally import Tally
+from shardstore.native.arrays import join_ranges
+from shardstore.pipeline.encoders.base import Encoder
+from shardstore.pipeline.encoders.extras import Record, records_of
+from shardstore.pipeline.options import BuildOptions
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import Texts, offsets_of
+from shardstore.tokenizer.base import Tokenizer, unflatten
+from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.kinds.composite import CompositeTokenizer
+
+
+def _texts_of(records: list[Record]) -> list[tuple[str, ...]]:
+    for fields, _ in records:
+        for value in fields:
+            if not isinstance(value, str):
+                raise RecordError(f"a field holds {value!r:.60}, not text. If these are messages, give --as-chat")
+    return [fields for fields, _ in records]
+
+
+def _separator_of(tokenizer: Tokenizer, text: str | None) -> tuple[list[int], int]:
+    """The ids between a prompt and its completion, and how many bytes of text they stand for."""
+    if text is None and "sep" in tokenizer.special_ids:
+        return [tokenizer.special_ids["sep"]], 0
+    text = "\n" if text is None else text
+    if text in tokenizer.special_tokens:
+        return [tokenizer.special_tokens[text]], 0
+    # Encoded as it would be after other text: at a text's start, some tokenizers put a space before it.
+    lead, ids = tokenizer.encode("a"), tokenizer.encode("a" + text, special_text="parse")
+    ids = ids[len(lead) :] if ids[: len(lead)] == lead else tokenizer.encode(text, special_text="parse")
+    if text and not ids:
+        raise OptionError(f"{tokenizer.name} makes no token of {text!r}. Give another --pair-separator.")
+    return ids, int(tokenizer.token_bytes[ids].sum())
+
+
+class PairEncoder(Encoder):
+    """A prompt, a separator and a completion, of which only the last is scored. It has an engine for each side."""
+
+    def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, engines: list[Engine]) -> None:
+        super().__init__(tokenizer, options, tally, engines)
+        self.separator, self.separator_size = _separator_of(tokenizer, options.pair_separator)
+        self.id_offsets = tokenizer.offsets if isinstance(tokenizer, CompositeTokenizer) else {}
+
+    def _encode_side(self, engine: Engine, texts: Texts, side: str) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths = engine.encode(texts)
+        return ids.astype(self.dtype) + self.id_offsets.get(side, 0), lengths
+
+    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+        records, notes = records_of(documents, self.options)
+        values = _texts_of(records)
+        prompts, completions = map(Texts.of, zip(*values))
+        prompt_ids, prompt_lengths = self._encode_side(self.engines[0], prompts, "prompt")
+        completion_ids, completion_lengths = self._encode_side(self.engines[1], completions, "completion")
+
+        # All the ids stand in one array, and each pair is three runs of it. These two have the shape (pairs, 3).
+        ids = np.concatenate([prompt_ids, np.array(self.separator, self.dtype), completion_ids])
+        separator_lengths = np.full(len(values), len(self.separator))
+        lengths = np.stack([prompt_lengths, separator_lengths, completion_lengths], axis=1)
+        separator_starts = np.full(len(values), len(prompt_ids))
+        completion_starts = offsets_of(completion_lengths)[:-1] + len(prompt_ids) + len(self.separator)
+        starts = np.stack([offsets_of(prompt_lengths)[:-1], separator_starts, completion_starts], axis=1)
+
+        joined = join_ranges(ids, starts.ravel(), (starts + lengths).ravel())
+        mask = np.repeat(np.tile([False, False, True], len(values)), lengths.ravel())
+        text_sizes = prompts.sizes + self.separator_size + completions.sizes
+        self._report(notes)
+        return TokenBatch.from_lengths(joined, lengths.sum(axis=1), mask), text_sizes
+
+
+def _shared_length(first: np.ndarray, *others: np.ndarray) -> int:
+    """Of the start that all have in common."""
+    length = len(first)
+    for other in others:
+        length = min(length, len(other))
+        differences = np.flatnonzero(first[:length] != other[:length])
+        length = int(differences[0]) if len(differences) else length
+    return length
+
+
+class TextPreferenceEncoder(Encoder):
+    """Each answer goes straight on from the prompt, and is encoded with it, as TRL does.
+
+    The prompt's last token may merge with an answer's first, so loss starts where the ids first differ. Without a
+    prompt field, the prompt is all that the two answers have in common.
+    """
+
+    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+        records, notes = records_of(documents, self.options)
+        values, engine = _texts_of(records), self.engines[0]
+        sides = Texts.of(
+            ["".join(prompt) + answer for *prompt, chosen, rejected in values for answer in (chosen, rejected)]
+        )
+        ids, lengths = engine.encode(sides)
+        by_side = unflatten((ids, lengths))
+        compared = [by_side[::2], by_side[1::2]]
+        if self.options.prompt_field:
+            compared.append(unflatten(engine.encode([prompt for prompt, _, _ in values])))
+        prompt_lengths = np.repeat(list(map(_shared_length, *compared)), 2)
+        if not self.framing.suffix and (prompt_lengths == lengths).any():
+            raise RecordError("an answer is empty, so with no EOS it has nothing to score")
+
+        run_lengths = np.stack([prompt_lengths, lengths - prompt_lengths], axis=1)
+        mask = np.repeat(np.tile([False, True], len(lengths)), run_lengths.ravel())
+        self._report(notes)
+        return TokenBatch(ids.astype(self.dtype), lengths, np.full(len(values), 2), mask), sides.sizes.reshape(
+            -1, 2
+        ).sum(1)

@@ -1,0 +1,36 @@
+"""Plain texts: whole, or line by line."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardstore.pipeline.encoders.base import Encoder
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.tokens import TokenBatch
+from shardstore.texts import Texts, offsets_of
+
+
+class TextEncoder(Encoder):
+    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+        return self._tokenize_texts(documents.values)
+
+    def _tokenize_texts(self, values: Sequence[str]) -> tuple[TokenBatch, np.ndarray]:
+        texts = Texts.of(values)
+        ids, lengths = self.engines[0].encode(texts)
+        return TokenBatch.from_lengths(ids.astype(self.dtype, copy=False), lengths), texts.sizes
+
+
+class LineEncoder(TextEncoder):
+    """Each line that isn't blank is a sequence of its document."""
+
+    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+        texts = documents.values
+        all_lines = [[line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] for text in texts]
+        kept_lines = [[line for line in lines if line and not line.isspace()] for lines in all_lines]
+        tokens, line_sizes = self._tokenize_texts([line for lines in kept_lines for line in lines])
+        has_tokens = tokens.lengths > 0
+        self.tally.count("blank lines", sum(map(len, all_lines)) - int(has_tokens.sum()))
+        first_lines = offsets_of(np.array([len(lines) for lines in kept_lines]))[:-1]
+        sequence_counts = np.add.reduceat(has_tokens, first_lines, dtype=np.int64)
+        text_sizes = np.add.reduceat(line_sizes, first_lines)
+        return TokenBatch(tokens.ids, tokens.lengths[has_tokens], sequence_counts), text_sizes
