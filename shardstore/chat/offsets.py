@@ -47,6 +47,11 @@ def _is_sentencepiece_bpe(tokenizer: HuggingFaceTokenizer) -> bool:
     return spec["model"]["type"] == "BPE" and spec["model"].get("byte_fallback") and is_plain and not has_odd_tokens
 
 
+def sums_by_text(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    sums = np.add.reduceat(np.append(values, values.dtype.type(0)), bounds)[:-1]
+    return np.where(np.diff(bounds) > 0, sums, 0)
+
+
 class TokenOffsets:
     def __init__(self, tokenizer: HuggingFaceTokenizer) -> None:
         self.is_byte_level = is_byte_level(tokenizer.spec) and set(kinds(tokenizer.spec, "normalizer")) <= {"NFC"}
@@ -72,9 +77,8 @@ class TokenOffsets:
 
     def sizes_of(self, ids: np.ndarray, lengths: np.ndarray, text_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For the joined ids of several texts: each token's size in bytes, and whether each text's sizes add up."""
-        sizes, bounds = self.sizes[ids], offsets_of(lengths)
-        totals = np.diff(offsets_of(sizes)[bounds])
+        sizes, bounds = self.sizes.take(ids), offsets_of(lengths)
         if self.is_sentencepiece:  # If only some of a text's stretches have that space, its total becomes too small.
-            sizes = sizes - (self._maybe_prefixed(ids, bounds) & np.repeat(totals > text_sizes, lengths))
-            totals = np.diff(offsets_of(sizes)[bounds])
-        return sizes, totals == text_sizes
+            has_spaces_added = np.repeat(sums_by_text(sizes, bounds) > text_sizes, lengths)
+            sizes -= self._maybe_prefixed(ids, bounds) & has_spaces_added
+        return sizes, sums_by_text(sizes, bounds) == text_sizes

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardstore.chat.flags import FLAG
 from shardstore.chat.messages import Rendered
-from shardstore.chat.offsets import TokenOffsets, character_offsets
+from shardstore.chat.offsets import TokenOffsets, character_offsets, sums_by_text
 from shardstore.chat.turns import any_of
 from shardstore.errors import RecordError
 from shardstore.texts import Texts, offsets_of
@@ -31,13 +31,13 @@ def _touching(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
     return mask
 
 
-def _touching_in_order(sizes: np.ndarray, spans: Spans) -> np.ndarray:
+def _touching_in_order(edges: np.ndarray, spans: Spans) -> np.ndarray:
     """The same for tokens that lie end to end. One of no size, a space on its own, goes with the next character."""
-    starts = offsets_of(sizes)[:-1]
     span_starts, span_ends = np.array(spans, np.int64).reshape(-1, 2).T
-    firsts = (starts + np.maximum(sizes, 1)).searchsorted(span_starts, "right")
-    mask = np.zeros(len(sizes), bool)
-    for first, stop in zip(firsts.tolist(), starts.searchsorted(span_ends).tolist()):
+    firsts = edges.searchsorted(span_starts)
+    firsts -= edges[firsts] > span_starts  # The token before reaches into the span.
+    mask = np.zeros(len(edges) - 1, bool)
+    for first, stop in zip(firsts.tolist(), edges.searchsorted(span_ends).tolist()):
         mask[first:stop] = True
     return mask
 
@@ -89,7 +89,8 @@ class Scorer:
             ids += [*own_ids.tolist(), *([self.tokenizer.special_tokens[token]] if token else [])]
             sizes += [*own_sizes.tolist(), *([utf8_size(token)] if token else [])]
         in_bytes = _spans_of([utf8_size(part.replace(_BREAK, "")) for part in _cut_at(text, spans)])
-        return Rendered(np.array(ids, np.uint32), _touching_in_order(np.array(sizes, int), in_bytes), self._size(text))
+        mask = _touching_in_order(offsets_of(np.array(sizes, int)), in_bytes)
+        return Rendered(np.array(ids, np.uint32), mask, self._size(text))
 
     def score(self, texts: list[str], spans: list[Spans]) -> list[Rendered]:
         """The spans of a text are in order, and none is empty."""
@@ -103,8 +104,9 @@ class HuggingFaceScorer(Scorer):
         super().__init__(tokenizer, fast=fast, parse=True)
         self.added = any_of(token.content for token in tokenizer.added.values() if token.content.strip())
         self.offsets = TokenOffsets(tokenizer)
-        self.text_bytes = self.offsets.sizes.copy()
-        self.text_bytes[[token for spelling, token in tokenizer.special_tokens.items() if len(spelling) > 1]] = 0
+        controls = [token for spelling, token in tokenizer.special_tokens.items() if len(spelling) > 1]
+        self.control_sizes = np.zeros_like(self.offsets.sizes)
+        self.control_sizes[controls] = self.offsets.sizes[controls]
 
     def _with_reference(self, text: str, spans: Spans, *, renamed: bool) -> tuple[list[int], np.ndarray]:
         ids, offsets = character_offsets(self.tokenizer, text, renamed)
@@ -133,13 +135,13 @@ class HuggingFaceScorer(Scorer):
         packed = Texts.of(texts)
         ids, lengths = self.engine.encode(packed)
         sizes, is_settled = self.offsets.sizes_of(ids, lengths, packed.sizes)
-        bounds = offsets_of(lengths)
-        origins = offsets_of(sizes)[bounds].tolist()
+        bounds, edges = offsets_of(lengths), offsets_of(sizes)
+        origins = edges[bounds].tolist()
         in_bytes: Spans = []
         for i in np.flatnonzero(is_settled).tolist():
             in_bytes += _spans_of(list(map(utf8_size, _cut_at(texts[i], spans[i]))), origins[i])
-        mask = _touching_in_order(sizes, in_bytes)
-        control_sizes = np.diff(offsets_of(self.offsets.sizes[ids] - self.text_bytes[ids])[bounds])
+        mask = _touching_in_order(edges, in_bytes)
+        control_sizes = sums_by_text(self.control_sizes.take(ids), bounds)
         return [
             Rendered(ids[start:stop], mask[start:stop], size) if settled else None
             for (start, stop), size, settled in zip(

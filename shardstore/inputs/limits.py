@@ -15,7 +15,7 @@ TOO_LARGE = (
 )
 TOO_DEEP = f"the record is nested more than {MAX_RECORD_DEPTH:,} levels deep, which is the limit. Flatten it"
 OUT_OF_MEMORY = "there is not enough memory to read the record. Cut it up, or use a larger machine"
-_USUAL_DEPTH = 100
+USUAL_DEPTH = 100
 
 
 def check_depth(value: Any) -> None:
@@ -26,5 +26,5 @@ def check_depth(value: Any) -> None:
         if depth > MAX_FIELD_DEPTH:
             raise RecordError(f"the field is nested more than {MAX_FIELD_DEPTH} levels deep, which is the limit")
         level = [item for one in containers for item in (one.values() if isinstance(one, dict) else one)]
-    if depth > _USUAL_DEPTH:  # Cleaning, pickling and rendering each take up to three frames a level.
+    if depth > USUAL_DEPTH:  # Cleaning, pickling and rendering each take up to three frames a level.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * MAX_FIELD_DEPTH))

@@ -12,12 +12,12 @@ import numpy as np
 from shardstore import native
 from shardstore.errors import RecordError
 from shardstore.inputs.fields import pick
-from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, check_depth
+from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, USUAL_DEPTH, check_depth
 from shardstore.inputs.lines import split_text
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import Lines, Parsed, RawBatch, Rows, Strings, Unreadable
 from shardstore.inputs.tally import Tally
-from shardstore.inputs.values import Cleaner, document_of, parse_json
+from shardstore.inputs.values import Cleaner, document_of, parse_json, parse_strictly
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins
 from shardstore.texts import Texts
@@ -89,13 +89,17 @@ class _RecordParser:
         stripped = (line.strip(b" \t\r\x1a") for line in batch.data.split(b"\n"))  # 1A ended files under DOS
         return ((number, line) for number, line in enumerate(stripped, first) if line)
 
-    def _add(self, number: int, record: Any) -> None:
-        if self.keys:
-            parsed = parse_json(record)
-            record = [pick(parsed, key) for key in self.keys]
-            for value in record:
+    def _fields_of_line(self, line: bytes) -> list[Any]:
+        strict = parse_strictly(line)
+        record = parse_json(line) if strict is None else strict
+        fields = [pick(record, key) for key in self.keys]
+        if line.count(b"[") + line.count(b"{") > USUAL_DEPTH:
+            for value in fields:
                 check_depth(value)
-        fields = self.cleaner.clean(record)
+        return self.cleaner.clean(fields) if strict is None else fields
+
+    def _add(self, number: int, record: Any) -> None:
+        fields = self._fields_of_line(record) if self.keys else self.cleaner.clean(record)
         count = len(self.options.fields)
         document = document_of(fields[:count], self.options)
         if self.cleaner.has_replaced:

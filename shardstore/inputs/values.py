@@ -16,13 +16,19 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = b"0" * 19  # orjson rounds a whole number that doesn't fit in 64 bits.
 
 
-def parse_json(line: bytes) -> Any:
+def parse_strictly(line: bytes) -> Any:
+    """The value, whose strings are then all valid Unicode. None means that `parse_json` must look."""
     try:
-        if _LONG_NUMBER not in line.translate(_DIGITS_TO_ZERO):
-            return orjson.loads(line)
+        return None if _LONG_NUMBER in line.translate(_DIGITS_TO_ZERO) else orjson.loads(line)
     except orjson.JSONDecodeError as error:
         if "recursion" in error.msg or "depth" in error.msg:
             raise RecordError(TOO_DEEP) from None
+        return None
+
+
+def parse_json(line: bytes) -> Any:
+    if (value := parse_strictly(line)) is not None:
+        return value
     # Python's parser takes more: long numbers, NaN, and bad characters, which matter only in the fields that are used.
     try:
         return json.loads(line.decode("utf-8", "surrogateescape").lstrip("\ufeff"))

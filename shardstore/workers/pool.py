@@ -1,6 +1,7 @@
 """Who runs the calls: this thread, other threads, local processes, a Dask cluster, or the caller's executor."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -80,6 +81,7 @@ def _become_worker_process(parent: int, module: str) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=end_with_parent, daemon=True).start()
+    gc.set_threshold(200_000)  # By default, each 700 new objects would start a search for garbage.
     importlib.import_module(module)
 
 
