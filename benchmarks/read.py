@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import readers
@@ -32,7 +32,7 @@ ROUNDS = 7
 def evict(folder: Path) -> None:
     """Drop the folder's files from the page cache. Pages that a process has mapped stay."""
     for path in folder.rglob("*"):
-        if path.suffix in (".bin", ".ds"):
+        if path.suffix in (".bin", ".ds", ".sums"):
             descriptor = os.open(path, os.O_RDONLY)
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             os.close(descriptor)
@@ -47,11 +47,11 @@ def rate(batches: Iterator, seconds: float) -> float:
     raise AssertionError("the readers never end")
 
 
-def warm_rates(streams: dict) -> dict:
+def warm_rates(streams: dict, warm_up: float = 1) -> dict:
     """In turns, so that a slow spell of the machine falls on all."""
     for batches in streams.values():
         next(batches)
-        rate(batches, 1)
+        rate(batches, warm_up)
     rounds = [{key: rate(batches, 0.12) for key, batches in streams.items()} for _ in range(ROUNDS)]
     return {key: statistics.median(rates[key] for rates in rounds) for key in streams}
 
@@ -65,6 +65,18 @@ def cold_rate(reader, folder: Path, shape: tuple[int, int]) -> float:
         next(batches)
         seconds.append(time.perf_counter() - began)
     return 1 / statistics.mean(seconds[1:])  # not the median: a reader may fetch several batches at once
+
+
+def first_pass_rate(reader, folder: Path, shape: tuple[int, int]) -> float:
+    """From the page cache, but for the first tenth of a freshly opened store, so that nearly every block is new."""
+    steps = ss.open(folder).num_tokens // (10 * shape[0] * shape[1])
+    rates = []
+    for _ in range(ROUNDS):
+        batches = reader(folder, *shape)
+        next(batches)
+        began = time.perf_counter()
+        rates.append(sum(1 for _ in islice(batches, steps)) / (time.perf_counter() - began))
+    return statistics.median(rates)
 
 
 def beside_peers(shape: tuple[int, int], shards: list[int], peers: list[str]) -> list[dict]:
@@ -84,11 +96,15 @@ def beside_peers(shape: tuple[int, int], shards: list[int], peers: list[str]) ->
     warm, base, millions = {}, {}, shape[0] * shape[1] / 1e6
     for key, (reader, folder) in cases.items():
         gc.collect()
-        rates = warm_rates({"base": readers.nanogpt(FILES / "nanogpt", *shape), key: reader(folder, *shape)})
+        rates = warm_rates(
+            {"base": readers.nanogpt(FILES / "nanogpt", *shape), key: reader(folder, *shape)}, 3 if key[1] else 1
+        )
         warm[key], base[key] = rates[key], rates[key if key[0] == "nanogpt" else "base"]
+    first = {key: first_pass_rate(*case, shape) for key, case in cases.items() if key[1]}
     return [
         {"batch": f"{shape[0]} x {shape[1]}", "reader": key[0], "shards": key[1]}
         | {"warm M tokens/s": warm[key] * millions, "warm / nanoGPT's": warm[key] / base[key]}
+        | ({"first pass / nanoGPT's": first[key] / base[key]} if key in first else {})
         | (
             {"cold M tokens/s": cold[key] * millions, "cold / nanoGPT's": cold[key] / cold["nanogpt", None]}
             if key in cold
@@ -147,7 +163,7 @@ def waiting(device: str) -> list[dict]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only 32 x 1024, 64 shards and nanoGPT")
+    parser.add_argument("--quick", action="store_true", help="only 32 x 1024, and no peer but nanoGPT")
     quick = parser.parse_args().quick
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -156,8 +172,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))  # the usual default
     readers.make_files(SHARDS)
     os.sync()
-    shards, peers = ([64], []) if quick else (SHARDS, ["megatron", "datatrove", "litdata"])
-    report("reading", [row for shape in SHAPES[: 1 if quick else None] for row in beside_peers(shape, shards, peers)])
+    peers = [] if quick else ["megatron", "datatrove", "litdata"]
+    report("reading", [row for shape in SHAPES[: 1 if quick else None] for row in beside_peers(shape, SHARDS, peers)])
     print(f"\nPadding in Packed at 1,024: {ss.Packed(ss.open(FILES / '64'), 1024).stats}")
     if not quick:
         report("masking", masking())

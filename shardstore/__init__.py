@@ -38,6 +38,7 @@ _HOMES = {
     "MaskedLM": "views.masked",
     "Preferences": "views.preferences",
     "Mixture": "views.mixture",
+    "load_mixture": "views.mixture_file",
     "sample": "views.sample",
     "sft_dataset": "views.trl",
     "varlen": "views.varlen",
@@ -82,6 +83,7 @@ if _TYPE_CHECKING:
     from shardstore.views.chunks import Chunks as Chunks
     from shardstore.views.masked import MaskedLM as MaskedLM
     from shardstore.views.mixture import Mixture as Mixture
+    from shardstore.views.mixture_file import load_mixture as load_mixture
     from shardstore.views.packed import Packed as Packed
     from shardstore.views.packed import Padded as Padded
     from shardstore.views.preferences import Preferences as Preferences

@@ -2,7 +2,9 @@
 
 import importlib
 import operator
+import re
 from collections.abc import Collection
+from decimal import Decimal
 from types import ModuleType
 from typing import Any
 
@@ -45,3 +47,15 @@ def resolve_index(index: Any, length: int, noun: str) -> int:
     if not -length <= number < length:
         raise OutOfRangeError(f"There is no {noun} {number:,}: there are {length:,}, counted from 0.")
     return number % length
+
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+
+
+def parse_count(name: str, value: Any, minimum: int = 1) -> int:
+    """A whole number, also written as 1e9, 10_000 or 1.5B."""
+    match = re.fullmatch(r"(\d[\d_]{0,30}(?:\.\d+)?(?:e\+?\d\d?)?) *([kmbgt]?)", str(value).strip().lower())
+    count = Decimal(match[1]) * _SUFFIXES[match[2]] if match else None
+    if count is None or count != int(count):
+        raise OptionError(f"{name} must be a whole number, such as 5000, 2e9 or 1.5B; got {value!r}.")
+    return check_int(name, int(count), minimum)

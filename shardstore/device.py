@@ -1,4 +1,4 @@
-"""The move from narrow NumPy arrays to int64 tensors on a torch device."""
+"""The int64 arrays that batches are written into, and their way to a torch device."""
 
 from functools import cache
 from typing import Any
@@ -14,31 +14,56 @@ def import_torch() -> Any:
     return require("torch", "torch")
 
 
-def is_host(device: Any) -> bool:
-    return device is None or str(device).startswith("cpu")
+class Destination:
+    """Where batches go. Fill an array from `empty`, and then `deliver` it. This one keeps them as NumPy arrays."""
+
+    def empty(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.empty(shape, np.int64)
+
+    def deliver(self, array: np.ndarray) -> Any:
+        return array
+
+    def copy_of(self, values: np.ndarray) -> np.ndarray:
+        array = self.empty(values.shape)
+        array[...] = values
+        return array
+
+    @staticmethod
+    @cache
+    def of(device: Any) -> "Destination":
+        """For tensors on a torch device. None is the CPU."""
+        torch = import_torch()
+        device = torch.device("cpu" if device is None else device)
+        if device.type == "cuda" and not torch.cuda.is_available():
+            raise OptionError(f'The device {device} was asked for, but torch finds no CUDA here. Use device="cpu".')
+        return _Host() if device.type == "cpu" else _Device(device)
 
 
-def to_device(array: np.ndarray, device: Any) -> Any:
-    """Return a new, contiguous int64 tensor with the values of `array`."""
-    if is_host(device):
-        return import_torch().from_numpy(array.astype(np.int64, order="C"))
-    return widen_on(array, device)
+class _Host(Destination):
+    def __init__(self) -> None:
+        self.deliver = import_torch().from_numpy  # type: ignore[method-assign]
 
 
-def widen_on(array: np.ndarray, device: Any) -> Any:
-    """Send `array` as narrow as it is, and widen it on the device: uint16 ids cross the bus at a quarter of the size.
+class _Device(Destination):
+    """For CUDA, each array is a pinned tensor of its own, so that its copy needn't block.
 
-    For CUDA each call stages its own pinned tensor. torch's pinned allocator records an event for a non-blocking
-    copy and withholds the block until that event has passed, so no buffer is reused while a copy is in flight.
+    torch's pinned allocator records an event for such a copy, and withholds the memory until that event has passed.
+    So no buffer is reused while a copy is in flight.
     """
-    torch = import_torch()
-    unsigned = array.dtype == np.uint16
-    if array.dtype.kind == "u" and array.itemsize > 1:  # few torch kernels take unsigned types
-        array = array.view(f"i{array.itemsize}")
-    cuda = torch.device(device).type == "cuda"
-    if cuda and not torch.cuda.is_available():
-        raise OptionError(f'The device {device} was asked for, but torch finds no CUDA here. Use device="cpu".')
-    staged = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=cuda)
-    staged.numpy()[...] = array
-    wide = staged.to(device, non_blocking=cuda).to(torch.int64)
-    return wide.bitwise_and_(0xFFFF) if unsigned else wide
+
+    def __init__(self, device: Any) -> None:
+        self.device, self.is_cuda = device, device.type == "cuda"
+
+    def empty(self, shape: tuple[int, ...]) -> np.ndarray:
+        torch = import_torch()
+        return torch.empty(shape, dtype=torch.int64, device="cpu", pin_memory=self.is_cuda).numpy()
+
+    def deliver(self, array: np.ndarray) -> Any:
+        staged: Any = array.base  # the tensor, by whose storage the allocator knows the memory
+        return staged.to(self.device, non_blocking=self.is_cuda)
+
+
+def to_device(values: np.ndarray, device: Any) -> Any:
+    """A new, contiguous int64 tensor."""
+    destination = Destination.of(device)
+    return destination.deliver(destination.copy_of(values))

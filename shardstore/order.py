@@ -6,6 +6,8 @@ a pure function, written here and frozen by golden vectors. Changing any constan
 A call costs about as much for 32 positions as for a thousand: pass many at once.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 _ALL = (1 << 64) - 1
@@ -71,3 +73,14 @@ def permute_blocks(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndar
     full = out < blocks * BLOCK_ROWS
     out[full] = permute(out[full] // BLOCK_ROWS, blocks, key) * BLOCK_ROWS + out[full] % BLOCK_ROWS
     return out
+
+
+Order = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+
+
+def permute_windows(order: Order, positions: np.ndarray, size: int, key: np.ndarray, window: int) -> np.ndarray:
+    """Permute groups of `window` rows, and keep each group in order. So the groups come alike at any row length."""
+    if window == 1:
+        return order(positions, size, key)
+    groups, within = np.divmod(positions, window)
+    return order(groups, size // window, key) * window + within

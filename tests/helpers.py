@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -111,6 +112,20 @@ def contents(folder, without=()):
 def run_python(code, *arguments, **options):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(processes, script, *arguments):
+    launch = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [sys.executable, *launch, f"--nproc-per-node={processes}", script, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stderr
     return result.stdout
 

@@ -120,7 +120,8 @@ def observed(thing):
     if isinstance(thing, ss.Store):
         return [thing.fingerprint, thing.num_documents, thing.tokenizer.decode(thing.documents[1])]
     if isinstance(thing, ss.Loader):
-        return [as_lists(next(iter(thing))), thing.state_dict()]
+        batch, state = as_lists(next(iter(thing))), thing.state_dict()
+        return [batch, state | {"history": [entry[:7] for entry in state["history"]]}]  # as far as release 1's goes
     if isinstance(thing, ss.Tokenizer):
         return [thing.fingerprint, thing.special_ids, thing.encode("the café"), thing.token_bytes[:300].tolist()]
     if isinstance(thing, nanochat.NanochatTokenizer):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.format.idx import check_idx, idx_bytes, parse_idx
+from shardstore.format.index import parse_index
 from shardstore.format.serialize import checksum
 
 
@@ -78,7 +79,10 @@ def test_stores_and_states_of_version_1_open_whole():
 def test_todays_writer_gives_the_bytes_of_version_1(tmp_path):
     frozen = ss.open(DATA / "version-1/text")
     store_of(tmp_path, [frozen.tokenizer.decode(ids[1:-1]) for ids in frozen.documents], shard_size=300)
-    assert contents(tmp_path, ["build.json"]) == contents(frozen.path, ["build.json"])
+    today, then = contents(tmp_path, ["build.json"]), contents(frozen.path, ["build.json"])
+    index = json.loads(today.pop("index.json"))
+    assert index == json.loads(then.pop("index.json")) | {"checksum": index["checksum"]}
+    assert {name: data for name, data in today.items() if not name.endswith(".sums")} == then
 
 
 def test_the_fingerprint_ignores_shards_but_not_order_or_boundaries(tmp_path, store, unsharded):
@@ -141,10 +145,12 @@ def test_verify_looks_inside_an_idx_whose_checksum_fits(small):
     data = bytearray(path.read_bytes())
     data[34] += 1
     write(path, bytes(data))
-    edit_index(small, lambda index: first_shard(index)["checksums"].update(idx=checksum(bytes(data))))
+    index = parse_index((small / "index.json").read_bytes(), "")
+    index.shards()[0].checksums["idx"] = checksum(bytes(data))
+    write(small / "index.json", index.to_bytes())
     assert ["index.json" in fault or path.name in fault for fault in ss.verify(small)] == [True, True]
     with pytest.raises(ss.ShardstoreError, match="damaged"):
-        ss.open(small).documents[0]
+        ss.open(small, check=False).documents[0]
 
 
 def places(value, path=()):

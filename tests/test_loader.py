@@ -2,7 +2,7 @@
 
 import itertools
 import json
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.order import hash64, permute, permute_blocks
+from shardstore.read import warmth
 from shardstore.read.stream import Stream
 
 
@@ -172,14 +173,48 @@ def test_a_batch_is_never_overwritten_and_may_be_changed(store):
     assert [targets.tolist() for targets in kept] == expected
 
 
-def test_coming_reads_are_announced_during_training(store, monkeypatch):
-    hinted, read, honest = [], [], Stream.gather
-    monkeypatch.setattr(Stream, "hint", lambda self, starts, stops: hinted.append(starts.tolist()))
-    monkeypatch.setattr(Stream, "gather", lambda self, *spans: read.append(spans[0].tolist()) or honest(self, *spans))
-    for _ in itertools.islice(ss.Loader(ss.Chunks(store, 8), 2, numpy=True), 50):
-        time.sleep(0.002)
-    assert len(read) > 2
-    assert hinted[:-1] == read[1:]
+def test_coming_reads_are_announced_while_pages_come_from_the_disk(store, monkeypatch):
+    announced, faults = [], SimpleNamespace(ru_majflt=0)
+    monkeypatch.setattr(Stream, "announce", lambda self, starts, stops: announced.append(starts.tolist()))
+    monkeypatch.setattr(warmth, "COLD_READS", 50)
+    monkeypatch.setattr(warmth.resource, "getrusage", lambda who: faults)
+    batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True))
+    next(batches)
+    assert announced == [list(range(256, 512, 8)), [0, 8]]  # the next block, and this step
+    for has_faulted in (False, True):
+        numbers(batches, 100)
+        announced.clear()
+        faults.ru_majflt += has_faulted
+        numbers(batches, 20)
+        assert bool(announced) == has_faulted
+
+
+def test_a_loop_that_takes_exactly_a_run_gets_the_next_one_whole(counting):
+    for take in (len, lambda loader: 5):
+        loader = ss.Loader(counting, 10, numpy=True)
+        taken = [numbers(loader, take(loader)) for _ in range(4)]
+        assert sum(taken, []) == numbers(ss.Loader(counting, 10, epochs=4, numpy=True))  # noqa: RUF017
+    loader = ss.Loader(counting, 10, numpy=True)
+    assert len(list(iter(lambda: next(iter(loader), None), None))) == 5  # One at a time, it still ends.
+
+
+def test_a_state_past_the_end_says_so(counting):
+    endless = ss.Loader(counting, 10, epochs=None, numpy=True)
+    for steps, batch_size in ((10, 10), (4, 20)):
+        endless.seek(steps)
+        loader = ss.Loader(counting, batch_size, numpy=True)
+        loader.load_state_dict(endless.state_dict())
+        with pytest.warns(ss.ShardstoreWarning, match="yields nothing"):
+            assert numbers(loader) == []
+    with pytest.raises(ss.StateError, match="has only 53"):
+        loader.load_state_dict(endless.state_dict() | {"position": 54})
+
+
+def test_processes_with_no_group_are_told_that_they_get_the_same_rows(counting, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    with pytest.warns(ss.ShardstoreWarning, match="same rows"):
+        numbers(ss.Loader(counting, 1, numpy=True))
+    assert len(numbers(ss.Loader(counting, 1, world_size=1, numpy=True))) == 53
 
 
 def test_torchruns_variables_give_the_rank(counting, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import vocabularies as made
-from helpers import build, documents, write
+from helpers import build, documents, real_texts, store_of, write
 
 import shardstore as ss
 from shardstore import nanochat
@@ -91,3 +91,74 @@ def test_the_loader_loses_no_token_and_resumes_exactly(store):
     for (_, _, state), (x, y, following) in itertools.pairwise(steps):
         resumed = next(loader(json.loads(json.dumps(state))))
         assert (resumed[0].tolist(), resumed[1].tolist(), resumed[2]) == (x.tolist(), y.tolist(), following)
+
+
+def best_fit_rows(texts, encode, width, buffer_size, group):
+    """The naive way: look through the whole buffer for each document."""
+    groups = itertools.cycle([texts[start : start + group] for start in range(0, len(texts), group)])
+    buffer = []
+    while True:
+        row = []
+        while len(row) < width:
+            while len(buffer) < buffer_size:
+                buffer += [[BOS, *encode(text)] for text in next(groups)]
+            fitting = [ids for ids in buffer if len(row) + len(ids) <= width]
+            chosen = max(fitting, key=len) if fitting else min(buffer, key=len)
+            buffer.remove(chosen)
+            row += chosen
+        yield row[:width]
+
+
+@pytest.mark.parametrize("framing", [{}, {"bos": False, "eos_token": "<|user_end|>"}])
+def test_the_best_fit_loader_gives_nanochats_rows_and_resumes_every_rank(tmp_path, encoding, monkeypatch, framing):
+    texts = real_texts(150, 60)
+    store_of(tmp_path, texts, encoding, shard_size=2000, **framing)
+    rows = list(itertools.islice(best_fit_rows(texts, encoding.encode_ordinary, 33, 40, 16), 6 * 40))
+
+    def run(steps, state=None, rank=0, world_size=1):
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", str(world_size))
+        loader = nanochat.tokenizing_distributed_data_loader_with_state_bos_bestfit(
+            tmp_path, 6 // world_size, 32, "train", 4, 16, "cpu", json.loads(json.dumps(state)), 40
+        )
+        taken = list(itertools.islice(loader, steps))
+        assert all(torch.equal(x[:, 1:], y[:, :-1]) for x, y, _ in taken)
+        return [torch.cat([x, y[:, -1:]], 1).tolist() for x, y, _ in taken], [state for _, _, state in taken]
+
+    batches, states = run(40)
+    assert [row for batch in batches for row in batch] == rows
+    assert states[-1]["epoch"] > 2
+    for step in (0, 1, 17, 37):
+        for rank in range(3):
+            own = [batch[2 * rank : 2 * rank + 2] for batch in batches[step : step + 3]]
+            assert run(3, states[step], rank, 3) == (own, states[step : step + 3])
+    with pytest.raises(ss.StateError, match="another loader"):
+        run(1, {"pq_idx": 0, "rg_idx": 0, "epoch": 1})
+
+
+def test_the_chat_loader_ends_after_one_pass(tmp_path, encoding):
+    chats = [{"m": [TURNS[1], {"role": "assistant", "content": f"{i:02}"}]} for i in range(24)]
+    build(write(tmp_path / "in.jsonl", chats), tmp_path / "out", encoding, messages_field="m", roles="nanochat")
+    for num_batches, expected in ((-1, 6), (4, 4)):
+        loader = nanochat.ChatLoader(tmp_path / "out", 4, 20, device="cpu", num_batches=num_batches)
+        (_, targets), trained, progress = next(loader), [], []
+        while not loader.last_step:  # as chat_sft's loop goes
+            trained += [encoding.decode(row[row >= 0].tolist()) for row in targets]
+            _, targets = next(loader)
+            progress.append(loader.progress)
+        assert len(set(trained)) == len(trained) == 4 * expected
+        assert progress == [step / expected for step in range(1, expected + 1)]
+
+
+def test_the_tokenizer_renders_with_its_stores_role_spec(tmp_path):
+    reference = made.byte_level("<|endoftext|>", "<human>", "<victorian>")
+    reply = {"start": "<victorian>", "end": "<|endoftext|>", "scored": ["start", "text", "end"]}
+    spec = {"start": "<|endoftext|>", "roles": {"user": {"start": "<human>"}, "assistant": reply}}
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    build(write(tmp_path / "in.jsonl", [{"m": turns}]), tmp_path / "out", reference, messages_field="m", roles=spec)
+    [ids] = documents(ss.open(tmp_path / "out"))
+    nanochat.get_tokenizer(tmp_path / "out").save(tmp_path / "saved")
+    for tokenizer in map(nanochat.get_tokenizer, (tmp_path / "out", tmp_path / "saved")):
+        assert tokenizer.render_conversation(turns) == (ids, [0, 0, 0, 1, 1, 1])
+        assert tokenizer.render_for_completion(turns) == ids[:4]
+        assert (tokenizer.vocab_size, tokenizer.encode_special("<|assistant_end|>")) == (500, 0)

@@ -1,18 +1,15 @@
 """With the tools that people train with: torch, torchrun, torchdata and transformers."""
 
 import re
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, real_texts, store_of, write
+from helpers import ROOT, real_texts, store_of, torchrun, write
 from torch.utils.data import DataLoader
 
 import shardstore as ss
-from shardstore.device import widen_on
+from shardstore.device import to_device
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -23,23 +20,6 @@ def tiny_llama():
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     return LlamaForCausalLM(LlamaConfig(vocab_size=259, initializer_range=0.2, **sizes))
-
-
-def torchrun(processes, script, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-        f"--nproc-per-node={processes}",
-    ]
-    command = [sys.executable, *launch, script, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.mark.parametrize("start", ["spawn", "fork"])
@@ -161,7 +141,7 @@ dist.destroy_process_group()
 def test_narrow_arrays_widen_to_the_same_values(device):
     cases = {np.uint16: [0, 32768, 65535], np.int32: [-100, 0, 2**31 - 1], np.uint32: [0, 1, 200_000], bool: [1, 0, 1]}
     for dtype, values in cases.items():
-        wide = widen_on(np.array([values, values], dtype)[:, 1:], device)
+        wide = to_device(np.array([values, values], dtype)[:, 1:], device)
         assert (wide.tolist(), wide.dtype, wide.is_contiguous()) == ([values[1:]] * 2, torch.int64, True)
 
 

@@ -10,7 +10,7 @@ import warnings
 from typing import Any, NoReturn
 
 from shardstore import __version__
-from shardstore.cli import measuring, reading, writing
+from shardstore.cli import measuring, mixing, reading, writing
 from shardstore.errors import ShardstoreError, ShardstoreWarning
 
 _OVERVIEW = """\
@@ -25,6 +25,7 @@ look at one:
   info               sizes, tokenizer and splits
   show               one document
   verify             checksums, boundaries and ids
+  mix                what each source of a mixture would give
   mlm                write fixed BERT samples
 
 tokenizers and models:
@@ -49,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"shardstore {__version__}")
     commands = parser.add_subparsers(prog="shardstore", metavar="COMMAND", help=argparse.SUPPRESS)
-    for group in (writing, reading, measuring):
+    for group in (writing, reading, mixing, measuring):
         group.add_commands(commands)
     return parser
 

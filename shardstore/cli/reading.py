@@ -122,12 +122,14 @@ def _show(arguments: Any) -> None:
 
 
 def _verify(arguments: Any) -> int:
-    from shardstore.read.verify import verify
+    from shardstore.read.verify import unchecked_shards, verify
 
-    faults = verify(arguments.store)
+    faults = verify(arguments.store, add_checksums=arguments.add_checksums)
     print("\n".join(faults) or f"{arguments.store} is whole.")
     if faults:
         print(f"Bad files: {len(faults):,}. Restore them, or build again with --overwrite.", file=sys.stderr)
+    elif unchecked := unchecked_shards(arguments.store):
+        print(f"Readers can't check {counted(unchecked, 'shards')} of it. Give --add-checksums.", file=sys.stderr)
     return 1 if faults else 0
 
 
@@ -153,4 +155,6 @@ def add_commands(commands: Any) -> None:
     add_foreign(parser)
 
     summary = "Check checksums, sizes, boundaries and ids, and name each bad file."
-    command(commands, "verify", _verify, summary, "shardstore verify corpus").add_argument("store", metavar="STORE")
+    parser = command(commands, "verify", _verify, summary, "shardstore verify corpus")
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--add-checksums", action="store_true", help="write block checksums for shards that lack them")

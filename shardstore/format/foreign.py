@@ -4,11 +4,13 @@ import gzip
 import os
 import struct
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format import idx
+from shardstore.format.sums import SUMS, block_count
 
 LLMC_HEADER = 1024
 LLMC: dict[tuple[int, int], np.dtype] = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
@@ -27,6 +29,33 @@ class TokenFile:
     sequences: int | None = None
     boundaries: str | None = None  # an .idx, a .ds.index or a .csv.gz
     mask: str | None = None  # a .mask with a bit for each token, or a .ds.loss with a byte
+    checksums: dict[str, str] | None = None  # of a store's own shard, by extension
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        for name, value in ({"checksums": None} | state[1]).items():  # A pickle of release 1 has no checksums.
+            setattr(self, name, value)
+
+    def file(self, extension: str) -> str:
+        return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}[extension] or ""
+
+    def size(self, extension: str, id_size: int) -> int:
+        """Of that file, in bytes."""
+        if extension == "bin":
+            return self.header + self.tokens * id_size
+        if extension == "idx":
+            return idx.HEADER.size + 12 * (self.sequences or 0) + 8 * ((self.documents or 0) + 1)
+        if self.mask is None:
+            return 0
+        return (self.tokens + 7) // 8 if self.mask.endswith(".mask") else self.tokens
+
+    @property
+    def sums_path(self) -> str:
+        return self.path.removesuffix("bin") + SUMS
+
+    def first_sum(self, extension: str | None, id_size: int) -> int:
+        """How many checksums of the .sums come before that file's. With None, how many there are."""
+        earlier = takewhile(lambda other: other != extension, ("bin", "idx", "mask"))
+        return sum(block_count(self.size(other, id_size)) for other in earlier)
 
 
 def llmc_header(dtype: np.dtype, tokens: int) -> bytes:

@@ -8,7 +8,8 @@ import numpy as np
 import orjson
 
 from shardstore.errors import StoreError
-from shardstore.format.serialize import json_bytes
+from shardstore.format.serialize import checksum, json_bytes
+from shardstore.format.sums import SUM_SIZE, SUMS, block_count
 from shardstore.wording import join_names
 
 FORMAT_VERSION = 1
@@ -20,6 +21,7 @@ WORK = ".shardstore-build"
 DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
 # How a split's documents relate to their neighbours in the input, from most faithful to least.
 ORDERS = ("input", "gaps", "scattered", "shuffled")
+SHARD_NAME = re.compile(r"(?<![^/])(\d{8})-([0-9a-f]{16})\.bin$")
 _INSIDE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 
 
@@ -38,8 +40,14 @@ class Shard:
     def file(self, extension: str) -> str:
         return self.path[:-3] + extension
 
+    def files(self) -> list[str]:
+        """With the .sums, which a shard of release 1 lacks."""
+        return [self.file(extension) for extension in (*self.checksums, SUMS)]
+
     def size(self, extension: str, itemsize: int) -> int:
         """The exact size in bytes of one of the shard's files."""
+        if extension == SUMS:
+            return SUM_SIZE * sum(block_count(self.size(other, itemsize)) for other in self.checksums)
         if extension == "idx":
             return 34 + 12 * self.sequences + 8 * (self.documents + 1)
         return self.tokens * itemsize if extension == "bin" else (self.tokens + 7) // 8
@@ -85,7 +93,7 @@ class Index:
 
     def paths(self) -> set[str]:
         """Every file that the index names."""
-        return {*self.files, *(shard.file(extension) for shard in self.shards() for extension in shard.checksums)}
+        return {*self.files, *(file for shard in self.shards() for file in shard.files())}
 
     def layout(self) -> dict[str, Any]:
         """What two stores must share for their documents to stand in one."""
@@ -98,12 +106,34 @@ class Index:
             "preference pairs": self.preferences,
         }
 
-    def to_bytes(self) -> bytes:
+    def _fields(self) -> dict[str, Any]:
         requires = ["mask"] if any("mask" in shard.checksums for shard in self.shards()) else []
         fields = dict(vars(self))
         if fields.pop("preferences", False):
             requires.append("preferences")
-        return json_bytes({"format_version": FORMAT_VERSION, "requires": requires, **fields})
+        return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
+
+    def checksum(self) -> str:
+        """Of what the index says, so that other keys and other spacing don't change it."""
+        plain = orjson.loads(orjson.dumps(self._fields()))  # orjson sorts only the keys of dicts
+        return checksum(orjson.dumps(plain, option=orjson.OPT_SORT_KEYS))
+
+    def to_bytes(self) -> bytes:
+        return json_bytes(self._fields() | {"checksum": self.checksum()})
+
+
+def name_digest(checksums: dict[str, str]) -> str:
+    """The end of a shard's name."""
+    return checksum("".join(checksums.values()).encode())
+
+
+def _check_names(index: Index) -> None:
+    """Release 1 gives an index no checksum. But a shard's name holds its position, and a hash of its checksums."""
+    for split in index.splits.values():
+        for position, shard in enumerate(split.shards):
+            named = SHARD_NAME.search(shard.path)
+            if named and (int(named[1]), named[2]) != (position, name_digest(shard.checksums)):
+                raise ValueError(f"the entry for {shard.path} is out of its place, or has other checksums than it had")
 
 
 def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
@@ -177,6 +207,10 @@ def _parse(raw: Any) -> Index:
         raise ValueError("it lists no shard, or one shard twice")
     if ("mask" in raw["requires"]) != any("mask" in shard.checksums for shard in shards):
         raise ValueError("`requires` and the shards disagree about loss masks")
+    if "checksum" not in raw:
+        _check_names(index)
+    elif raw["checksum"] != index.checksum():
+        raise ValueError("it doesn't match its own checksum")
     return index
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,6 @@ import xxhash
 
 def checksum(data: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data)
-
-
-def checksum_of_blocks(blocks: Iterable[bytes]) -> str:
-    hasher = xxhash.xxh3_64()
-    for block in blocks:
-        hasher.update(block)
-    return hasher.hexdigest()
 
 
 def json_bytes(value: Any) -> bytes:

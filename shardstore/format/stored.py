@@ -3,9 +3,12 @@
 import json
 from typing import Any
 
+import xxhash
+
 from shardstore.errors import StoreError
 from shardstore.format.index import BUILD, INDEX, WORK, Index, Shard, parse_index
 from shardstore.format.serialize import checksum
+from shardstore.format.sums import BlockHasher, sums_bytes
 from shardstore.storage.base import Storage
 
 
@@ -67,3 +70,15 @@ def check_sizes(storage: Storage, shards: list[Shard], itemsize: int) -> None:
                 raise StoreError(
                     f"{fault}. Restore it, or build again with --overwrite; `shardstore verify` lists all faults."
                 )
+
+
+def hash_files(storage: Storage, shard: Shard) -> tuple[dict[str, str], bytes]:
+    """Read a shard through. Return its files' checksums as they are now, and the .sums that would go with them."""
+    checksums, hashers = {}, {}
+    for extension in shard.checksums:
+        whole, hashers[extension] = xxhash.xxh3_64(), BlockHasher()
+        for data in storage.read_blocks(shard.file(extension)):
+            whole.update(data)
+            hashers[extension].update(data)
+        checksums[extension] = whole.hexdigest()
+    return checksums, sums_bytes(hashers, checksums)

@@ -5,22 +5,22 @@ processes: a batch takes tens of microseconds, and the kernel fetches the coming
 """
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from shardstore.checks import check_choice, check_flag, check_int
-from shardstore.device import import_torch, to_device
+from shardstore.device import Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, StateError, warn
 from shardstore.loader.prefetch import read_ahead
-from shardstore.loader.ranks import rank_and_world_size
+from shardstore.loader.ranks import has_fellow_processes, process_group, rank_and_world_size
 from shardstore.loader.schedule import START, Cursor, History, Pace, continued, find_step
-from shardstore.order import hash64, permute, permute_blocks
+from shardstore.loader.state import State
+from shardstore.loader.windows import ONLY_SOURCE, Starts, rescale_chunks, rescale_mixture, resumed_mixture
+from shardstore.order import hash64, permute, permute_blocks, permute_windows
 from shardstore.views.base import Batch, View
 from shardstore.views.mixture import Mixture
-from shardstore.wording import differences
-
-STATE_VERSION = 1
 
 
 def _check_output(numpy: bool, device: Any) -> None:
@@ -47,6 +47,13 @@ class Loader:
     never ends. `tail="pad"` fills the last step with rows that take no loss. Iterating goes on from the state, and
     after the end goes on to the next epoch.
     """
+
+    # These defaults also serve the pickles of release 1.
+    _follows_group = False  # whether the rank is still to come from a process group that isn't there yet
+    _has_handed_out = False  # a batch, since it was made or moved
+    _goes_on = False  # whether iterating at the end of a run starts the next
+    _was_measured = False
+    _starts: Starts = {}  # noqa: RUF012 - it is replaced, and never changed
 
     def __init__(
         self,
@@ -78,23 +85,43 @@ class Loader:
         self.seed = check_int("seed", seed, 0)
         if isinstance(view, Mixture):
             _warn_of_unused_order(view, shuffle, self.seed)
-        self._pace = Pace(self.batch_size * self.world_size, len(view), tail)
-        if not self._pace.steps_from(0):
-            raise OptionError(
-                f'The view has {len(view)} rows, and a step takes {self._pace.batch}. Lower that, or use tail="pad".'
-            )
+        self._pace = self._checked_pace(tail)
         self._go_to(START, [])
+        self._follows_group = rank is None and world_size is None and process_group() is None
+
+    def _checked_pace(self, tail: str) -> Pace:
+        pace = Pace(self.batch_size * self.world_size, len(self.view), tail)
+        if not pace.steps_from(0):
+            raise OptionError(
+                f'The view has {pace.length} rows, and a step takes {pace.batch}. Lower that, or use tail="pad".'
+            )
+        return pace
+
+    def _follow_group(self) -> None:
+        """Lightning and srun start the processes first, and the group comes after the Loader was made."""
+        if not self._follows_group or (group := process_group()) is None:
+            return
+        self._follows_group = False
+        if group != (self.rank, self.world_size):
+            if self._has_handed_out:
+                warn("The Loader gave batches before the process group was made, and every rank got the same ones.")
+            self.rank, self.world_size = group
+            self._pace = self._checked_pace(self._pace.tail)
+            self._go_to(self._cursor, self._history)
 
     def _go_to(self, cursor: Cursor, history: History) -> None:
         self._cursor = cursor
         self._history = continued(history, cursor, self._pace)
         self._ahead: Iterator[Batch] | None = None
+        self._has_handed_out = self._goes_on = False
 
     def __len__(self) -> int:
         """The steps of a whole run."""
         if self.epochs is None:
             raise TypeError("A Loader with epochs=None has no length.")
-        return self.epochs * self._pace.steps_from(0)
+        self._follow_group()
+        self._was_measured = True
+        return self._steps_of_run()
 
     def __bool__(self) -> bool:
         return True
@@ -116,22 +143,22 @@ class Loader:
         indices = cursor.position + offsets
         if self.shuffle:
             order = permute_blocks if self.shuffle == "blocks" else permute
-            indices = order(indices, length, hash64(self.seed, cursor.epoch))
+            indices = permute_windows(order, indices, length, hash64(self.seed, cursor.epoch), self.view.rows_in_window)
         return self.view.locate(indices, cursor.epoch)
 
-    def _deliver(self, narrow: Batch, real_rows: int) -> dict[str, Any]:
-        """Widen into new arrays. The rows from `real_rows` on become padding."""
-        batch = {}
-        for field, values in narrow.items():
+    def _destination(self) -> Destination:
+        return Destination() if self.numpy else Destination.of(self.device)
+
+    def _deliver(self, batch: Batch, real_rows: int, destination: Destination) -> dict[str, Any]:
+        """The rows from `real_rows` on become padding."""
+        for field, values in batch.items():
             if real_rows < len(values):
-                values = values.astype(np.int64)
                 padding = np.arange(values.shape[1]) if field == "position_ids" else self.view.padding_value(field)
                 values[max(real_rows, 0) :] = padding
-            batch[field] = values.astype(np.int64, order="C") if self.numpy else to_device(values, self.device)
-        return batch
+        return {field: destination.deliver(values) for field, values in batch.items()}
 
     def _read_ahead(self, cursor: Cursor) -> Iterator[Batch]:
-        """This rank's narrow batches, from the cursor to the end of its epoch."""
+        """This rank's batches, from the cursor to the end of its epoch."""
         pace = self._pace
         own_rows = self.rank * self.batch_size + np.arange(self.batch_size)  # of a step's rows
 
@@ -139,33 +166,83 @@ class Loader:
             offsets = steps[:, None] * pace.batch + own_rows
             return self._locate(cursor, offsets.ravel(), pace.length)
 
-        return read_ahead(self.view, locate_steps, pace.steps_from(cursor.position), self.batch_size)
+        return read_ahead(
+            self.view, locate_steps, pace.steps_from(cursor.position), self.batch_size, self._destination()
+        )
 
-    def _next(self) -> dict[str, Any]:
+    def _next(self, destination: Destination) -> dict[str, Any]:
         cursor, ahead = self._cursor, self._ahead
         self._ahead = None  # after an error, the next call starts afresh from the cursor
         ahead = ahead or self._read_ahead(cursor)
         left = self._pace.length - cursor.position
-        batch = self._deliver(next(ahead), left - self.rank * self.batch_size)
+        batch = self._deliver(next(ahead), left - self.rank * self.batch_size, destination)
+        self._has_handed_out = True
         self._cursor, self._ahead = self._pace.after(cursor), ahead
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ahead": None}
 
+    def _is_at_end_of_run(self) -> bool:
+        is_last_epoch = self.epochs is not None and (self._cursor.epoch + 1) % self.epochs == 0
+        return is_last_epoch and not self._pace.steps_from(self._cursor.position)
+
+    def _start_next_epoch(self) -> None:
+        self._cursor, self._ahead = self._cursor._replace(epoch=self._cursor.epoch + 1, position=0), None
+        self._goes_on = False
+
+    def _warn_before_first_batch(self) -> None:
+        cursor, (_, saved_pace) = self._cursor, find_step(self._history, max(self.step - 1, self._history[0][0].step))
+        if self._follows_group and self.world_size == 1 and has_fellow_processes():
+            warn(
+                "Several processes were started, but there is no process group, so each gets the same rows. Make the "
+                "group first, or give rank and world_size. If they are separate runs, give world_size=1."
+            )
+        is_past_end = cursor.epoch >= (self.epochs or 0) or saved_pace.steps_from(cursor.position)
+        if self._is_at_end_of_run() and (is_past_end or cursor.position > self._pace.length):
+            warn(
+                f"At row {cursor.position:,} of epoch {cursor.epoch}, the state is past the last whole step of this "
+                "Loader's run, so it yields nothing. Raise `epochs`, or iterate again for the next epoch."
+            )
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._follow_group()
+        if self._goes_on and self._is_at_end_of_run():
+            self._start_next_epoch()
+        if not self._has_handed_out:
+            self._warn_before_first_batch()
+        destination, first_step = self._destination(), self.step
         while True:
             if not self._pace.steps_from(self._cursor.position):
-                self._cursor, self._ahead = self._cursor._replace(epoch=self._cursor.epoch + 1, position=0), None
-                if self.epochs is not None and self._cursor.epoch % self.epochs == 0:
+                has_ended = self._is_at_end_of_run()
+                self._start_next_epoch()
+                if has_ended:
                     return
-            yield self._next()
+            # A loop that takes exactly len(loader) batches never asks for the end, which the next loop mustn't get.
+            self._goes_on = self._was_measured or self.step + 1 - first_step == self._steps_of_run()
+            yield self._next(destination)
+
+    def _steps_of_run(self) -> int:
+        return (self.epochs or 0) * self._pace.steps_from(0)
+
+    @property
+    def sampler(self) -> Any:
+        """Lightning calls `sampler.set_epoch` before each of its epochs, which are the Loader's runs.
+
+        That tells a state from a run's last batch whether the run is to end or the next to begin.
+        """
+
+        def set_epoch(run: int) -> None:
+            if self._is_at_end_of_run() and run * (self.epochs or 0) > self.epoch:
+                self._start_next_epoch()
+
+        return SimpleNamespace(set_epoch=set_epoch)
 
     def seek(self, step: int) -> None:
         """Make `step` the next one, at once."""
         step = check_int("step", step, 0)
-        if step == 0:
-            self._go_to(START, [])
+        if step == self._history[0][0].step:
+            self._go_to(START if step == 0 and not self._starts else self._history[0][0], [])
             return
         # One step on from the one before, so that at an epoch's edge it stands where an unbroken run would.
         before, pace = find_step(self._history, step - 1)
@@ -177,6 +254,7 @@ class Loader:
         A document is {"source", "store", "split", "document"}: its name in a mixture, and where it is stored.
         A step taken with another global batch size has its rows divided among the present ranks.
         """
+        self._follow_group()
         cursor, pace = find_step(self._history, check_int("step", step, 0))
         offsets = np.array_split(np.arange(pace.batch), self.world_size)[self.rank]
         if not len(offsets):
@@ -189,7 +267,9 @@ class Loader:
                 where = {"source": source, "store": str(store.path), "split": store.split}
                 found = [where | {"document": number} for number in range(first, first + len(later) + 1)]
                 documents[row] += [document for document in found if document not in documents[row][-1:]]
-        return self._deliver(self.view.read_located(located), real), documents
+        destination = self._destination()
+        batch = {field: destination.copy_of(values) for field, values in self.view.read_located(located).items()}
+        return self._deliver(batch, real, destination), documents
 
     def passes(self) -> dict[str, float]:
         """How many times the run has gone through each source of its Mixture."""
@@ -204,29 +284,41 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on all ranks. It counts the batches that were handed out."""
-        state = {"version": STATE_VERSION, **self._cursor._asdict(), "of": self._identity()}
-        state["history"] = [[*start, *pace] for start, pace in self._history]
-        if isinstance(self.view, Mixture):
-            state["stages"] = self.view.saved_stages()
-        return state
+        self._follow_group()
+        stages = self.view.saved_stages() if isinstance(self.view, Mixture) else None
+        seq_len = self.view.seq_len if self.view.has_windows else None
+        return State(self._cursor, self._history, stages, seq_len, self._starts).to_json(self._identity())
+
+    def _at_this_length(self, state: State) -> State:
+        view, old_length = self._declared, state.seq_len
+        if old_length is None or old_length == view.seq_len:
+            return state
+        if isinstance(view, Mixture):
+            cursor, starts = rescale_mixture(view, state.stages or [], state.cursor, state.starts, old_length)
+        else:
+            cursor, starts = rescale_chunks(state.cursor, state.starts, old_length, view.seq_len, len(view))
+        return State(cursor, [], [], view.seq_len, starts)
+
+    def _resumed_view(self, state: State) -> View:
+        view = self._declared
+        if isinstance(view, Mixture):
+            return resumed_mixture(view, state.stages or [], state.cursor.rows, state.starts)
+        if state.cursor.position > len(view):
+            raise StateError(f"The state is at row {state.cursor.position:,}, and the view has only {len(view):,}.")
+        rows, used = state.starts.get(ONLY_SOURCE, (0, 0))
+        if not used:
+            return view
+        epoch, position = divmod(rows, len(view))
+        [[index, _]] = self._locate(Cursor(0, epoch, position, 0), np.array([0]), len(view))
+        return view.with_started_row(index, epoch, used)  # type: ignore[attr-defined]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from `state`, under any world size and batch size. A Mixture may have new weights and new sources."""
+        self._follow_group()
         try:
-            if state["version"] > STATE_VERSION:
-                raise StateError(f"The state has version {state['version']}, from a newer shardstore. Upgrade it.")
-            saved, now = dict(state["of"]), self._identity()
-            if saved["view"] == now["view"] == "Mixture":
-                now = {key: value for key, value in now.items() if key in saved}
-            if saved != now:
-                raise StateError(
-                    f"The state is of other data or another view:\n{differences(saved, now, ('saved', 'now'))}\n"
-                    "Make the Loader as it was then, or start without the state."
-                )
-            cursor = Cursor(*(check_int(name, state[name], 0) for name in Cursor._fields))
-            history = [(Cursor(*entry[:4]), Pace(*entry[4:])) for entry in state["history"]]
-            if isinstance(self._declared, Mixture):
-                self.view = self._declared.resumed(state["stages"], cursor.rows)
-        except (KeyError, TypeError, ValueError) as error:
+            loaded = self._at_this_length(State.from_json(state, self._identity()))
+            self.view = self._resumed_view(loaded)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
             raise StateError(f"This is not what Loader.state_dict() returns: {error!r}.") from None
-        self._go_to(cursor, history)
+        self._starts = loaded.starts
+        self._go_to(loaded.cursor, loaded.history)

@@ -11,6 +11,8 @@ With 10 rows and a batch of 4, the steps begin at these cursors:
 
 from typing import NamedTuple
 
+from shardstore.errors import OptionError
+
 
 class Cursor(NamedTuple):
     step: int
@@ -66,5 +68,7 @@ def continued(history: History, cursor: Cursor, pace: Pace) -> History:
 
 
 def find_step(history: History, step: int) -> tuple[Cursor, Pace]:
+    if step < history[0][0].step:
+        raise OptionError(f"The steps before {history[0][0].step:,} had another seq_len. Load a state of that time.")
     start, pace = next((start, pace) for start, pace in reversed(history) if start.step <= step)
     return pace.at(start, step), pace

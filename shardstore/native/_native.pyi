@@ -1,6 +1,6 @@
-"""The extension's functions. Each releases the GIL, and raises ValueError for an offset or a table out of range."""
+"""The extension's functions. Nearly all release the GIL, and raise ValueError for an offset out of range."""
 
-from typing import NewType, Protocol
+from typing import Any, NewType, Protocol
 
 import numpy as np
 
@@ -32,3 +32,19 @@ def check_texts(texts: Texts, verdicts: np.ndarray, /) -> None:
 
 def join_ranges(ranges: Texts, before: np.ndarray, after: np.ndarray, out: np.ndarray, /) -> None: ...
 def sum_by_id(table: np.ndarray, ids: np.ndarray, id_size: int, /) -> int: ...
+def gather(
+    shards: tuple[np.ndarray, np.ndarray, int, list[Any], Any, list[Any], Any],
+    runs: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    first_run: int,
+    stop_run: int,
+    first_row: int,
+    fields: list[np.ndarray | None],
+    shape: tuple[int, int, int],
+    portable: bool = False,
+    /,
+) -> bool:
+    """Write rows, as c/gather.h describes. False means that a shard must be mapped or checked first. It keeps the GIL.
+
+    `shards` is the edges, the layouts, the size of an id, and then for ids and for masks the maps and the checked bits.
+    `shape` is `seq_len`, the PAD id and `ignore_index`.
+    """

@@ -23,6 +23,7 @@ import numpy as np
 from shardstore.errors import StoreError
 from shardstore.format import idx
 from shardstore.read.boundaries import Boundaries
+from shardstore.read.checked import CheckedFiles
 from shardstore.read.stream import Stream
 from shardstore.storage.shard_files import Files
 from shardstore.texts import offsets_of
@@ -57,11 +58,7 @@ class IdxBoundaries(Boundaries):
         self.sequences = self.first_sequences[-1]
         self.documents = self.first_documents[-1]
 
-        def describe(shard: int) -> tuple[str, int]:
-            size = idx.HEADER.size + 12 * sequence_counts[shard] + 8 * (document_counts[shard] + 1)
-            return stream.shards[shard].boundaries or "", size
-
-        self.files = Files(stream.storage, len(stream.shards), describe, mapped=mapped)
+        self.files = CheckedFiles(stream.storage, stream.shards, "idx", self.id_size, stream.sums, mapped)
         self._is_checked = [False] * len(stream.shards)
         for shard, documents in enumerate(document_counts):
             if not documents:  # No document leads a reader into this shard, so nothing else would check it.
@@ -70,6 +67,7 @@ class IdxBoundaries(Boundaries):
     def _check(self, shard: int) -> None:
         """Read a shard's .idx through once, before trusting it."""
         path, size = self.files.describe(shard)
+        self.files.check([shard], [0], [size])
         columns = idx.parse_idx(self.files.read(shard, 0, size), path)
         if (columns.dtype, len(columns.lengths)) != (self.stream.dtype, self.sequence_counts[shard]):
             raise StoreError(f"{path} is damaged: its header disagrees with the index. Restore it, or build again.")

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardstore.checks import check_choice, check_int
+from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.foreign import TokenFile, identify
-from shardstore.format.index import DTYPES, INDEX, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
+from shardstore.format.index import DTYPES, INDEX, SHARD_NAME, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
 from shardstore.format.stored import check_sizes, is_store, read_index
 from shardstore.read.split import Contents
 from shardstore.read.store import Store
@@ -37,7 +37,8 @@ def _own(storage: Storage, name: str) -> Contents:
     for shard in split.shards:
         mask = root + shard.file("mask") if "mask" in shard.checksums else None
         counts = shard.documents, shard.sequences
-        shards.append(TokenFile(root + shard.path, shard.tokens, 0, *counts, root + shard.file("idx"), mask))
+        siblings = root + shard.file("idx"), mask
+        shards.append(TokenFile(root + shard.path, shard.tokens, 0, *counts, *siblings, shard.checksums))
     bare = dataclasses.replace(index, splits={}), dataclasses.replace(split, shards=[])
     return Contents(folder, name, "shardstore", dtype, *bare, shards)
 
@@ -56,6 +57,15 @@ def _warn_if_contradicted(contents: Contents, dtype: np.dtype | None, framing: F
 def _natural(path: str) -> list[Any]:
     """Sorts shard_2 before shard_10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _check_not_a_stores_shards(folder: Path, listed: list[str]) -> None:
+    """They would open as Megatron's files, with no word of any that a cut copy lacks."""
+    if any(map(SHARD_NAME.search, listed)) and not (folder.parent / INDEX).exists():
+        raise StoreError(
+            f"{folder} holds a store's shards, but not its {INDEX}. Open the store's own folder, or finish copying it. "
+            "To read just these files, name them with a glob such as 'train/*.bin'."
+        )
 
 
 def _token_files(path: Path) -> dict[str, list[str]]:
@@ -77,6 +87,8 @@ def _token_files(path: Path) -> dict[str, list[str]]:
         raise StoreError(
             f"{path} is not a store, but holds some: {join_names([os.path.dirname(file) for file in stores])}."
         )
+    if is_folder:
+        _check_not_a_stores_shards(path, listed)
     if not paths:
         reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if is_folder else "nothing has that name"
         raise StoreError(f"{path} is not a store: {reason}. Make one with `shardstore build`.")
@@ -162,6 +174,7 @@ def open(
     split: str | None = None,
     *,
     io: str = "mmap",
+    check: bool = True,
     dtype: Any = None,
     tokenizer: Any = None,
     bos_id: int | None = None,
@@ -169,10 +182,12 @@ def open(
 ) -> Store:
     """Open a split (by default train) of a store; or a file, glob or folder of another tool's tokens, without a copy.
 
-    `io="pread"` reads without memory maps. The other options say what another tool's files don't record: the
+    `io="pread"` reads without memory maps. `check=False` leaves out the check of each block on its first use.
+    The other options say what another tool's files don't record: the
     `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
     """
     check_choice("io", io, ("mmap", "pread"))
+    check = check_flag("check", check)
     storage = storage_at(path)
     location = storage.root
     if tokenizer is not None:
@@ -194,9 +209,9 @@ def open(
     recorded = contents.index.tokenizer
     if tokenizer is not None and recorded is None and contents.index.vocab_size <= tokenizer.vocab_size:
         index = dataclasses.replace(contents.index, tokenizer=_entry(tokenizer), vocab_size=tokenizer.vocab_size)
-        return Store(dataclasses.replace(contents, index=index), io, tokenizer)
+        return Store(dataclasses.replace(contents, index=index), io, tokenizer, check)
     if tokenizer is not None and (recorded is None or recorded.fingerprint != tokenizer.fingerprint):
         raise StoreError(
             f"{location} wasn't built with {tokenizer.name}. Leave the tokenizer out: a store has its own."
         )
-    return Store(contents, io)
+    return Store(contents, io, None, check)

@@ -32,13 +32,13 @@ class Contents:
 class SplitReader:
     """`stream` has the ids and the loss mask, and `boundaries` says where documents and sequences start in it."""
 
-    def __init__(self, contents: Contents, *, mapped: bool) -> None:
+    def __init__(self, contents: Contents, *, mapped: bool, check: bool) -> None:
         self.contents = contents
         self.index = contents.index
         self.framing = contents.index.framing
         self.special_ids = contents.index.tokenizer.special_ids if contents.index.tokenizer else {}
         self.storage = storage_at(contents.path)
-        self.stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped)
+        self.stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped, check=check)
         self.has_mask = self.stream.has_mask
         self._mapped = mapped
 

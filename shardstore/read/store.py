@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardstore.checks import check_int, resolve_index
-from shardstore.device import import_torch, is_host, to_device, widen_on
+from shardstore.device import Destination, import_torch
 from shardstore.errors import StoreError
 from shardstore.format.index import TOKEN_BYTES
+from shardstore.read.rows import RowReader, Runs
 from shardstore.read.split import Contents, SplitReader
 from shardstore.read.stream import Stream
 
@@ -68,9 +69,11 @@ class DocumentList:
 class Store:
     """One split of a store, or of another tool's files, as it was when `shardstore.open` returned it."""
 
-    def __init__(self, contents: Contents, io: str = "mmap", tokenizer: "Tokenizer | None" = None) -> None:
-        self._io, self._given = io, tokenizer
-        self.reader = SplitReader(contents, mapped=io == "mmap")  # for the rest of the package; not public
+    def __init__(
+        self, contents: Contents, io: str = "mmap", tokenizer: "Tokenizer | None" = None, check: bool = True
+    ) -> None:
+        self._io, self._given, self._check = io, tokenizer, check
+        self.reader = SplitReader(contents, mapped=io == "mmap", check=check)  # for the rest of the package; not public
         self.path, self.split, self.format = contents.path, contents.name, contents.format
         self.dtype = contents.dtype
         self.num_tokens: int = self.reader.stream.length
@@ -81,7 +84,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Paths and counts, never ids: the copy is the same snapshot, and maps what it needs by itself.
-        return type(self), (self.reader.contents, self._io, self._given)
+        return type(self), (self.reader.contents, self._io, self._given, self._check)
 
     def __repr__(self) -> str:
         return f"<Store {self.path} ({self.split}): {self.num_tokens:,} tokens of {self.dtype}>"
@@ -120,17 +123,15 @@ class Store:
 
         Under the same torch seed these are nanoGPT's batches. Targets that the store doesn't score are `ignore_index`.
         """
-        torch, stream = import_torch(), self.reader.stream
         batch_size, seq_len = check_int("batch_size", batch_size), check_int("seq_len", seq_len)
         self.reader.check_not_preferences()
         self.reader.check_length(seq_len + 1, seq_len)
-        starts = torch.randint(self.num_tokens - seq_len, (batch_size,), generator=generator).tolist()
-        rows = stream.windows(starts, seq_len + 1).reshape(batch_size, -1)
-        if stream.has_mask:
-            scored = stream.scored(np.array(starts), np.array(starts) + seq_len + 1).reshape(batch_size, -1)
-            targets = np.where(scored[:, 1:], rows[:, 1:].astype(np.int32), np.int32(ignore_index))
-            return to_device(rows[:, :-1], device), to_device(targets, device)
-        if is_host(device):
-            return to_device(rows[:, :-1], None), to_device(rows[:, 1:], None)
-        wide = widen_on(rows, device)
-        return wide[:, :-1].clone(memory_format=torch.contiguous_format), wide[:, 1:].contiguous()
+        drawn_on = "cpu" if generator is None else generator.device  # whatever torch's default device is
+        drawn = import_torch().randint(self.num_tokens - seq_len, (batch_size,), generator=generator, device=drawn_on)
+        starts = (drawn if drawn.is_cpu else drawn.cpu()).numpy()
+        runs = Runs(np.arange(batch_size), starts, starts + (seq_len + 1), np.zeros(batch_size, bool))
+        destination = Destination.of(device)
+        x, y = destination.empty((batch_size, seq_len)), destination.empty((batch_size, seq_len))
+        rows = RowReader(self.reader.stream, runs, (seq_len, 0, ignore_index))
+        rows.write(0, batch_size, 0, [x, y, None, None, None, None])
+        return destination.deliver(x), destination.deliver(y)

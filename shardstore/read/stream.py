@@ -7,42 +7,50 @@ file's bytes. With uint16 shards of 10 and 6 tokens, `edges` is [0, 10, 16], and
     shard 1, tokens 10 to 13, bytes 0 to 6
 """
 
-import contextlib
-import time
 from bisect import bisect_right
-from typing import Any
 
 import numpy as np
 
 from shardstore.format.foreign import TokenFile
+from shardstore.read.checked import CheckedFiles, Sums
 from shardstore.read.warmth import Warmth
 from shardstore.storage.base import Storage
-from shardstore.storage.shard_files import MOST_MAPPED, Files
+from shardstore.storage.shard_files import MOST_MAPPED
 from shardstore.texts import offsets_of
+
+Ranges = tuple[list[int], list[int], list[int]]  # of each: the shard, and its first byte and its end in a file
 
 
 class Stream:
-    def __init__(self, storage: Storage, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool) -> None:
+    def __init__(
+        self, storage: Storage, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool, check: bool
+    ) -> None:
         self.storage, self.shards, self.dtype = storage, shards, dtype
         self.edges = offsets_of(np.array([shard.tokens for shard in shards], np.int64))
         self.edge_list: list[int] = self.edges.tolist()
         self.length = self.edge_list[-1]
-        self.has_mask = any(shard.mask for shard in shards)
-        width = dtype.itemsize
+        has_masks = np.array([shard.mask is not None for shard in shards])
+        self.has_mask = bool(has_masks.any())
+        width, headers = dtype.itemsize, np.array([shard.header for shard in shards], np.int64)
         # Token t of the stream is at byte t * width - origins[shard] of its file.
-        self.origins = self.edges[:-1] * width - np.array([shard.header for shard in shards], np.int64)
-        self.ends, self.origin_list = self.edge_list[1:], self.origins.tolist()
-        self.ids = Files(
-            storage, len(shards), lambda i: (shards[i].path, shards[i].header + shards[i].tokens * width), mapped=mapped
-        )
-        self.mappable = mapped and len(shards) <= MOST_MAPPED  # all the shards at once
-        self.warmth = Warmth(mapped=self.mappable)
+        self.origins = self.edges[:-1] * width - headers
+        self.origin_list: list[int] = self.origins.tolist()
+        self.sums = Sums(storage, shards, width, mapped=mapped) if check and shards[0].checksums else None
+        self.ids = CheckedFiles(storage, shards, "bin", width, self.sums, mapped)
+        self.masks = CheckedFiles(storage, shards, "mask", width, self.sums, mapped)
+        self.warmth = Warmth(mapped=mapped and len(shards) <= MOST_MAPPED)
 
-        def mask_file(number: int) -> tuple[str, int]:
-            path, tokens = shards[number].mask or "", shards[number].tokens
-            return path, (tokens + 7) // 8 if path.endswith(".mask") else tokens
-
-        self.masks = Files(storage, len(shards), mask_file, mapped=mapped)
+        self._has_masks = has_masks
+        self._tokens_in_mask_byte = 1 if any(shard.mask and shard.mask.endswith(".loss") for shard in shards) else 8
+        # What the native gather takes, if it can read these shards in place.
+        self.native_shards = None
+        fits = mapped and len(shards) + has_masks.sum() <= MOST_MAPPED
+        if fits and dtype.str in ("<u2", "<i4", "<u4", "<i8") and self._tokens_in_mask_byte == 8:
+            layouts = np.stack(
+                [headers, self.ids.first_bits[:-1], np.where(has_masks, self.masks.first_bits[:-1], -1)], 1
+            )
+            ids, masks = self.ids, self.masks
+            self.native_shards = (self.edges, layouts, width, ids.views, ids.checked, masks.views, masks.checked)
 
     def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
@@ -54,55 +62,58 @@ class Stream:
         numbers = numbers[span] + np.arange(len(span)) - offsets_of(counts)[span]
         return numbers, np.maximum(starts[span], self.edges[numbers]), np.minimum(stops[span], self.edges[numbers + 1])
 
-    def _ranges(self, starts: np.ndarray, stops: np.ndarray) -> tuple[list[int], list[int], list[int]]:
+    def _id_ranges(self, starts: np.ndarray, stops: np.ndarray) -> Ranges:
         numbers, starts, stops = self.pieces(starts, stops)
         origins, width = self.origins[numbers], self.dtype.itemsize
         return numbers.tolist(), (starts * width - origins).tolist(), (stops * width - origins).tolist()
 
-    def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """The ids of all the spans, joined, read-only."""
-        ranges = self._ranges(starts, stops)
-        began = time.perf_counter()
-        if not self.warmth.is_warm:
-            self.ids.hint(*ranges)
-        data = self.ids.join(*ranges)
-        return self._timed(data, len(starts), began)
+    def _mask_ranges(self, starts: np.ndarray, stops: np.ndarray) -> Ranges:
+        """Of those pieces whose shard has a mask."""
+        numbers, starts, stops = self.pieces(starts, stops)
+        origins, step, kept = self.edges[numbers], self._tokens_in_mask_byte, self._has_masks[numbers]
+        first_bytes, stop_bytes = (starts - origins) // step, -((origins - stops) // step)
+        return numbers[kept].tolist(), first_bytes[kept].tolist(), stop_bytes[kept].tolist()
 
-    def _timed(self, data: bytes, spans: int, began: float) -> np.ndarray:
-        self.warmth.record(time.perf_counter() - began, spans, len(data))
-        return np.frombuffer(data, self.dtype)
-
-    def windows(self, starts: list[int], length: int) -> np.ndarray:
-        """`gather` for a few spans of one length, for which plain Python is quicker than NumPy's calls."""
-        views: Any = self.ids.views
-        if self.warmth.is_warm and self.mappable:
-            began, ends, origins, width = time.perf_counter(), self.ends, self.origin_list, self.dtype.itemsize
-            size, rows = length * width, []
-            with contextlib.suppress(TypeError):  # a shard that isn't mapped
-                for start in starts:
-                    number = bisect_right(ends, start)
-                    first = start * width - origins[number]
-                    rows.append(views[number][first : first + size])
-                if len(data := b"".join(rows)) == size * len(starts):  # else a row crosses into the next shard
-                    return self._timed(data, len(starts), began)
-        firsts = np.array(starts)
-        return self.gather(firsts, firsts + length)
+    def _ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[tuple[CheckedFiles, Ranges]]:
+        ids = self.ids, self._id_ranges(starts, stops)
+        return [ids, (self.masks, self._mask_ranges(starts, stops))] if self.has_mask else [ids]
 
     def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
-        self.ids.hint(*self._ranges(starts, stops))
+        """Say that these spans will be read soon."""
+        if self.warmth.is_cold():
+            self.announce(starts, stops)
+
+    def announce(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        for files, ranges in self._ranges(starts, stops):
+            files.hint(*ranges)
+
+    def map_and_check(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """Make these spans ready for the native gather."""
+        for files, ranges in self._ranges(starts, stops):
+            for number in set(ranges[0]):
+                files.view(number)
+            files.check(*ranges)
+
+    def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """The ids of all the spans, joined, read-only."""
+        ranges = self._id_ranges(starts, stops)
+        if self.warmth.is_cold():
+            self.ids.hint(*ranges)
+        self.ids.check(*ranges)
+        return np.frombuffer(self.ids.join(*ranges), self.dtype)
 
     def scored(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """For the ids of all the spans, whether each takes loss."""
-        parts = [np.zeros(0, np.uint8)]
+        parts, step = [np.zeros(0, np.uint8)], self._tokens_in_mask_byte
         for number, start, stop in zip(*(column.tolist() for column in self.pieces(starts, stops))):
-            path, size, start = self.shards[number].mask, stop - start, start - self.edge_list[number]
-            if path is None:
+            size, start = stop - start, start - self.edge_list[number]
+            if self.shards[number].mask is None:
                 parts.append(np.ones(size, np.uint8))
-            elif path.endswith(".mask"):
-                data = self.masks.read(number, start // 8, (start % 8 + size + 7) // 8)
-                parts.append(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")[start % 8 :][:size])
-            else:
-                parts.append(np.frombuffer(self.masks.read(number, start, size), np.uint8).clip(0, 1))
+                continue
+            first_byte, stop_byte = start // step, -(-(start + size) // step)
+            self.masks.check([number], [first_byte], [stop_byte])
+            data = np.frombuffer(self.masks.read(number, first_byte, stop_byte - first_byte), np.uint8)
+            parts.append(np.unpackbits(data, bitorder="little")[start % 8 :][:size] if step == 8 else data.clip(0, 1))
         return np.concatenate(parts).view(bool)
 
     def slice(self, start: int, stop: int) -> np.ndarray:
@@ -110,7 +121,8 @@ class Stream:
         if start >= stop:
             return np.frombuffer(b"", self.dtype)
         number, width = bisect_right(self.edge_list, start) - 1, self.dtype.itemsize
-        if stop <= self.edge_list[number + 1]:
-            data = self.ids.lend(number, start * width - self.origin_list[number], (stop - start) * width)
-            return data.view(self.dtype)
-        return np.frombuffer(self.ids.join(*self._ranges(np.array([start]), np.array([stop]))), self.dtype)
+        if stop > self.edge_list[number + 1]:
+            return self.gather(np.array([start]), np.array([stop]))
+        first_byte, size = start * width - self.origin_list[number], (stop - start) * width
+        self.ids.check([number], [first_byte], [first_byte + size])
+        return self.ids.lend(number, first_byte, size).view(self.dtype)

@@ -7,22 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import xxhash
 
+from shardstore.checks import check_flag
 from shardstore.errors import StoreError
 from shardstore.format.idx import check_idx, parse_idx
 from shardstore.format.index import BUILD, DTYPES, INDEX, WORK, Index, Shard
 from shardstore.format.serialize import checksum
 from shardstore.format.stored import read_build_file, read_history, read_index, read_listed
+from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.storage.base import Storage
 from shardstore.storage.local import storage_at
 from shardstore.wording import printable
 
 
-def _ids_fault(storage: Storage, shard: Shard, index: Index) -> str | None:
+def _ids_fault(storage: Storage, shard: Shard, index: Index, blocks: BlockHasher) -> str | None:
     hasher, dtype = xxhash.xxh3_64(), DTYPES[index.dtype]
     faults: list[str] = []
     tokens_before = 0
     for block in storage.read_blocks(shard.path):
         hasher.update(block)
+        blocks.update(block)
         ids = np.frombuffer(block, dtype)
         if not faults and not 0 <= ids.min() <= ids.max() < index.vocab_size:
             at = int(np.argmax((ids < 0) | (ids.astype(np.int64) >= index.vocab_size)))
@@ -34,9 +37,10 @@ def _ids_fault(storage: Storage, shard: Shard, index: Index) -> str | None:
     return f"{storage.locate(shard.path)} {', and '.join(faults)}" if faults else None
 
 
-def _sibling_fault(storage: Storage, extension: str, shard: Shard, index: Index) -> str | None:
+def _sibling_fault(storage: Storage, extension: str, shard: Shard, index: Index, blocks: BlockHasher) -> str | None:
     path = storage.locate(shard.file(extension))
     data = storage.read(path)
+    blocks.update(data)
     if checksum(data) != shard.checksums[extension]:
         return f"{path} doesn't match its checksum"
     if extension == "idx":
@@ -47,27 +51,56 @@ def _sibling_fault(storage: Storage, extension: str, shard: Shard, index: Index)
     return None
 
 
-def _shard_faults(storage: Storage, shard: Shard, index: Index) -> Iterator[str | None]:
+def _file_faults(storage: Storage, shard: Shard, index: Index, hashers: dict[str, BlockHasher]) -> Iterator[str | None]:
     for extension in shard.checksums:
         path = storage.locate(shard.file(extension))
         try:
             if fault := storage.size_fault(path, shard.size(extension, DTYPES[index.dtype].itemsize)):
                 yield fault
             elif extension == "bin":
-                yield _ids_fault(storage, shard, index)
+                yield _ids_fault(storage, shard, index, hashers[extension])
             else:
-                yield _sibling_fault(storage, extension, shard, index)
+                yield _sibling_fault(storage, extension, shard, index, hashers[extension])
         except StoreError as error:
             yield str(error)
         except OSError as error:
             yield f"{path} can't be read: {error.strerror}"
 
 
-def verify(path: str | os.PathLike[str]) -> list[str]:
+def _sums_fault(storage: Storage, shard: Shard, sums: bytes, adds: bool) -> str | None:
+    path = storage.locate(shard.file(SUMS))
+    try:
+        exists = storage.exists(path)
+        if exists and storage.read(path) == sums:
+            return None
+        if adds:
+            storage.write(path, sums)
+        elif exists:
+            return f"{path} is damaged, though its shard is whole. --add-checksums makes it anew"
+        return None
+    except OSError as error:
+        return f"{path} can't be {'written' if adds else 'read'}: {error.strerror}"
+
+
+def _shard_faults(storage: Storage, shard: Shard, index: Index, adds: bool) -> list[str | None]:
+    hashers = {extension: BlockHasher() for extension in shard.checksums}
+    faults = list(_file_faults(storage, shard, index, hashers))
+    return faults if any(faults) else [_sums_fault(storage, shard, sums_bytes(hashers, shard.checksums), adds)]
+
+
+def unchecked_shards(path: str | os.PathLike[str]) -> int:
+    """How many have no block checksums."""
+    storage = storage_at(path)
+    return sum(not storage.exists(shard.file(SUMS)) for shard in read_index(storage).shards())
+
+
+def verify(path: str | os.PathLike[str], *, add_checksums: bool = False) -> list[str]:
     """Check sizes, checksums, boundaries and the range of the ids. Return a line for each bad file, if any.
 
-    An index.json that can't be used raises, since nothing else can be checked without it.
+    An index.json that can't be used raises, since nothing else can be checked without it. `add_checksums` writes the
+    block checksums of each whole shard that lacks them, as those of release 1 do.
     """
+    adds = check_flag("add_checksums", add_checksums)
     storage = storage_at(path)
     index = read_index(storage)
     faults = []
@@ -79,6 +112,6 @@ def verify(path: str | os.PathLike[str]) -> list[str]:
         except StoreError:
             faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for found in pool.map(lambda shard: list(_shard_faults(storage, shard, index)), index.shards()):
+        for found in pool.map(lambda shard: _shard_faults(storage, shard, index, adds), index.shards()):
             faults += filter(None, found)
     return [printable(fault) for fault in faults]

@@ -1,26 +1,30 @@
-"""`Warmth`: a guess, from how long reads take, at whether a split is in the page cache.
+"""`Warmth`: whether reads are going to the disk.
 
-Telling the kernel of a span before reading it costs about as much as a warm read, and saves a hundred times that on a
-cold one. So spans are announced until several gathers in a row have been as quick as memory, and again after one that
-wasn't. The guess changes only the speed, never the ids.
+Telling the kernel of a span before reading it costs more than a warm read, and saves a hundred times that on a cold
+one. So spans are announced at first, and again for a while whenever a page had to be waited for. That changes only the
+speed, never the ids.
 """
 
-QUICK_GATHERS = 8  # in a row
-# What a warm gather takes at most, in seconds.
-_PER_BYTE = 1e-9
-_PER_MAPPED_SPAN = 8e-6
-_PER_UNMAPPED_SPAN = 40e-6  # The announcement and the read each open and close the file.
-_SPARE_SPANS = 4
+import resource
+
+COLD_READS = 1024  # after which one goes unannounced, to see if that is still needed
+_READS_BETWEEN_LOOKS = 4
+_WHO = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)  # macOS counts only by process
 
 
 class Warmth:
     def __init__(self, *, mapped: bool) -> None:
-        self.is_warm = False
-        self._quick_gathers = 0
-        self._per_span = _PER_MAPPED_SPAN if mapped else _PER_UNMAPPED_SPAN
+        """Reads without a map cause no page faults, so nothing tells that they are warm."""
+        self._reads = 0
+        self._cold_until = COLD_READS if mapped else float("inf")
+        self._faults = 0
 
-    def record(self, seconds: float, spans: int, size: int) -> None:
-        """Take note of a gather of `size` bytes."""
-        is_quick = seconds <= self._per_span * (spans + _SPARE_SPANS) + _PER_BYTE * size
-        self._quick_gathers = self._quick_gathers + 1 if is_quick else 0
-        self.is_warm = self._quick_gathers >= QUICK_GATHERS
+    def is_cold(self) -> bool:
+        """Call it once for each read."""
+        self._reads += 1
+        if self._reads % _READS_BETWEEN_LOOKS == 0:
+            faults = resource.getrusage(_WHO).ru_majflt
+            if faults != self._faults:
+                self._faults = faults
+                self._cold_until = max(self._cold_until, self._reads + COLD_READS)
+        return self._reads < self._cold_until

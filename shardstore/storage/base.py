@@ -44,6 +44,10 @@ class Storage(ABC):
         """Say that this range will be read soon. It never fails."""
 
     @abstractmethod
+    def write(self, name: str, data: bytes) -> None:
+        """A reader sees all of it or none."""
+
+    @abstractmethod
     def move(self, moves: Sequence[Sequence[str]]) -> None:
         """Rename each (source, target) in order, so that it outlasts a power cut. Doing it again is harmless."""
 

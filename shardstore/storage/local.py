@@ -9,7 +9,7 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
-from shardstore.storage.disk import sync_folder
+from shardstore.storage.disk import sync_folder, write_atomically
 from shardstore.storage.mapping import map_file
 
 _BLOCK = 1 << 22
@@ -59,6 +59,9 @@ class LocalStorage(Storage):
                 os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
             finally:
                 os.close(descriptor)
+
+    def write(self, name: str, data: bytes) -> None:
+        write_atomically(Path(self.locate(name)), data)
 
     def move(self, moves: Sequence[Sequence[str]]) -> None:
         folders = {(self.root / target).parent for _, target in moves}

@@ -1,7 +1,7 @@
 """`View`: what every view offers, and what the Loader asks of one.
 
 Reading has two steps. `locate` is arithmetic, which the Loader does for hundreds of steps at once. `read_located`
-fetches rows, in the narrowest types that hold them, so that less crosses the bus to a GPU.
+fetches rows. A view of next-token rows also offers `row_readers`, which write straight into the batch.
 """
 
 import copy
@@ -13,7 +13,9 @@ import numpy as np
 
 from shardstore.checks import check_choice, check_int, resolve_index
 from shardstore.errors import OptionError, OutOfRangeError
+from shardstore.read.rows import RowReader, read_rows
 from shardstore.read.store import Store
+from shardstore.views.epoch import SharedEpoch, have_accelerate_pass_epochs
 
 Batch = dict[str, np.ndarray]
 
@@ -39,7 +41,30 @@ class View(ABC):
     fields: tuple[str, ...]
     ignore_index = -100
     pad_id = 0
-    epoch = 0
+    _epoch: SharedEpoch
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        view = super().__new__(cls)
+        view._epoch = SharedEpoch()  # here, since a view of the user's own needn't call any __init__
+        have_accelerate_pass_epochs()
+        return view
+
+    def __copy__(self) -> Self:
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), _epoch=SharedEpoch(self.epoch))
+        return other
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_epoch": SharedEpoch(state.get("epoch", 0))} | state)  # Release 1 kept a plain number.
+
+    @property
+    def epoch(self) -> int:
+        """The one that `view[i]` sees."""
+        return self._epoch.get()
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self._epoch.set(epoch)
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -70,11 +95,13 @@ class View(ABC):
             return {field: values[:0] for field, values in self.take([0]).items()}
         if not -length <= int(chosen.min()) <= int(chosen.max()) < length:
             raise OutOfRangeError(f"Rows run from 0 to {length - 1:,}; got {chosen.min():,} to {chosen.max():,}.")
-        batch = self.read_located(self.locate(chosen.astype(np.int64) % length, check_int("epoch", epoch, 0)))
-        return {field: values.astype(np.int64, order="C") for field, values in batch.items()}
+        located = self.locate(chosen.astype(np.int64) % length, check_int("epoch", epoch, 0))
+        if readers := self.row_readers(located):
+            return read_rows(readers, self.fields, (len(located), self.seq_len))
+        return {field: values.astype(np.int64, order="C") for field, values in self.read_located(located).items()}
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that `view[i]` sees, for torch's DataLoader. `shardstore.Loader` needs no such call."""
+        """Choose the epoch that `view[i]` sees, here and in a DataLoader's workers. The Loader needs no such call."""
         self.epoch = check_int("epoch", epoch, 0)
 
     def __getitem__(self, index: int) -> Batch:
@@ -107,6 +134,20 @@ class View(ABC):
                     f"each of the {len(located)} indices; got {got}."
                 )
         return {field: batch[field] for field in self.fields}
+
+    def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
+        """One for each store that these rows come from; or None, if only `read_located` can make them."""
+        return None
+
+    @property
+    def rows_in_window(self) -> int:
+        """How many rows in a row a shuffle keeps together."""
+        return 1
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether a loader state resumes under another `seq_len`."""
+        return False
 
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
         """Where these rows lie in stores, for reading ahead and for `Loader.inspect`."""

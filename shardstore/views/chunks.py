@@ -1,13 +1,17 @@
 """`Chunks`: windows of the token stream."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
 from shardstore.checks import check_choice, check_flag, check_int
+from shardstore.errors import OptionError
+from shardstore.read.rows import Runs
 from shardstore.read.store import Store
-from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
+from shardstore.views.causal import DEFAULT_FIELDS, CausalView
 
 
 class Chunks(CausalView):
@@ -15,7 +19,13 @@ class Chunks(CausalView):
 
     `tail="pad"` adds a padded row for the tokens that full rows leave over. With `cross_documents=False`, a document's
     first token takes no loss.
+
+    With a `window`, the Loader shuffles windows of that many tokens, and takes each one's rows in order. Its state then
+    resumes under any `seq_len` that divides the window.
     """
+
+    window: int | None = None
+    _started_row: tuple[int, int, int] | None = None
 
     def __init__(
         self,
@@ -27,6 +37,7 @@ class Chunks(CausalView):
         fields: Sequence[str] = DEFAULT_FIELDS,
         ignore_index: int = -100,
         cross_documents: bool = True,
+        window: int | None = None,
     ) -> None:
         super().__init__(store, seq_len, fields, ignore_index)
         check_choice("tail", tail, ("drop", "pad"))
@@ -34,30 +45,65 @@ class Chunks(CausalView):
         self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
         spare, least = store.num_tokens - self._width, self._width - self.seq_len + 1
         store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)
-        if tail == "drop":
+        if window is not None:
+            self.window = check_int("window", window)
+            if self.window % self.seq_len or self.stride != self.seq_len or tail != "drop":
+                raise OptionError(f'A window needs a seq_len that divides it, no stride and tail="drop"; got {window}.')
+            store.reader.check_length(self.window + 1, self.window)
+            self._rows = (store.num_tokens - 1) // self.window * self.rows_in_window
+        elif tail == "drop":
             self._rows = spare // self.stride + 1
         else:
             self._rows = min(max(-(-spare // self.stride), 0), (store.num_tokens - least) // self.stride) + 1
 
     @property
     def _width(self) -> int:
+        """How many tokens a row is read with."""
         return self.seq_len + ("targets" in self.fields)
 
     def __len__(self) -> int:
         return self._rows
 
-    def _runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        starts = indices * self.stride
-        return np.arange(len(starts)), starts, np.minimum(starts + self._width, self.store.num_tokens)
+    def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        starts = located[:, 0] * self.stride
+        stops = np.minimum(starts + self._width, self.store.num_tokens)
+        if self._started_row:
+            index, epoch, used = self._started_row
+            starts += used * ((located[:, 0] == index) & (located[:, 1] == epoch))
+        return np.arange(len(starts)), starts, stops
 
-    def _beginnings(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Places:
+    def _runs(self, located: np.ndarray) -> Runs:
+        rows, starts, stops = self._spans(located)
+        if self._crosses and "position_ids" not in self.fields and "segment_ids" not in self.fields:
+            return Runs(rows, starts, stops, skips_first=np.zeros(len(rows), bool))
         documents_in = self.store.reader.boundaries.documents_in
-        found = []
-        for start, stop in zip(starts.tolist(), stops.tolist()):
-            _, places = documents_in(max(start - 1, 0), stop)  # from a token earlier, to see one at the row's start
-            found.append(places if start else [0, *places])
-        rows = np.repeat(rows, [len(places) for places in found])
-        return rows, np.array([place for places in found for place in places], np.int64) - starts[rows]
+        runs = []
+        for row, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist())):
+            _, beginnings = documents_in(max(start - 1, 0), stop)  # from a token earlier, to see one at the row's start
+            # If a document begins there, the first run is empty.
+            for number, (first, end) in enumerate(pairwise([start, *beginnings, stop])):
+                runs.append((row, first, end, not self._crosses and (number > 0 or first == 0)))
+        rows, starts, stops, skips_first = np.array(runs, np.int64).T.copy()
+        return Runs(rows, starts, stops, skips_first.astype(bool))
+
+    @property
+    def rows_in_window(self) -> int:
+        return self.window // self.seq_len if self.window else 1
+
+    @property
+    def has_windows(self) -> bool:
+        return self.window is not None
+
+    def with_started_row(self, index: int, epoch: int, used: int) -> Self:
+        """A copy in which that row lacks its first `used` tokens, which shorter rows have had."""
+        other = copy.copy(self)
+        other._started_row = (index, epoch, used)  # noqa: SLF001 - its own copy
+        return other
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"stride": self.stride}
+        if self.window is None:
+            return super().identity() | {"stride": self.stride}
+        whatever_the_length = {
+            key: value for key, value in super().identity().items() if key not in ("seq_len", "rows")
+        }
+        return whatever_the_length | {"window": self.window}

@@ -19,8 +19,10 @@ import numpy as np
 from shardstore.checks import check_choice, check_int
 from shardstore.errors import OptionError, TokenizerError, warn
 from shardstore.order import hash64
+from shardstore.read.boundaries import without_repeats
 from shardstore.read.store import Store
 from shardstore.views.base import Batch, Spans, StoreView
+from shardstore.views.epoch import have_accelerate_pass_epochs
 from shardstore.wording import join_names
 
 PAIR_LABELS = {"nsp": "next_sentence_label", "sop": "sentence_order_label"}
@@ -68,7 +70,9 @@ class MaskedLM(StoreView):
         # is [0, 2, 2, 3]. So row 2 is the first pair of run 2, and starts with line 2 + 2.
         self._sentences = index.sentences
         self._firsts = (
-            np.unique(lines.document_firsts(0, lines.documents)) if index.sentences else np.array([0, self._lines])
+            without_repeats(lines.document_firsts(0, lines.documents))
+            if index.sentences
+            else np.array([0, self._lines])
         )
         self._first_pairs = self._firsts - np.arange(len(self._firsts))
         if store.num_tokens > 2 * self.seq_len * self._lines:
@@ -99,6 +103,7 @@ class MaskedLM(StoreView):
             raise OptionError(f"NSP needs {'a second document' if self._sentences else 'a third line'} in {where}.")
 
     def __len__(self) -> int:
+        have_accelerate_pass_epochs()  # A Trainer asks for the length before its first epoch.
         return self._rows
 
     def _text_spans(self, lines: np.ndarray) -> np.ndarray:

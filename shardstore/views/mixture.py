@@ -12,8 +12,10 @@ from xxhash import xxh3_64_intdigest
 
 from shardstore.checks import check_int
 from shardstore.errors import OptionError, warn
-from shardstore.order import hash64, permute
+from shardstore.order import hash64, permute, permute_windows
+from shardstore.read.rows import RowReader
 from shardstore.views.base import Batch, Spans, StoreView, View
+from shardstore.views.epoch import have_accelerate_pass_epochs
 from shardstore.views.quota import Quota
 from shardstore.wording import join_names
 
@@ -96,20 +98,21 @@ class Mixture(View):
             raise OptionError(f"Weights are finite numbers, not negative and not all 0; got {weights!r}.")
         return {name: float(named[name]) for name in sorted(names)}
 
-    def _set_stages(self, stages: Stages) -> None:
+    def _set_stages(self, stages: Stages, before: Mapping[str, int] | None = None) -> None:
+        """`before` is each source's rows before the first stage, which after a change of `seq_len` isn't at row 0."""
         self._stages, self._quotas = stages, [Quota(weights) for _, weights in stages]
-        self._before: list[Counter[str]] = [Counter()]  # each source's rows in earlier stages
+        self._before: list[Counter[str]] = [Counter(before)]  # each source's rows in earlier stages
         for (start, _), (stop, _), quota in zip(stages, stages[1:], self._quotas):
             self._before.append(self._before[-1] + Counter(quota.counts(stop - start)))
 
-    def saved_stages(self) -> list[list[Any]]:
-        """What `resumed` needs, as JSON."""
-        return [[row, dict(weights)] for row, weights in self._stages]
+    def saved_stages(self) -> Stages:
+        """What `resumed` needs."""
+        return self._stages
 
     def _stage_at(self, row: int) -> int:
-        return max(stage for stage, (start, _) in enumerate(self._stages) if start <= row)
+        return max((stage for stage, (start, _) in enumerate(self._stages) if start <= row), default=0)
 
-    def resumed(self, saved: Stages, row: int) -> Self:
+    def resumed(self, saved: Stages, row: int, before: Mapping[str, int] | None = None) -> Self:
         """A copy whose rows before `row` were dealt by the `saved` stages, and which goes on with its own weights."""
         stages = [(start, weights) for start, weights in saved if start < row]
         start, now = self._stages[self._stage_at(row)]
@@ -117,17 +120,28 @@ class Mixture(View):
             stages.append((row, now))
         other = copy.copy(self)
         later = [stage for stage in self._stages if stage[0] > row]
-        other._set_stages(stages + later)  # noqa: SLF001 - its own copy
+        other._set_stages(stages + later, before)  # noqa: SLF001 - its own copy
         return other
 
     def passes(self, rows: int | None = None) -> dict[str, float]:
         """How many times the first `rows` rows (by default, one epoch) go through each source."""
-        rows = len(self) if rows is None else check_int("rows", rows, 0)
-        stage = self._stage_at(rows)
-        counts = self._before[stage] + Counter(self._quotas[stage].counts(rows - self._stages[stage][0]))
+        counts = self.counts(len(self) if rows is None else check_int("rows", rows, 0))
         return {name: counts[name] / len(view) for name, view in self.sources.items()}
 
+    def counts(self, rows: int) -> Counter[str]:
+        """How many of the first `rows` rows each source gives."""
+        stage = self._stage_at(rows)
+        return self._before[stage] + Counter(self._quotas[stage].counts(max(rows - self._stages[stage][0], 0)))
+
+    def rows_of_source(self, name: str, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The index and the epoch of the rows that a source gives after so many others."""
+        view = self.sources[name]
+        epochs, places = np.divmod(drawn, len(view))
+        keys = hash64(self.seed, xxh3_64_intdigest(name.encode()), epochs if np.ptp(epochs) else int(epochs[0]))
+        return permute_windows(permute, places, len(view), keys, view.rows_in_window), epochs
+
     def __len__(self) -> int:
+        have_accelerate_pass_epochs()  # A Trainer asks for the length before its first epoch.
         return self._rows
 
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
@@ -135,18 +149,17 @@ class Mixture(View):
         positions, names = indices + epoch * len(self), list(self.sources)
         stages = np.searchsorted([start for start, _ in self._stages], positions, "right") - 1
         located = np.empty((len(positions), 3), np.int64)
-        for stage in np.unique(stages).tolist():
+        for stage in range(stages.min(), stages.max() + 1):
             here = np.flatnonzero(stages == stage)
             for name, (where, drawn) in self._quotas[stage].deal(positions[here] - self._stages[stage][0]).items():
-                length = len(self.sources[name])
-                epochs, places = np.divmod(drawn + self._before[stage][name], length)
-                rows = permute(places, length, hash64(self.seed, xxh3_64_intdigest(name.encode()), epochs))
-                located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
+                if len(where):
+                    rows, epochs = self.rows_of_source(name, drawn + self._before[stage][name])
+                    located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
         return located
 
     def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, View, np.ndarray]]:
         sources = list(self.sources.items())
-        for number in set(located[:, 2].tolist()):
+        for number in np.flatnonzero(np.bincount(located[:, 2])).tolist():
             name, view = sources[number]
             yield name, view, np.flatnonzero(located[:, 2] == number)
 
@@ -162,6 +175,19 @@ class Mixture(View):
             for where, batch in parts:
                 out[field][where] = batch[field]
         return out
+
+    def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
+        readers = []
+        for _, view, where in self._by_source(located):
+            own = view.row_readers(located[where])
+            if own is None:
+                return None
+            readers += [reader.into_rows(where) for reader in own]
+        return readers
+
+    @property
+    def has_windows(self) -> bool:
+        return all(view.has_windows for view in self.sources.values())
 
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
         for name, view, where in self._by_source(located):

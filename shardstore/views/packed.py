@@ -7,14 +7,13 @@ import numpy as np
 
 from shardstore.checks import check_choice
 from shardstore.errors import OptionError, warn
+from shardstore.read.rows import Runs
 from shardstore.read.store import Store
-from shardstore.texts import offsets_of
-from shardstore.views.causal import DEFAULT_FIELDS, CausalView, Places
+from shardstore.views.causal import DEFAULT_FIELDS, CausalView
 from shardstore.views.packing import Plan
 
 
 class _DocumentView(CausalView):
-    _crosses = False
     _packs: ClassVar[bool]
 
     def __init__(self, store: Store, seq_len: int, overflow: str, fields: Sequence[str], ignore_index: int) -> None:
@@ -41,12 +40,12 @@ class _DocumentView(CausalView):
         """What was kept, cut, left out and added as padding."""
         return self._plan.stats | {"padding_tokens": len(self) * self.seq_len - self._plan.stats["tokens"]}
 
-    def _runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._plan.runs(indices)
+    def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._plan.runs(located[:, 0])
 
-    def _beginnings(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Places:
-        places = offsets_of(stops - starts)
-        return rows, places[:-1] - places[rows.searchsorted(rows)]
+    def _runs(self, located: np.ndarray) -> Runs:
+        rows, starts, stops = self._spans(located)
+        return Runs(rows, starts, stops, skips_first=np.ones(len(rows), bool))
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"overflow": self.overflow}

@@ -1,5 +1,6 @@
 """Keep a packer's result on disk, outside the store, so that it is made once and all ranks map the same files."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from shardstore.cache import cache_folder
 from shardstore.errors import warn
@@ -30,11 +32,15 @@ def _folder_for(request: Packer) -> Path:
     key += [request.length, request.overflow, request.shares_rows, packer.BLOCK]
     if store.format != "shardstore":  # its fingerprint is of a sample
         key += [(shard.path, os.stat(shard.path).st_mtime_ns) for shard in store.reader.stream.shards]
-    return cache_folder() / "packing" / checksum(json_bytes(key))
+    return cache_folder() / "packing" / checksum(json_bytes([*key, "with checksums"]))
 
 
-def _sizes(folder: Path) -> list[int]:
-    return [(folder / name).stat().st_size for name in Columns._fields]
+def _checksums(folder: Path) -> list[str]:
+    checksums = []
+    for name in Columns._fields:
+        with (folder / name).open("rb") as file:
+            checksums.append(hashlib.file_digest(file, xxhash.xxh3_64).hexdigest())
+    return checksums
 
 
 def _map_column(path: Path) -> np.ndarray:
@@ -52,7 +58,7 @@ def _load(folder: Path) -> Packing | None:
     """None means that it is missing or damaged."""
     try:
         about = read_json(folder / _ABOUT)
-        return Packing(_map_columns(folder), about["stats"]) if _sizes(folder) == about["sizes"] else None
+        return Packing(_map_columns(folder), about["stats"]) if _checksums(folder) == about["checksums"] else None
     except (OSError, KeyError, TypeError, ValueError):
         return None
 
@@ -65,7 +71,7 @@ def _write(request: Packer, folder: Path) -> Packing:
     for name in Columns._fields:
         with (folder / name).open("ab") as file:
             os.fsync(file.fileno())
-    (folder / _ABOUT).write_bytes(json_bytes({"stats": request.stats, "sizes": _sizes(folder)}))
+    (folder / _ABOUT).write_bytes(json_bytes({"stats": request.stats, "checksums": _checksums(folder)}))
     return Packing(_map_columns(folder), dict(request.stats))
 
 

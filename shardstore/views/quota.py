@@ -41,12 +41,14 @@ class Quota:
 
     def deal(self, positions: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each source: which of `positions` are its, and how many rows it gave before each."""
-        dealt, stack = {}, [(self.root, np.arange(len(positions)), positions.astype(object))]  # exact at any size
+        dealt, stack = {}, [(self.root, np.arange(len(positions)), positions)]
         while stack:
             node, where, local = stack.pop()
             if isinstance(node, str):
                 dealt[node] = where, local.astype(np.int64)
             elif len(where):
+                if 4 * (int(local.max()) + 1) * node[0].denominator >= 1 << 63:
+                    local = local.astype(object)  # Python's integers are exact at any size, and slow.
                 before = self._left(node[0], local)
                 left = self._left(node[0], local + 1) > before
                 stack += [(node[1], where[left], before[left]), (node[2], where[~left], (local - before)[~left])]

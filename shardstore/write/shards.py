@@ -10,8 +10,10 @@ import xxhash
 
 from shardstore.format.fingerprint import extend, fingerprint_of
 from shardstore.format.idx import idx_bytes
-from shardstore.format.index import Shard, Split
-from shardstore.format.serialize import checksum, checksum_of_blocks
+from shardstore.format.index import Shard, Split, name_digest
+from shardstore.format.serialize import checksum
+from shardstore.format.stored import hash_files
+from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import scratch_name, write_atomically
 from shardstore.storage.local import LocalStorage
@@ -30,6 +32,7 @@ class ShardWriter:
 
     def _reset(self) -> None:
         self.hasher = xxhash.xxh3_64()
+        self.block_hasher = BlockHasher()
         self.tokens = 0
         self.lengths: list[np.ndarray] = []
         self.counts: list[np.ndarray] = []
@@ -52,6 +55,7 @@ class ShardWriter:
         assert documents.ids.dtype == self.dtype
         self.file.write(documents.ids.data)
         self.hasher.update(documents.ids.data)
+        self.block_hasher.update(documents.ids.data)
         self.tokens += len(documents.ids)
         self.lengths.append(documents.lengths)
         self.counts.append(documents.sequence_counts)
@@ -70,7 +74,9 @@ class ShardWriter:
             mask = np.concatenate([np.ones(mask, bool) if isinstance(mask, int) else mask for mask in self.masks])
             siblings["mask"] = np.packbits(mask, bitorder="little").tobytes()
         checksums = {"bin": self.hasher.hexdigest()} | {key: checksum(data) for key, data in siblings.items()}
-        name = f"{self.label}-{len(self.split.shards)}-{checksum(''.join(checksums.values()).encode())}.bin"
+        name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
+        hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
+        siblings[SUMS] = sums_bytes(hashers, checksums)
         shard = Shard(name, self.tokens, len(counts), len(lengths), checksums)
         os.replace(file.name, self.folder / name)
         for extension, data in siblings.items():
@@ -99,10 +105,9 @@ def are_intact(folder: Path, splits: Iterable[Split], itemsize: int, *, reads: b
     """Whether finished shards still have all their files, of the right sizes. With `reads`, also their checksums."""
     storage = LocalStorage(folder)
     for shard in (shard for split in splits for shard in split.shards):
-        for extension, expected in shard.checksums.items():
-            name = shard.file(extension)
-            if storage.size_fault(name, shard.size(extension, itemsize)):
+        for extension in (*shard.checksums, SUMS):
+            if storage.size_fault(shard.file(extension), shard.size(extension, itemsize)):
                 return False
-            if reads and checksum_of_blocks(storage.read_blocks(name)) != expected:
-                return False
+        if reads and hash_files(storage, shard) != (shard.checksums, storage.read(shard.file(SUMS))):
+            return False
     return True

@@ -45,7 +45,7 @@ def _with_final_names(name: str, split: Split, first_number: int) -> tuple[Split
     shards, moves = [], []
     for number, staged in enumerate(split.shards, first_number):
         shard = dataclasses.replace(staged, path=f"{name}/{number:08d}-{staged.path.rpartition('-')[2]}")
-        moves += [[f"shards/{staged.file(extension)}", shard.file(extension)] for extension in shard.checksums]
+        moves += [[f"shards/{source}", target] for source, target in zip(staged.files(), shard.files())]
         shards.append(shard)
     return dataclasses.replace(split, shards=shards), moves
 

@@ -6,6 +6,7 @@
 #include "../arrays.h"
 #include "../encoder.h"
 #include "../jsonl.h"
+#include "gather_call.h"
 
 #define MODEL "shardstore.native.Model"
 #define ENCODER "shardstore.native.Encoder"
@@ -235,11 +236,17 @@ static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == OK ? PyLong_FromUnsignedLongLong(total) : raise_for(status);
 }
 
+static PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Status status = gather_from_arguments(args, best_scanner != &PORTABLE_SCANNER);
+    return status == OK || status == UNPROVEN ? PyBool_FromLong(status == OK) : raise_for(status);
+}
+
 static PyMethodDef FUNCTIONS[] = {
     {"new_model", new_model, METH_O, NULL},           {"new_encoder", new_encoder, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},           {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
     {"check_texts", check_texts, METH_VARARGS, NULL}, {"join_ranges", join, METH_VARARGS, NULL},
-    {"sum_by_id", sum, METH_VARARGS, NULL},           {NULL, NULL, 0, NULL},
+    {"sum_by_id", sum, METH_VARARGS, NULL},           {"gather", gather_rows, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef DEFINITION = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = FUNCTIONS};

@@ -1,40 +1,65 @@
-"""Stand-ins for nanochat's tokenizer, byte table and data loader. docs/migrating.md shows the lines to change."""
+"""Stand-ins for nanochat's tokenizer and its table of bytes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from shardstore.chat.canonical import read_messages
-from shardstore.chat.roles import NANOCHAT, RoleLayout
+from shardstore.chat.roles import NANOCHAT, RoleLayout, read_role_spec
 from shardstore.device import import_torch
-from shardstore.errors import OptionError, RecordError, StateError, TokenizerError
-from shardstore.loader import Loader
-from shardstore.read.open import open as open_store
+from shardstore.errors import OptionError, RecordError, TokenizerError
+from shardstore.storage.local import storage_at
 from shardstore.tokenizer.base import unflatten
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.load import load_tokenizer
-from shardstore.views.chunks import Chunks
-from shardstore.views.packed import Packed
 from shardstore.wording import join_names
+from shardstore.write.chat_format import stored_chat_format
 
-__all__ = ["NanochatTokenizer", "data_loader", "data_loader_with_state", "get_token_bytes", "get_tokenizer"]
+_ROLES = "roles.json"
 
 
 def _default_folder() -> Path:
     return Path(os.environ.get("NANOCHAT_BASE_DIR") or Path.home() / ".cache" / "nanochat") / "tokenizer"
 
 
+def _own_role_spec(source: Any) -> dict[str, Any] | None:
+    """That of the store, or of the saved tokenizer, at `source`; unless it is nanochat's."""
+    if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_dir():
+        return None
+    if (saved := Path(source, _ROLES).expanduser()).is_file() and saved.with_name("aliases.json").is_file():
+        return read_role_spec(saved)
+    spec = (stored_chat_format(storage_at(source)) or {}).get("role spec")
+    return None if spec == NANOCHAT else spec
+
+
+def _aliases_of(spec: dict[str, Any]) -> dict[str, str | None]:
+    """What stands in a role spec where nanochat has each of its special tokens."""
+    aliases = {"<|bos|>": spec["start"]} if spec.get("start") else {}
+    for group in ("roles", "parts"):
+        for name, usual in NANOCHAT[group].items():
+            own = spec.get(group, {}).get(name, {})
+            aliases |= {usual[side]: own.get(side) for side in ("start", "end")}
+    return aliases
+
+
 class NanochatTokenizer:
     """The interface that nanochat's scripts call. Make one with `get_tokenizer`."""
 
+    _roles: dict[str, Any] | None = None  # a role spec other than nanochat's
+
     def __init__(self, source: Any, aliases: Mapping[str, str | None]) -> None:
-        self.tokenizer, self.aliases = load_tokenizer(source), dict(aliases)
+        self.tokenizer, self._roles = load_tokenizer(source), _own_role_spec(source)
+        self.aliases = (_aliases_of(self._roles) if self._roles else {}) | dict(aliases)
         self._engine = Engine(self.tokenizer)
         for spelling in filter(None, self.aliases.values()):
             self.tokenizer.token_id(spelling)  # a misspelled alias fails now
+
+    @property
+    def vocab_size(self) -> int:
+        return self.tokenizer.vocab_size
 
     def get_vocab_size(self) -> int:
         return self.tokenizer.vocab_size
@@ -104,14 +129,19 @@ class NanochatTokenizer:
         used = {part.get("type") for part in parts if isinstance(part, dict)}
         return NANOCHAT | {"parts": {name: part for name, part in NANOCHAT["parts"].items() if name in used}}
 
-    def render_conversation(self, conversation: Any, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
-        """Ids and an unshifted loss mask, for a dict with `messages` or a bare list of turns."""
-        messages = read_messages(conversation)
+    def _layout(self, messages: list[Any]) -> RoleLayout:
+        if self._roles:
+            return RoleLayout(self._engine, self._roles)
         roles = [message["role"] for message in messages]
         turns = roles[1:] if roles[:1] == ["system"] else roles
         if not turns or turns != (["user", "assistant"] * len(turns))[: len(turns)]:
             raise RecordError(f"Roles must alternate, user first, after any system message; got {join_names(roles)}.")
-        rendered = RoleLayout(self._engine, self._spec(messages), self._marker).render(messages)
+        return RoleLayout(self._engine, self._spec(messages), self._marker)
+
+    def render_conversation(self, conversation: Any, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
+        """Ids and an unshifted loss mask, for a dict with `messages` or a bare list of turns."""
+        messages = read_messages(conversation, self._roles["roles"] if self._roles else ())
+        rendered = self._layout(messages).render(messages)
         return rendered.ids[:max_tokens].tolist(), rendered.mask[:max_tokens].astype(int).tolist()
 
     def render_for_completion(self, conversation: Any) -> list[int]:
@@ -122,17 +152,20 @@ class NanochatTokenizer:
         return self.render_conversation(messages[:-1])[0] + self._marker("<|assistant_start|>")
 
     def save(self, tokenizer_dir: str | os.PathLike[str]) -> None:
-        """Write the files that `get_tokenizer(tokenizer_dir)` loads, with the aliases."""
+        """Write the files that `get_tokenizer(tokenizer_dir)` loads, with the aliases and any role spec."""
         folder = Path(tokenizer_dir)
         folder.mkdir(parents=True, exist_ok=True)
         for name, data in (self.tokenizer.files() | {"aliases.json": orjson.dumps(self.aliases)}).items():
             (folder / name).write_bytes(data)
+        if self._roles:
+            (folder / _ROLES).write_bytes(orjson.dumps(self._roles))
 
 
 def get_tokenizer(path: Any = None, aliases: Mapping[str, str | None] | None = None) -> NanochatTokenizer:
     """Wrap anything that `shardstore.load_tokenizer` takes: by default, nanochat's tokenizer folder.
 
-    `aliases` maps nanochat's special tokens to those of this vocabulary, or to None to leave one out.
+    `aliases` maps nanochat's special tokens to those of this vocabulary, or to None to leave one out. A store that
+    was built with a role spec supplies them, and its conversations are rendered by that spec.
     """
     source = _default_folder() if path is None else path
     if aliases is None and isinstance(source, str | os.PathLike) and (saved := Path(source, "aliases.json")).is_file():
@@ -145,52 +178,3 @@ def get_token_bytes(device: Any = "cpu", path: Any = None) -> Any:
     wrapped = path if isinstance(path, NanochatTokenizer) else get_tokenizer(path)
     table = wrapped.tokenizer.token_bytes.copy()
     return import_torch().from_numpy(table).to(device)
-
-
-def data_loader_with_state(
-    store: Any,
-    B: int,
-    T: int,
-    split: str = "train",
-    *,
-    device: Any = "cuda",
-    resume_state_dict: dict[str, Any] | None = None,
-    seed: int = 0,
-) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
-    """Yield (inputs, targets, state) for ever. Ignored targets are -1. Resuming from a state gives the next batch.
-
-    Text is read as `Chunks`, so every token is a target once an epoch; chat and pairs are `Packed`. The val split isn't
-    shuffled. In the state, `pq_idx` is the step, `rg_idx` the row within the epoch, and `epoch` counts from 1.
-    """
-    opened = open_store(store, split)
-    view = (
-        Packed(opened, T, ignore_index=-1) if opened.reader.has_mask else Chunks(opened, T, tail="pad", ignore_index=-1)
-    )
-    loader = Loader(view, B, shuffle=split == "train", seed=seed, epochs=None, tail="pad", device=device)
-    if resume_state_dict is not None:
-        if "shardstore" not in resume_state_dict:
-            raise StateError("This state is from nanochat's own loader, whose place a store can't tell. Pass None.")
-        loader.load_state_dict(resume_state_dict["shardstore"])
-
-    def batches() -> Iterator[tuple[Any, Any, dict[str, Any]]]:
-        for batch in loader:
-            state = loader.state_dict()
-            shown = {"pq_idx": state["step"], "rg_idx": state["position"], "epoch": state["epoch"] + 1}
-            yield batch["input_ids"], batch["targets"], shown | {"shardstore": state}
-
-    return batches()
-
-
-def data_loader(
-    store: Any,
-    B: int,
-    T: int,
-    split: str = "train",
-    *,
-    device: Any = "cuda",
-    resume_state_dict: dict[str, Any] | None = None,
-    seed: int = 0,
-) -> Iterator[tuple[Any, Any]]:
-    """The same, without the state: what `evaluate_bpb` takes."""
-    batches = data_loader_with_state(store, B, T, split, device=device, resume_state_dict=resume_state_dict, seed=seed)
-    return ((inputs, targets) for inputs, targets, _ in batches)

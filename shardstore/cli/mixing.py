@@ -1,0 +1,44 @@
+"""mix."""
+
+import json
+from typing import Any
+
+from shardstore.cli.flags import command, count
+from shardstore.wording import printable
+
+
+def _sources(mixture: Any, tokens: int) -> list[dict[str, Any]]:
+    rows = tokens // mixture.seq_len
+    counts, passes, found = mixture.counts(rows), mixture.passes(rows), []
+    for name, view in mixture.sources.items():
+        tokens_in_row = view.stats["tokens"] / len(view) if hasattr(view, "stats") else view.seq_len
+        given = {"tokens": round(counts[name] * tokens_in_row), "share": counts[name] / max(rows, 1)}
+        found.append({"source": name, "stored_tokens": view.store.num_tokens, **given, "passes": passes[name]})
+    return found
+
+
+def _mix(arguments: Any) -> None:
+    from shardstore.checks import parse_count
+    from shardstore.views.mixture_file import load_mixture
+
+    mixture = load_mixture(arguments.file, arguments.seq_len)
+    tokens = len(mixture) * mixture.seq_len if arguments.tokens is None else parse_count("--tokens", arguments.tokens)
+    sources = _sources(mixture, tokens)
+    if arguments.json:
+        return print(json.dumps(sources, indent=2))
+    table = [["source", "stored tokens", "tokens given", "share of rows", "passes"]]
+    for one in sources:
+        figures = f"{one['stored_tokens']:,}", f"{one['tokens']:,}", f"{one['share']:.1%}", f"{one['passes']:,.2f}"
+        table.append([printable(one["source"]).replace("\n", "\\n"), *figures])
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for name, *cells in table:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def add_commands(commands: Any) -> None:
+    summary = "Show how many tokens, and how many passes, each source of a mixture would give."
+    parser = command(commands, "mix", _mix, summary, "shardstore mix mix.toml --tokens 100B")
+    parser.add_argument("file", metavar="FILE", help="a TOML file of sources, weights and stages")
+    parser.add_argument("--tokens", metavar="N", help="the run's length, with padding (default: one epoch)")
+    parser.add_argument("--seq-len", type=count, metavar="N", help="in place of the file's")
+    parser.add_argument("--json", action="store_true", help="print JSON")

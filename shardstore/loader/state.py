@@ -1,0 +1,59 @@
+"""A Loader's state as JSON.
+
+`torch.distributed.checkpoint` takes a state apart wherever it holds a dict, and loads only the keys that a fresh
+state has too. So whatever can grow during a run is a list with no dict in it, which it keeps whole. Release 1's
+`stages` isn't that, and must keep its keys so that old checkpoints load. Several stages stand again in `history`.
+"""
+
+from typing import Any, NamedTuple
+
+from shardstore.checks import check_int
+from shardstore.errors import StateError
+from shardstore.loader.schedule import Cursor, History, Pace
+from shardstore.loader.windows import Start, Starts
+from shardstore.views.mixture import Stages
+from shardstore.wording import differences
+
+STATE_VERSION = 1
+_HISTORY_FIELDS = len(Cursor._fields) + len(Pace._fields)
+
+
+class State(NamedTuple):
+    cursor: Cursor
+    history: History
+    stages: Stages | None  # of a Mixture
+    seq_len: int | None  # of a view with windows
+    starts: Starts
+
+    def to_json(self, identity: dict[str, Any]) -> dict[str, Any]:
+        state = {"version": STATE_VERSION, **self.cursor._asdict(), "of": identity}
+        state["history"] = history = [[*start, *pace] for start, pace in self.history]
+        if self.stages is not None:
+            state["stages"] = [[row, dict(weights)] for row, weights in self.stages]
+            if len(self.stages) > 1:
+                history[0].append([[row, list(map(list, weights.items()))] for row, weights in self.stages])
+        if self.seq_len is not None:
+            state["windows"] = [self.seq_len, [[name, *start] for name, start in self.starts.items()]]
+        return state
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any], identity: dict[str, Any]) -> "State":
+        """Refuse one that doesn't have this identity. A Mixture may have gained sources."""
+        if state["version"] > STATE_VERSION:
+            raise StateError(f"The state has version {state['version']}, from a newer shardstore. Upgrade it.")
+        saved = dict(state["of"])
+        if saved["view"] == identity["view"] == "Mixture":
+            identity = {key: value for key, value in identity.items() if key in saved}
+        if saved != identity:
+            raise StateError(
+                f"The state is of other data or another view:\n{differences(saved, identity, ('saved', 'now'))}\n"
+                "Make the Loader as it was then, or start without the state."
+            )
+        cursor = Cursor(*(check_int(name, state[name], 0) for name in Cursor._fields))
+        history = [(Cursor(*entry[:4]), Pace(*entry[4:_HISTORY_FIELDS])) for entry in state["history"]]
+        stages = None
+        if identity["view"] == "Mixture":
+            [listed] = state["history"][0][_HISTORY_FIELDS:] or [state["stages"]]
+            stages = [(row, dict(weights)) for row, weights in listed]
+        seq_len, starts = state.get("windows", (None, []))
+        return cls(cursor, history, stages, seq_len, {name: Start(rows, used) for name, rows, used in starts})

@@ -1,0 +1,183 @@
+/* First find every piece and ask the processor to fetch it, so that the waits overlap. Then write the fields. */
+
+#include "gather.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define CACHE_LINE 64
+#define PREFETCHED 256 /* bytes at the start of a piece; the processor sees the pattern from there */
+
+/* The part of a run that lies in one shard. */
+typedef struct {
+    const uint8_t *ids;
+    const uint8_t *mask; /* NULL if all are scored */
+    size_t first_token;  /* within the shard, which is also its bit in the mask */
+    size_t length;
+    size_t row, column;
+    size_t position; /* within its run */
+    size_t segment;
+    bool skips_first;
+} Piece;
+
+static size_t shard_of(const Shards *shards, int64_t token) {
+    size_t low = 0;
+    for (size_t count = shards->shard_count; count > 1; count -= count / 2) {
+        if (shards->edges[low + count / 2] <= token) low += count / 2;
+    }
+    return low;
+}
+
+/* The file's start, provided that it has these bytes and that they are checked. */
+static Status open_range(const Shards *shards, FileKind kind, size_t shard, size_t start, size_t stop,
+                         const uint8_t **bytes) {
+    Text file = shards->file(shards->context, kind, shard);
+    if (file.bytes == NULL) return UNPROVEN;
+    if (start >= stop || stop > file.size) return BAD_ARGUMENT;
+    Text checked = shards->checked[kind];
+    for (size_t block = start / CHECKED_BLOCK; checked.size && block <= (stop - 1) / CHECKED_BLOCK; block++) {
+        size_t bit = (size_t)shards->layouts[shard].first_bits[kind] + block;
+        if (bit / 8 >= checked.size) return BAD_ARGUMENT;
+        if (!(checked.bytes[bit / 8] >> bit % 8 & 1)) return UNPROVEN;
+    }
+    *bytes = file.bytes;
+    return OK;
+}
+
+/* Completes a piece that starts at `token`, and shortens it to the end of that token's shard. */
+static Status locate(const Shards *shards, int64_t token, Piece *piece) {
+    size_t shard = shard_of(shards, token);
+    if (token < shards->edges[shard] || token >= shards->edges[shard + 1]) return BAD_ARGUMENT;
+    size_t first = piece->first_token = (size_t)token - (size_t)shards->edges[shard];
+    piece->length = smaller(piece->length, (size_t)(shards->edges[shard + 1] - token));
+
+    size_t start = (size_t)shards->layouts[shard].header + first * shards->id_size;
+    size_t size = piece->length * shards->id_size;
+    TRY(open_range(shards, IDS, shard, start, start + size, &piece->ids));
+    piece->ids += start;
+    for (size_t i = 0; i < smaller(size, PREFETCHED); i += CACHE_LINE) __builtin_prefetch(piece->ids + i);
+
+    piece->mask = NULL;
+    if (shards->layouts[shard].first_bits[MASK] < 0) return OK;
+    return open_range(shards, MASK, shard, first / 8, (first + piece->length + 7) / 8, &piece->mask);
+}
+
+static Status find_pieces(const Shards *shards, const Runs *runs, const Batch *batch, Buffer *pieces) {
+    Piece piece = {0};
+    for (size_t i = 0; i < runs->count; i++) {
+        size_t row = (size_t)runs->rows[i] - (size_t)batch->first_row;
+        int64_t token = runs->starts[i], stop = runs->stops[i];
+        if (row != piece.row) piece = (Piece){.row = row};
+        if (row >= batch->row_count || token < 0 || stop < token) return BAD_ARGUMENT;
+        if ((size_t)(stop - token) > batch->seq_len + 1 - piece.column) return BAD_ARGUMENT;
+        piece.segment += token < stop;
+        piece.position = 0;
+        piece.skips_first = runs->skips_first[i];
+        while (token < stop) {
+            piece.length = (size_t)(stop - token);
+            TRY(locate(shards, token, &piece));
+            TRY(append(pieces, &piece, sizeof piece));
+            token += (int64_t)piece.length;
+            piece.column += piece.length;
+            piece.position += piece.length;
+            piece.skips_first = false;
+        }
+    }
+    return OK;
+}
+
+/* Writing. These are inlined into one function for each instruction set, and the compiler makes vectors of the loops. */
+
+INLINE void widen(int64_t *restrict out, const uint8_t *restrict ids, size_t count, size_t id_size) {
+    if (id_size == 2) {
+        for (size_t i = 0; i < count; i++) {
+            uint16_t id;
+            memcpy(&id, ids + 2 * i, 2);
+            out[i] = id;
+        }
+    } else if (id_size == 4) {
+        for (size_t i = 0; i < count; i++) {
+            int32_t id;
+            memcpy(&id, ids + 4 * i, 4);
+            out[i] = id;
+        }
+    } else {
+        memcpy(out, ids, 8 * count);
+    }
+}
+
+/* Writes first, first + step, first + 2 * step, ... */
+INLINE void count_up(const Batch *batch, Field field, size_t at, size_t count, int64_t first, int64_t step) {
+    int64_t *out = batch->fields[field];
+    if (out == NULL) return;
+    for (size_t i = 0; i < count; i++, first += step) out[at + i] = first;
+}
+
+/* Writes `count` of the piece's ids, from its `from`-th on, with `ignore_index` for those that take no loss. */
+INLINE void write_scored(int64_t *out, const Piece *piece, size_t from, size_t count, size_t id_size, int64_t ignore) {
+    widen(out, piece->ids + from * id_size, count, id_size);
+    if (piece->skips_first && from == 0 && count > 0) out[0] = ignore;
+    if (piece->mask == NULL) return;
+    for (size_t i = 0, bit = piece->first_token + from; i < count; i++, bit++) {
+        out[i] = piece->mask[bit / 8] >> bit % 8 & 1 ? out[i] : ignore;
+    }
+}
+
+INLINE void write_piece(const Batch *batch, const Piece *piece, size_t id_size) {
+    int64_t *const *fields = batch->fields;
+    size_t at = piece->row * batch->seq_len + piece->column;
+    size_t count = smaller(piece->length, batch->seq_len - piece->column);
+    if (fields[INPUT_IDS]) widen(fields[INPUT_IDS] + at, piece->ids, count, id_size);
+    if (fields[LABELS]) write_scored(fields[LABELS] + at, piece, 0, count, id_size, batch->ignore_index);
+    if (fields[TARGETS]) {
+        size_t from = piece->column == 0; /* A row's first token is no target. */
+        write_scored(fields[TARGETS] + at + from - 1, piece, from, piece->length - from, id_size, batch->ignore_index);
+    }
+    count_up(batch, ATTENTION_MASK, at, count, 1, 0);
+    count_up(batch, POSITION_IDS, at, count, (int64_t)piece->position, 1);
+    count_up(batch, SEGMENT_IDS, at, count, (int64_t)piece->segment, 0);
+}
+
+INLINE void pad_after(const Batch *batch, const Piece *last) {
+    size_t size = last->column + last->length;
+    if (size > batch->seq_len) return;
+    size_t at = last->row * batch->seq_len + size, count = batch->seq_len - size;
+    count_up(batch, INPUT_IDS, at, count, batch->pad_id, 0);
+    count_up(batch, TARGETS, at - 1, count + 1, batch->ignore_index, 0);
+    count_up(batch, LABELS, at, count, batch->ignore_index, 0);
+    count_up(batch, ATTENTION_MASK, at, count, 0, 0);
+    count_up(batch, POSITION_IDS, at, count, 0, 1);
+    count_up(batch, SEGMENT_IDS, at, count, 0, 0);
+}
+
+INLINE void write_all(const Batch *batch, const Piece *pieces, size_t count, size_t id_size) {
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count) { /* While this piece is written, the rest of the next one arrives. */
+            size_t size = smaller(pieces[i + 1].length * id_size, CHECKED_BLOCK);
+            for (size_t j = PREFETCHED; j < size; j += CACHE_LINE) __builtin_prefetch(pieces[i + 1].ids + j);
+        }
+        write_piece(batch, &pieces[i], id_size);
+        if (i + 1 == count || pieces[i + 1].row != pieces[i].row) pad_after(batch, &pieces[i]);
+    }
+}
+
+#if defined(__x86_64__)
+__attribute__((target("avx2")))
+#endif
+static void write_with_avx2(const Batch *batch, const Piece *pieces, size_t count, size_t id_size) {
+    write_all(batch, pieces, count, id_size);
+}
+
+Status gather(const Shards *shards, const Runs *runs, const Batch *batch, bool has_avx2) {
+    size_t id_size = shards->id_size;
+    if ((id_size != 2 && id_size != 4 && id_size != 8) || shards->shard_count == 0) return BAD_ARGUMENT;
+    Buffer pieces = {0};
+    Status status = reserve(&pieces, 2 * runs->count * sizeof(Piece));
+    if (status == OK) status = find_pieces(shards, runs, batch, &pieces);
+    size_t count = status == OK ? pieces.size / sizeof(Piece) : 0;
+    if (has_avx2) {
+        write_with_avx2(batch, (const Piece *)pieces.bytes, count, id_size);
+    } else {
+        write_all(batch, (const Piece *)pieces.bytes, count, id_size);
+    }
+    release(&pieces);
+    return status;
+}

@@ -1,0 +1,119 @@
+"""Write runs of a stream's tokens into the int64 fields of next-token rows. views/causal.py shows the fields.
+
+The native gather does it in one call, straight from the maps. Where the shards aren't mapped, it is handed a copy of
+just these tokens. `write_with_numpy` is its twin, for where there is no extension.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardstore import native
+from shardstore.read.stream import Stream
+from shardstore.texts import offsets_of
+
+FIELDS = ("input_ids", "targets", "labels", "attention_mask", "position_ids", "segment_ids")
+Outputs = list[np.ndarray | None]  # an array for each of FIELDS that is wanted
+Shape = tuple[int, int, int]  # seq_len, the PAD id and ignore_index
+
+
+class Runs(NamedTuple):
+    """The runs of a row stand together, and fill it from the left. One token more is the last target."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    skips_first: np.ndarray  # bool: whether the run's first token takes no loss
+
+
+def write_with_numpy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, outputs: Outputs, shape: Shape) -> None:
+    """`ids` and `scored` are those of all the runs, joined."""
+    seq_len, pad_id, ignore_index = shape
+    lengths = runs.stops - runs.starts
+    run_rows, skips_first, lengths = runs.rows[lengths > 0], runs.skips_first[lengths > 0], lengths[lengths > 0]
+    run_starts = offsets_of(lengths)[:-1]
+    first_runs = np.flatnonzero(np.diff(run_rows, prepend=-1))  # of each row
+    sizes = np.add.reduceat(lengths, first_runs)
+    is_real = np.arange(seq_len + 1) < sizes[:, None]
+
+    def in_rows(values: np.ndarray | int, padding: np.ndarray | int) -> np.ndarray:
+        rows = np.empty(is_real.shape, np.int64)
+        rows[...] = padding
+        rows[is_real] = values
+        return rows
+
+    def labels() -> np.ndarray:
+        flat = ids.astype(np.int64)
+        flat[run_starts[skips_first]] = ignore_index
+        return in_rows(flat if scored is None else np.where(scored, flat, ignore_index), ignore_index)
+
+    segments = np.arange(len(lengths)) + 1 - first_runs.repeat(np.diff(first_runs, append=len(lengths)))
+    makers = [
+        lambda: in_rows(ids, pad_id)[:, :-1],
+        lambda: labels()[:, 1:],
+        lambda: labels()[:, :-1],
+        lambda: is_real[:, :-1],
+        lambda: in_rows(np.arange(len(ids)) - run_starts.repeat(lengths), np.arange(seq_len + 1) - sizes[:, None])[
+            :, :-1
+        ],
+        lambda: in_rows(segments.repeat(lengths), 0)[:, :-1],
+    ]
+    for output, make in zip(outputs, makers):
+        if output is not None:
+            output[run_rows[first_runs]] = make()
+
+
+def _write_from_copy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, outputs: Outputs, shape: Shape) -> None:
+    """Let the copy pose as a stream of one shard."""
+    ids = ids if ids.dtype.str in ("<u2", "<i4") else ids.astype(np.int64)
+    mask = None if scored is None else np.packbits(scored, bitorder="little")
+    layout = np.array([0, 0, -1 if mask is None else 0])
+    shards = (np.array([0, len(ids)]), layout, ids.itemsize, [ids], b"", [mask], b"")
+    edges = offsets_of(runs.stops - runs.starts)
+    native.extension.gather(
+        shards, (runs.rows, edges[:-1], edges[1:], runs.skips_first), 0, len(runs.rows), 0, outputs, shape
+    )
+
+
+class RowReader:
+    """The runs of many rows of one stream, of which each call writes some."""
+
+    __slots__ = ("runs", "shape", "stream")
+
+    def __init__(self, stream: Stream, runs: Runs, shape: Shape) -> None:
+        self.stream, self.runs, self.shape = stream, runs, shape
+
+    def into_rows(self, rows: np.ndarray) -> "RowReader":
+        """For a mixture, in whose batch row i of these is row `rows[i]`."""
+        return RowReader(self.stream, self.runs._replace(rows=rows[self.runs.rows]), self.shape)
+
+    def _write_in_place(self, first: int, stop: int, first_row: int, outputs: Outputs) -> bool:
+        stream, runs = self.stream, self.runs
+        if stream.native_shards is None or not native.IS_COMPILED:
+            return False
+        if stream.warmth.is_cold():
+            stream.announce(runs.starts[first:stop], runs.stops[first:stop])
+        if native.extension.gather(stream.native_shards, runs, first, stop, first_row, outputs, self.shape):
+            return True
+        stream.map_and_check(runs.starts[first:stop], runs.stops[first:stop])
+        # Mapping one shard may have evicted another, and then this fails again.
+        return native.extension.gather(stream.native_shards, runs, first, stop, first_row, outputs, self.shape)
+
+    def write(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
+        """Write the runs from `first` to `stop`. The outputs begin with the row `first_row`."""
+        if first == stop or self._write_in_place(first, stop, first_row, outputs):
+            return
+        rows, starts, stops, skips_first = (column[first:stop] for column in self.runs)
+        ids = self.stream.gather(starts, stops)
+        scored = self.stream.scored(starts, stops) if self.stream.has_mask else None
+        write = _write_from_copy if native.IS_COMPILED else write_with_numpy
+        write(ids, scored, Runs(rows - first_row, starts, stops, skips_first), outputs, self.shape)
+
+
+def read_rows(readers: list[RowReader], fields: Sequence[str], shape: tuple[int, int]) -> dict[str, np.ndarray]:
+    """All of the readers' rows."""
+    batch = {field: np.empty(shape, np.int64) for field in fields}
+    for reader in readers:
+        reader.write(0, len(reader.runs.rows), 0, list(map(batch.get, FIELDS)))
+    return batch

@@ -1,0 +1,53 @@
+"""See that a view hears of each new epoch under other libraries' loaders."""
+
+import functools
+import os
+import sys
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawValue
+from typing import Any
+
+
+class SharedEpoch:
+    """It lies in memory that a DataLoader's workers share. Persistent ones get their copy of a view only once."""
+
+    def __init__(self, epoch: int = 0, cell: Any = None, owner: int | None = None) -> None:
+        self._cell = RawValue("q", epoch) if cell is None else cell
+        self._owner = owner or os.getpid()
+
+    def get(self) -> int:
+        return self._cell.value
+
+    def set(self, epoch: int) -> None:
+        if self._owner == os.getpid():
+            self._cell.value = epoch
+        else:  # This is another rank, and not a worker. Its epochs are its own.
+            self._cell, self._owner = RawValue("q", epoch), os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is None:  # Only a process that is being started can be handed the memory.
+            return SharedEpoch, (self.get(),)
+        return SharedEpoch, (0, self._cell, self._owner)
+
+
+@functools.cache
+def _wrap_set_epoch(loader_class: Any) -> None:
+    original = loader_class.set_epoch
+
+    @functools.wraps(original)
+    def set_epoch(loader: Any, epoch: int) -> None:
+        original(loader, epoch)
+        if isinstance(getattr(loader.dataset, "_epoch", None), SharedEpoch):
+            loader.dataset.set_epoch(epoch)
+
+    loader_class.set_epoch = set_epoch
+
+
+def have_accelerate_pass_epochs() -> None:
+    """On several processes, the loader of `accelerate` and `Trainer` tells its sampler the epoch, but not its dataset.
+
+    Every epoch would then have the same masks, or the same rows of a mixture. It offers no hook, so its method is
+    wrapped. For any dataset but a view, that changes nothing.
+    """
+    if loader_class := getattr(sys.modules.get("accelerate.data_loader"), "DataLoaderShard", None):
+        _wrap_set_epoch(loader_class)
