@@ -83,7 +83,7 @@ def test_the_sums_are_as_the_manual_says(whole):
     path, expected = whole / shard["path"], []
     for extension in ("bin", "idx", "mask"):
         data, key = path.with_suffix(f".{extension}").read_bytes(), int(shard["checksums"][extension], 16)
-        expected += [(xxhash.xxh3_64_intdigest(data[i : i + 4096]) ^ key) % 2**32 for i in range(0, len(data), 4096)]
+        expected += [(xxhash.xxh64_intdigest(data[i : i + 4096]) ^ key) % 2**32 for i in range(0, len(data), 4096)]
     assert np.fromfile(path.with_suffix(".sums"), "<u4").tolist() == expected
 
 

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore import native
-from shardstore.read.rows import FIELDS, Runs, write_with_numpy
+from shardstore.format.sums import BlockHasher, block_sums
+from shardstore.read.rows import ANNOUNCE, FIELDS, WITHOUT_AVX2, WRITE, Runs, write_with_numpy
 from shardstore.texts import offsets_of
 
 pytestmark = pytest.mark.skipif(not native.IS_COMPILED, reason="needs the extension")
@@ -21,8 +23,8 @@ def shards_of(ids, scored, sizes, header=0):
         scored[start:stop] |= number % 2 == 1
         files.append(bytes(header) + ids[start:stop].tobytes())
         masks.append(np.packbits(scored[start:stop], bitorder="little"))
-    layouts = np.array([[header, 0, -(number % 2)] for number in range(len(sizes))])
-    return edges, layouts, ids.itemsize, files, b"", masks, b""
+    layouts = np.array([[header, 8 * number, 0, 0, -(number % 2), 0, 0] for number in range(len(sizes))])
+    return edges, layouts, ids.itemsize, (files, masks, []), (bytearray(), bytearray())
 
 
 def runs_of(rows, starts, stops):
@@ -53,9 +55,9 @@ def test_it_writes_what_numpy_does(sizes, dtype, wanted, seed):
 
     tokens = np.concatenate([np.arange(start, stop) for start, stop in zip(runs.starts, runs.stops)])
     write_with_numpy(ids[tokens], scored[tokens], runs, expected := outputs(), SHAPE)
-    for portable in (False, True):
+    for steps in (WRITE, WRITE | ANNOUNCE | WITHOUT_AVX2):
         got = outputs()
-        assert native.extension.gather(shards, runs, 0, len(rows), 0, got, SHAPE, portable)
+        assert native.extension.gather(shards, runs, 0, len(rows), 0, got, SHAPE, steps)
         np.testing.assert_equal(got, expected)
 
 
@@ -73,23 +75,35 @@ def test_it_writes_what_numpy_does(sizes, dtype, wanted, seed):
 def test_a_run_out_of_range_is_refused(runs):
     shards = shards_of(np.zeros(50, "<u2"), np.ones(50, bool), [20, 30])
     with pytest.raises(ValueError, match="limits"):
-        native.extension.gather(shards, runs_of(*runs), 0, len(runs[0]), 0, [np.zeros((2, 37), int)] * 6, SHAPE)
+        native.extension.gather(shards, runs_of(*runs), 0, len(runs[0]), 0, [np.zeros((2, 37), int)] * 6, SHAPE, WRITE)
 
 
 def test_it_writes_nothing_from_a_file_that_is_short_unmapped_or_unchecked():
-    edges, layouts, size, files, _, masks, _ = shards_of(np.ones(50, "<u2"), np.ones(50, bool), [20, 30])
-    output = np.zeros((1, 37), int)
+    edges, layouts, size, (files, masks, _), _ = shards_of(np.ones(50, "<u2"), np.ones(50, bool), [20, 30])
+    output, sums = np.zeros((1, 37), int), list(map(block_sums, files))
 
-    def gather(files, checked):
-        shards = (edges, layouts, size, files, checked, masks, b"")
-        return native.extension.gather(shards, runs_of([0], [10], [30]), 0, 1, 0, [output, *[None] * 5], SHAPE)
+    def gather(files, sums, checked):
+        shards = (edges, layouts, size, (files, masks, sums), (checked, bytearray()))
+        return native.extension.gather(shards, runs_of([0], [10], [30]), 0, 1, 0, [output, *[None] * 5], SHAPE, WRITE)
 
-    assert not gather([files[0], None], b"")
-    assert not gather(files, b"\0")
-    with pytest.raises(ValueError, match="limits"):
-        gather([files[0], files[1][:4]], b"")
+    assert not gather([files[0], None], sums, bytearray())
+    for bad_sums in (None, b"", sums[0]):
+        assert not gather(files, [sums[0], bad_sums], bytearray(2))
+    for arguments in (([files[0], files[1][:4]], sums, bytearray()), (files, sums, bytearray(1))):
+        with pytest.raises(ValueError, match="limits"):
+            gather(*arguments)
     assert not output.any()
-    assert gather(files, b"\1")
+    checked = bytearray(2)
+    assert gather(files, sums, checked)
+    assert checked == b"\1\1"
+
+
+def test_block_sums_are_those_of_xxhash_however_the_bytes_come():
+    data = np.random.default_rng(0).bytes(9000)
+    for size in [*range(100), 4095, 4096, 4097, 9000]:
+        expected = [xxhash.xxh64_intdigest(data[:size][i : i + 4096]) % 2**32 for i in range(0, size, 4096)]
+        parts = [data[: size // 3], data[size // 3 : size // 2], data[size // 2 : size]]
+        assert np.frombuffer(BlockHasher(parts).sums("0"), "<u4").tolist() == expected
 
 
 def test_every_way_of_reading_gives_the_same_batches(tmp_path, monkeypatch):

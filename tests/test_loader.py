@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardstore as ss
+from shardstore import native
 from shardstore.order import hash64, permute, permute_blocks
 from shardstore.read import warmth
-from shardstore.read.stream import Stream
+from shardstore.read.rows import ANNOUNCE
 
 
 @pytest.fixture(scope="module")
@@ -175,12 +176,19 @@ def test_a_batch_is_never_overwritten_and_may_be_changed(store):
 
 def test_coming_reads_are_announced_while_pages_come_from_the_disk(store, monkeypatch):
     announced, faults = [], SimpleNamespace(ru_majflt=0)
-    monkeypatch.setattr(Stream, "announce", lambda self, starts, stops: announced.append(starts.tolist()))
+    gather = native.extension.gather
+
+    def watched(shards, runs, first, stop, *rest):
+        if rest[-1] & ANNOUNCE:
+            announced.append(runs.starts[first:stop].tolist())
+        return gather(shards, runs, first, stop, *rest)
+
+    monkeypatch.setattr(native.extension, "gather", watched)
     monkeypatch.setattr(warmth, "COLD_READS", 50)
     monkeypatch.setattr(warmth.resource, "getrusage", lambda who: faults)
     batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True))
     next(batches)
-    assert announced == [list(range(256, 512, 8)), [0, 8]]  # the next block, and this step
+    assert [announced[0], announced[-1]] == [list(range(256, 512, 8)), [0, 8]]  # the next block, and this step
     for has_faulted in (False, True):
         numbers(batches, 100)
         announced.clear()

@@ -4,13 +4,11 @@ import gzip
 import os
 import struct
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format import idx
-from shardstore.format.sums import SUMS, block_count
 
 LLMC_HEADER = 1024
 LLMC: dict[tuple[int, int], np.dtype] = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
@@ -36,7 +34,9 @@ class TokenFile:
             setattr(self, name, value)
 
     def file(self, extension: str) -> str:
-        return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}[extension] or ""
+        return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}.get(
+            extension, self.path[:-3] + extension
+        ) or ""
 
     def size(self, extension: str, id_size: int) -> int:
         """Of that file, in bytes."""
@@ -47,15 +47,6 @@ class TokenFile:
         if self.mask is None:
             return 0
         return (self.tokens + 7) // 8 if self.mask.endswith(".mask") else self.tokens
-
-    @property
-    def sums_path(self) -> str:
-        return self.path.removesuffix("bin") + SUMS
-
-    def first_sum(self, extension: str | None, id_size: int) -> int:
-        """How many checksums of the .sums come before that file's. With None, how many there are."""
-        earlier = takewhile(lambda other: other != extension, ("bin", "idx", "mask"))
-        return sum(block_count(self.size(other, id_size)) for other in earlier)
 
 
 def llmc_header(dtype: np.dtype, tokens: int) -> bytes:

@@ -7,12 +7,13 @@ all zeros, or is another shard's, fits nothing.
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh64_intdigest
+
+from shardstore import native
 
 SUMS = "sums"
 BLOCK = 4096  # One page, so that checking makes the disk read nothing more.
 SUM_SIZE = 4
-LOW_BITS = (1 << 32) - 1
 
 
 def block_count(size: int) -> int:
@@ -23,11 +24,21 @@ def key_of(file_checksum: str) -> int:
     return int(file_checksum[-8:] or "0", 16)
 
 
+def block_sums(data: bytes | memoryview) -> np.ndarray:
+    """The low 32 bits of each block's XXH64."""
+    if not native.IS_COMPILED:
+        hashes = [xxh64_intdigest(data[start : start + BLOCK]) for start in range(0, len(data), BLOCK)]
+        return np.array(hashes, np.uint64).astype(np.uint32)
+    sums = np.empty(block_count(len(data)), np.uint32)
+    native.extension.sum_blocks(data, sums)
+    return sums
+
+
 class BlockHasher:
     """Takes a file's bytes in parts of any size."""
 
     def __init__(self, parts: Iterable[bytes] = ()) -> None:
-        self._hashes = [np.zeros(0, np.uint64)]
+        self._sums: list[np.ndarray] = []
         self._rest = b""
         for part in parts:
             self.update(part)
@@ -36,18 +47,16 @@ class BlockHasher:
         view = memoryview(data).cast("B")
         missing = -len(self._rest) % BLOCK
         self._rest, view = self._rest + view[:missing], view[missing:]
-        hashes = []
         if len(self._rest) == BLOCK:
-            hashes.append(xxh3_64_intdigest(self._rest))
+            self._sums.append(block_sums(self._rest))
             self._rest = b""
         whole = len(view) - len(view) % BLOCK
-        hashes += [xxh3_64_intdigest(view[start : start + BLOCK]) for start in range(0, whole, BLOCK)]
-        self._hashes.append(np.array(hashes, np.uint64))
+        self._sums.append(block_sums(view[:whole]))
         self._rest += view[whole:]
 
     def sums(self, file_checksum: str) -> bytes:
-        last = np.array([xxh3_64_intdigest(self._rest)] if self._rest else [], np.uint64)
-        return (np.concatenate([*self._hashes, last]) ^ np.uint64(key_of(file_checksum))).astype("<u4").tobytes()
+        sums = np.concatenate([*self._sums, block_sums(self._rest)]) ^ np.uint32(key_of(file_checksum))
+        return sums.astype("<u4").tobytes()
 
 
 def sums_bytes(hashers: Mapping[str, BlockHasher], checksums: Mapping[str, str]) -> bytes:

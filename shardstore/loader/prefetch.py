@@ -53,11 +53,12 @@ class _GatheredGroup(_Group):
 
     def hint(self, steps: range) -> None:
         for reader, firsts in self.readers:
-            own = slice(firsts[steps.start], firsts[steps.stop])
-            reader.stream.hint(reader.runs.starts[own], reader.runs.stops[own])
+            reader.hint(firsts[steps.start], firsts[steps.stop])
 
     def batches(self, steps: range) -> Iterator[Batch]:
         empty, fields, shape = self.destination.empty, self.view.fields, (self.batch_size, self.view.seq_len)
+        for reader, firsts in self.readers:
+            reader.wait_for(firsts[steps.start], firsts[steps.stop])
         for step in steps:
             batch = {field: empty(shape) for field in fields}
             outputs = list(map(batch.get, FIELDS))

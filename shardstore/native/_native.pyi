@@ -32,19 +32,20 @@ def check_texts(texts: Texts, verdicts: np.ndarray, /) -> None:
 
 def join_ranges(ranges: Texts, before: np.ndarray, after: np.ndarray, out: np.ndarray, /) -> None: ...
 def sum_by_id(table: np.ndarray, ids: np.ndarray, id_size: int, /) -> int: ...
+def sum_blocks(data: Any, sums: np.ndarray, /) -> None: ...
 def gather(
-    shards: tuple[np.ndarray, np.ndarray, int, list[Any], Any, list[Any], Any],
+    shards: tuple[np.ndarray, np.ndarray, int, tuple[list[Any], ...], tuple[Any, Any]],
     runs: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     first_run: int,
     stop_run: int,
     first_row: int,
     fields: list[np.ndarray | None],
     shape: tuple[int, int, int],
-    portable: bool = False,
+    steps: int,
     /,
 ) -> bool:
-    """Write rows, as c/gather.h describes. False means that a shard must be mapped or checked first. It keeps the GIL.
+    """Write rows, as c/gather.h describes. False means that a file isn't at hand, or is damaged. It keeps the GIL.
 
-    `shards` is the edges, the layouts, the size of an id, and then for ids and for masks the maps and the checked bits.
+    `shards` is the edges, the layouts, the size of an id, the three kinds of files, and the checked bits.
     `shape` is `seq_len`, the PAD id and `ignore_index`.
     """

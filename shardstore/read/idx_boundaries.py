@@ -58,7 +58,7 @@ class IdxBoundaries(Boundaries):
         self.sequences = self.first_sequences[-1]
         self.documents = self.first_documents[-1]
 
-        self.files = CheckedFiles(stream.storage, stream.shards, "idx", self.id_size, stream.sums, mapped)
+        self.files = CheckedFiles(stream.storage, stream.shards, "idx", stream.sizes["idx"], stream.sums, mapped)
         self._is_checked = [False] * len(stream.shards)
         for shard, documents in enumerate(document_counts):
             if not documents:  # No document leads a reader into this shard, so nothing else would check it.

@@ -5,7 +5,7 @@ just these tokens. `write_with_numpy` is its twin, for where there is no extensi
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from shardstore.texts import offsets_of
 FIELDS = ("input_ids", "targets", "labels", "attention_mask", "position_ids", "segment_ids")
 Outputs = list[np.ndarray | None]  # an array for each of FIELDS that is wanted
 Shape = tuple[int, int, int]  # seq_len, the PAD id and ignore_index
+
+_NO_OUTPUTS: Outputs = [None] * len(FIELDS)
+ANNOUNCE, WRITE, WITHOUT_AVX2 = 1, 2, 4  # the native gather's steps
 
 
 class Runs(NamedTuple):
@@ -68,11 +71,11 @@ def _write_from_copy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, out
     """Let the copy pose as a stream of one shard."""
     ids = ids if ids.dtype.str in ("<u2", "<i4") else ids.astype(np.int64)
     mask = None if scored is None else np.packbits(scored, bitorder="little")
-    layout = np.array([0, 0, -1 if mask is None else 0])
-    shards = (np.array([0, len(ids)]), layout, ids.itemsize, [ids], b"", [mask], b"")
+    layout = np.array([0, 0, 0, 0, -1 if mask is None else 0, 0, 0])
+    shards: Any = (np.array([0, len(ids)]), layout, ids.itemsize, ([ids], [mask], []), (bytearray(), bytearray()))
     edges = offsets_of(runs.stops - runs.starts)
     native.extension.gather(
-        shards, (runs.rows, edges[:-1], edges[1:], runs.skips_first), 0, len(runs.rows), 0, outputs, shape
+        shards, (runs.rows, edges[:-1], edges[1:], runs.skips_first), 0, len(runs.rows), 0, outputs, shape, WRITE
     )
 
 
@@ -88,17 +91,36 @@ class RowReader:
         """For a mixture, in whose batch row i of these is row `rows[i]`."""
         return RowReader(self.stream, self.runs._replace(rows=rows[self.runs.rows]), self.shape)
 
-    def _write_in_place(self, first: int, stop: int, first_row: int, outputs: Outputs) -> bool:
+    def hint(self, first: int, stop: int) -> None:
+        """Say that the runs from `first` to `stop` will be written soon."""
         stream, runs = self.stream, self.runs
         if stream.native_shards is None or not native.IS_COMPILED:
+            stream.hint(runs.starts[first:stop], runs.stops[first:stop])
+        elif stream.warmth.is_cold():
+            call = stream.native_shards, runs, first, stop, 0, _NO_OUTPUTS, self.shape
+            if not native.extension.gather(*call, ANNOUNCE):
+                stream.map_shards(runs.starts[first:stop], runs.stops[first:stop])
+                native.extension.gather(*call, ANNOUNCE)
+
+    def wait_for(self, first: int, stop: int) -> None:
+        """Check these runs now. If they must come from the disk, one wait then serves several steps."""
+        if self.stream.warmth.is_cold():
+            self._write_in_place(first, stop, 0, _NO_OUTPUTS)
+
+    def _write_in_place(self, first: int, stop: int, first_row: int, outputs: Outputs) -> bool:
+        """False leaves it to the other way, which reports any damage."""
+        stream = self.stream
+        if stream.native_shards is None or not native.IS_COMPILED:
             return False
-        if stream.warmth.is_cold():
-            stream.announce(runs.starts[first:stop], runs.stops[first:stop])
-        if native.extension.gather(stream.native_shards, runs, first, stop, first_row, outputs, self.shape):
+        steps = WRITE | ANNOUNCE if stream.warmth.is_cold() else WRITE
+        call = stream.native_shards, self.runs, first, stop, first_row, outputs, self.shape
+        if native.extension.gather(*call, steps):
             return True
-        stream.map_and_check(runs.starts[first:stop], runs.stops[first:stop])
-        # Mapping one shard may have evicted another, and then this fails again.
-        return native.extension.gather(stream.native_shards, runs, first, stop, first_row, outputs, self.shape)
+        starts, stops = self.runs.starts[first:stop], self.runs.stops[first:stop]
+        stream.map_shards(starts, stops)
+        native.extension.gather(*call, ANNOUNCE)  # The ids can be on their way while the sums are read.
+        stream.load_sums(starts, stops)
+        return native.extension.gather(*call, WRITE)
 
     def write(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
         """Write the runs from `first` to `stop`. The outputs begin with the row `first_row`."""

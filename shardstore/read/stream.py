@@ -12,7 +12,7 @@ from bisect import bisect_right
 import numpy as np
 
 from shardstore.format.foreign import TokenFile
-from shardstore.read.checked import CheckedFiles, Sums
+from shardstore.read.checked import SMALL_SUMS, CheckedFiles, Sums, file_sizes
 from shardstore.read.warmth import Warmth
 from shardstore.storage.base import Storage
 from shardstore.storage.shard_files import MOST_MAPPED
@@ -35,22 +35,21 @@ class Stream:
         # Token t of the stream is at byte t * width - origins[shard] of its file.
         self.origins = self.edges[:-1] * width - headers
         self.origin_list: list[int] = self.origins.tolist()
-        self.sums = Sums(storage, shards, width, mapped=mapped) if check and shards[0].checksums else None
-        self.ids = CheckedFiles(storage, shards, "bin", width, self.sums, mapped)
-        self.masks = CheckedFiles(storage, shards, "mask", width, self.sums, mapped)
-        self.warmth = Warmth(mapped=mapped and len(shards) <= MOST_MAPPED)
-
+        self.sizes = sizes = file_sizes(shards, width)
+        self.sums = sums = Sums(storage, shards, sizes, mapped) if check and shards[0].checksums else None
+        self.ids = ids = CheckedFiles(storage, shards, "bin", sizes["bin"], sums, mapped)
+        self.masks = masks = CheckedFiles(storage, shards, "mask", sizes["mask"], sums, mapped)
         self._has_masks = has_masks
         self._tokens_in_mask_byte = 1 if any(shard.mask and shard.mask.endswith(".loss") for shard in shards) else 8
-        # What the native gather takes, if it can read these shards in place.
-        self.native_shards = None
-        fits = mapped and len(shards) + has_masks.sum() <= MOST_MAPPED
-        if fits and dtype.str in ("<u2", "<i4", "<u4", "<i8") and self._tokens_in_mask_byte == 8:
-            layouts = np.stack(
-                [headers, self.ids.first_bits[:-1], np.where(has_masks, self.masks.first_bits[:-1], -1)], 1
-            )
-            ids, masks = self.ids, self.masks
-            self.native_shards = (self.edges, layouts, width, ids.views, ids.checked, masks.views, masks.checked)
+
+        maps = len(shards) + int(has_masks.sum()) + (sum(size > SMALL_SUMS for size in sums.sizes) if sums else 0)
+        is_mapped = mapped and maps <= MOST_MAPPED
+        self.warmth = Warmth(mapped=is_mapped)
+        self.native_shards = None  # what the native gather takes, if it can read these shards in place
+        if is_mapped and dtype.str in ("<u2", "<i4", "<u4", "<i8") and self._tokens_in_mask_byte == 8:
+            layouts = np.column_stack([headers, ids.layout, masks.layout])
+            files = ids.views, masks.views, sums.views if sums else []
+            self.native_shards = self.edges, layouts, width, files, (ids.checked, masks.checked)
 
     def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
@@ -74,25 +73,29 @@ class Stream:
         first_bytes, stop_bytes = (starts - origins) // step, -((origins - stops) // step)
         return numbers[kept].tolist(), first_bytes[kept].tolist(), stop_bytes[kept].tolist()
 
-    def _ranges(self, starts: np.ndarray, stops: np.ndarray) -> list[tuple[CheckedFiles, Ranges]]:
-        ids = self.ids, self._id_ranges(starts, stops)
-        return [ids, (self.masks, self._mask_ranges(starts, stops))] if self.has_mask else [ids]
-
     def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Say that these spans will be read soon."""
         if self.warmth.is_cold():
-            self.announce(starts, stops)
+            self.ids.hint(*self._id_ranges(starts, stops))
+            if self.has_mask:
+                self.masks.hint(*self._mask_ranges(starts, stops))
 
-    def announce(self, starts: np.ndarray, stops: np.ndarray) -> None:
-        for files, ranges in self._ranges(starts, stops):
-            files.hint(*ranges)
+    def map_shards(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """Map the files that hold these spans, and ask for their .sums."""
+        for number in set(self.pieces(starts, stops)[0].tolist()):
+            if self.sums and self.ids.views[number] is None and self.sums.exist(number):
+                self.sums.hint([number], [0], [1])
+            self.ids.view(number)
+            if self.shards[number].mask:
+                self.masks.view(number)
 
-    def map_and_check(self, starts: np.ndarray, stops: np.ndarray) -> None:
-        """Make these spans ready for the native gather."""
-        for files, ranges in self._ranges(starts, stops):
-            for number in set(ranges[0]):
-                files.view(number)
-            files.check(*ranges)
+    def load_sums(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        for number in set(self.pieces(starts, stops)[0].tolist()):
+            if self.sums and self.sums.exist(number):
+                self.sums.view(number)
+            else:
+                self.ids.trust([number])
+                self.masks.trust([number])
 
     def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """The ids of all the spans, joined, read-only."""

@@ -24,7 +24,7 @@ class LocalStorage(Storage):
         return name if name.startswith("/") else self._prefix + name
 
     def exists(self, name: str) -> bool:
-        return Path(self.locate(name)).exists()
+        return os.path.exists(self.locate(name))
 
     def size(self, name: str) -> int:
         return os.stat(self.locate(name)).st_size

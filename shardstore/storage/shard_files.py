@@ -15,7 +15,7 @@ import numpy as np
 from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
 
-MOST_MAPPED = 16384  # a quarter of what Linux allows a process by default
+MOST_MAPPED = 32768  # half of what Linux allows a process by default
 _MAPPED: OrderedDict[tuple[int, int], "weakref.ref[Files]"] = OrderedDict()
 _LOCK = threading.RLock()
 os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)

@@ -1,16 +1,17 @@
-/* First find every piece and ask the processor to fetch it, so that the waits overlap. Then write the fields. */
+/* First find every piece and ask for it, so that the waits overlap. Then check them all, and write the fields. */
 
 #include "gather.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define CACHE_LINE 64
-#define PREFETCHED 256 /* bytes at the start of a piece; the processor sees the pattern from there */
+#define PREFETCHED 256       /* bytes at the start of each piece */
+#define MOST_PREFETCHED 4096 /* of the next piece; the processor sees the pattern from there */
 
 /* The part of a run that lies in one shard. */
 typedef struct {
-    const uint8_t *ids;
-    const uint8_t *mask; /* NULL if all are scored */
-    size_t first_token;  /* within the shard, which is also its bit in the mask */
+    Range ids;
+    Range mask;         /* Its file has no bytes if all are scored. */
+    size_t first_token; /* within the shard, which is also its bit in the mask */
     size_t length;
     size_t row, column;
     size_t position; /* within its run */
@@ -18,28 +19,8 @@ typedef struct {
     bool skips_first;
 } Piece;
 
-static size_t shard_of(const Shards *shards, int64_t token) {
-    size_t low = 0;
-    for (size_t count = shards->shard_count; count > 1; count -= count / 2) {
-        if (shards->edges[low + count / 2] <= token) low += count / 2;
-    }
-    return low;
-}
-
-/* The file's start, provided that it has these bytes and that they are checked. */
-static Status open_range(const Shards *shards, FileKind kind, size_t shard, size_t start, size_t stop,
-                         const uint8_t **bytes) {
-    Text file = shards->file(shards->context, kind, shard);
-    if (file.bytes == NULL) return UNPROVEN;
-    if (start >= stop || stop > file.size) return BAD_ARGUMENT;
-    Text checked = shards->checked[kind];
-    for (size_t block = start / CHECKED_BLOCK; checked.size && block <= (stop - 1) / CHECKED_BLOCK; block++) {
-        size_t bit = (size_t)shards->layouts[shard].first_bits[kind] + block;
-        if (bit / 8 >= checked.size) return BAD_ARGUMENT;
-        if (!(checked.bytes[bit / 8] >> bit % 8 & 1)) return UNPROVEN;
-    }
-    *bytes = file.bytes;
-    return OK;
+INLINE const uint8_t *ids_of(const Piece *piece) {
+    return piece->ids.file.bytes + piece->ids.start;
 }
 
 /* Completes a piece that starts at `token`, and shortens it to the end of that token's shard. */
@@ -52,11 +33,10 @@ static Status locate(const Shards *shards, int64_t token, Piece *piece) {
     size_t start = (size_t)shards->layouts[shard].header + first * shards->id_size;
     size_t size = piece->length * shards->id_size;
     TRY(open_range(shards, IDS, shard, start, start + size, &piece->ids));
-    piece->ids += start;
-    for (size_t i = 0; i < smaller(size, PREFETCHED); i += CACHE_LINE) __builtin_prefetch(piece->ids + i);
+    for (size_t i = 0; i < smaller(size, PREFETCHED); i += CACHE_LINE) __builtin_prefetch(ids_of(piece) + i);
 
-    piece->mask = NULL;
-    if (shards->layouts[shard].first_bits[MASK] < 0) return OK;
+    piece->mask.file.bytes = NULL;
+    if (shards->layouts[shard].files[MASK].first_bit < 0) return OK;
     return open_range(shards, MASK, shard, first / 8, (first + piece->length + 7) / 8, &piece->mask);
 }
 
@@ -84,7 +64,8 @@ static Status find_pieces(const Shards *shards, const Runs *runs, const Batch *b
     return OK;
 }
 
-/* Writing. These are inlined into one function for each instruction set, and the compiler makes vectors of the loops. */
+/* Writing. These are inlined into one function for each instruction set, and the compiler makes vectors of the loops.
+ */
 
 INLINE void widen(int64_t *restrict out, const uint8_t *restrict ids, size_t count, size_t id_size) {
     if (id_size == 2) {
@@ -113,11 +94,12 @@ INLINE void count_up(const Batch *batch, Field field, size_t at, size_t count, i
 
 /* Writes `count` of the piece's ids, from its `from`-th on, with `ignore_index` for those that take no loss. */
 INLINE void write_scored(int64_t *out, const Piece *piece, size_t from, size_t count, size_t id_size, int64_t ignore) {
-    widen(out, piece->ids + from * id_size, count, id_size);
+    widen(out, ids_of(piece) + from * id_size, count, id_size);
     if (piece->skips_first && from == 0 && count > 0) out[0] = ignore;
-    if (piece->mask == NULL) return;
+    const uint8_t *mask = piece->mask.file.bytes;
+    if (mask == NULL) return;
     for (size_t i = 0, bit = piece->first_token + from; i < count; i++, bit++) {
-        out[i] = piece->mask[bit / 8] >> bit % 8 & 1 ? out[i] : ignore;
+        out[i] = mask[bit / 8] >> bit % 8 & 1 ? out[i] : ignore;
     }
 }
 
@@ -125,7 +107,7 @@ INLINE void write_piece(const Batch *batch, const Piece *piece, size_t id_size) 
     int64_t *const *fields = batch->fields;
     size_t at = piece->row * batch->seq_len + piece->column;
     size_t count = smaller(piece->length, batch->seq_len - piece->column);
-    if (fields[INPUT_IDS]) widen(fields[INPUT_IDS] + at, piece->ids, count, id_size);
+    if (fields[INPUT_IDS]) widen(fields[INPUT_IDS] + at, ids_of(piece), count, id_size);
     if (fields[LABELS]) write_scored(fields[LABELS] + at, piece, 0, count, id_size, batch->ignore_index);
     if (fields[TARGETS]) {
         size_t from = piece->column == 0; /* A row's first token is no target. */
@@ -151,8 +133,8 @@ INLINE void pad_after(const Batch *batch, const Piece *last) {
 INLINE void write_all(const Batch *batch, const Piece *pieces, size_t count, size_t id_size) {
     for (size_t i = 0; i < count; i++) {
         if (i + 1 < count) { /* While this piece is written, the rest of the next one arrives. */
-            size_t size = smaller(pieces[i + 1].length * id_size, CHECKED_BLOCK);
-            for (size_t j = PREFETCHED; j < size; j += CACHE_LINE) __builtin_prefetch(pieces[i + 1].ids + j);
+            size_t size = smaller(pieces[i + 1].length * id_size, MOST_PREFETCHED);
+            for (size_t j = PREFETCHED; j < size; j += CACHE_LINE) __builtin_prefetch(ids_of(&pieces[i + 1]) + j);
         }
         write_piece(batch, &pieces[i], id_size);
         if (i + 1 == count || pieces[i + 1].row != pieces[i].row) pad_after(batch, &pieces[i]);
@@ -166,18 +148,31 @@ static void write_with_avx2(const Batch *batch, const Piece *pieces, size_t coun
     write_all(batch, pieces, count, id_size);
 }
 
-Status gather(const Shards *shards, const Runs *runs, const Batch *batch, bool has_avx2) {
+static Status use_pieces(const Shards *shards, const Batch *batch, const Piece *pieces, size_t count, int steps) {
+    for (size_t i = 0; i < count && steps & ANNOUNCE; i++) {
+        announce_range(shards, &pieces[i].ids);
+        if (pieces[i].mask.file.bytes) announce_range(shards, &pieces[i].mask);
+    }
+    if (!(steps & WRITE)) return OK;
+    for (size_t i = 0; i < count; i++) {
+        TRY(check_range(shards, &pieces[i].ids));
+        if (pieces[i].mask.file.bytes) TRY(check_range(shards, &pieces[i].mask));
+    }
+    if (steps & WITHOUT_AVX2) {
+        write_all(batch, pieces, count, shards->id_size);
+    } else {
+        write_with_avx2(batch, pieces, count, shards->id_size);
+    }
+    return OK;
+}
+
+Status gather(const Shards *shards, const Runs *runs, const Batch *batch, int steps) {
     size_t id_size = shards->id_size;
     if ((id_size != 2 && id_size != 4 && id_size != 8) || shards->shard_count == 0) return BAD_ARGUMENT;
     Buffer pieces = {0};
     Status status = reserve(&pieces, 2 * runs->count * sizeof(Piece));
     if (status == OK) status = find_pieces(shards, runs, batch, &pieces);
-    size_t count = status == OK ? pieces.size / sizeof(Piece) : 0;
-    if (has_avx2) {
-        write_with_avx2(batch, (const Piece *)pieces.bytes, count, id_size);
-    } else {
-        write_all(batch, (const Piece *)pieces.bytes, count, id_size);
-    }
+    if (status == OK) status = use_pieces(shards, batch, (Piece *)pieces.bytes, pieces.size / sizeof(Piece), steps);
     release(&pieces);
     return status;
 }

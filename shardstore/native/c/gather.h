@@ -5,26 +5,7 @@
 
 #pragma once
 
-#include "common.h"
-
-#define CHECKED_BLOCK 4096 /* bytes of a file that have one checksum */
-
-typedef enum { IDS, MASK } FileKind;
-
-typedef struct {
-    int64_t header;        /* bytes before the ids */
-    int64_t first_bits[2]; /* by kind of file: where its blocks start in `checked`; -1 if the shard has no such file */
-} ShardLayout;
-
-typedef struct {
-    const int64_t *edges; /* Shard i holds the tokens from edges[i] to edges[i + 1]. */
-    const ShardLayout *layouts;
-    size_t shard_count;
-    size_t id_size;  /* 2 for uint16, 4 for int32 or 8 for int64 */
-    Text checked[2]; /* by kind of file, a bit for each block that has been checked; empty if none need be */
-    Text (*file)(void *context, FileKind kind, size_t shard); /* Its `bytes` is NULL if it isn't mapped. */
-    void *context;
-} Shards;
+#include "shards.h"
 
 /* The runs of one row stand together, and fill it from the left. Each is a segment of its own. */
 typedef struct {
@@ -46,5 +27,8 @@ typedef struct {
     int64_t ignore_index;
 } Batch;
 
-/* Gives UNPROVEN, and writes nothing, if a file isn't mapped yet or a block isn't checked. */
-Status gather(const Shards *shards, const Runs *runs, const Batch *batch, bool has_avx2);
+/* What a call does, as a sum of these. */
+enum { ANNOUNCE = 1, WRITE = 2, WITHOUT_AVX2 = 4 };
+
+/* Gives UNPROVEN, and writes nothing, if a file isn't mapped yet or a block can't be shown to be whole. */
+Status gather(const Shards *shards, const Runs *runs, const Batch *batch, int steps);

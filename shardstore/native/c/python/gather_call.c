@@ -23,8 +23,8 @@ static const int64_t *read_int64(Arguments *arguments, PyObject *object, size_t 
 static bool read_shards(Arguments *arguments, PyObject *tuple, PyObject **lists, Shards *shards) {
     PyObject *edges, *layouts, *checked[2];
     unsigned id_size;
-    if (!PyArg_ParseTuple(tuple, "OOIOOOO", &edges, &layouts, &id_size, &lists[IDS], &checked[IDS], &lists[MASK],
-                          &checked[MASK])) {
+    if (!PyArg_ParseTuple(tuple, "OOI(OOO)(OO)", &edges, &layouts, &id_size, &lists[IDS], &lists[MASK], &lists[SUMS],
+                          &checked[IDS], &checked[MASK])) {
         return false;
     }
     size_t edge_count, layout_size;
@@ -32,7 +32,9 @@ static bool read_shards(Arguments *arguments, PyObject *tuple, PyObject **lists,
     shards->edges = read_int64(arguments, edges, &edge_count);
     shards->layouts = (const ShardLayout *)read_int64(arguments, layouts, &layout_size);
     shards->shard_count = layout_size * sizeof(int64_t) / sizeof(ShardLayout);
-    for (int kind = IDS; kind <= MASK; kind++) shards->checked[kind] = read_buffer(arguments, checked[kind], 1);
+    for (int kind = IDS; kind <= MASK; kind++) {
+        shards->checked[kind] = read_writable(arguments, checked[kind], 1, &shards->checked_sizes[kind]);
+    }
     return edge_count == shards->shard_count + 1;
 }
 
@@ -63,12 +65,12 @@ static bool read_fields(Arguments *arguments, PyObject *list, Batch *batch) {
 }
 
 Status gather_from_arguments(PyObject *args, bool has_avx2) {
-    PyObject *shards_tuple, *runs_tuple, *fields, *lists[2];
+    PyObject *shards_tuple, *runs_tuple, *fields, *lists[3];
     Py_ssize_t first, stop, seq_len;
     long long first_row, pad_id, ignore_index;
-    int portable = false;
-    if (!PyArg_ParseTuple(args, "OOnnLO(nLL)|p", &shards_tuple, &runs_tuple, &first, &stop, &first_row, &fields,
-                          &seq_len, &pad_id, &ignore_index, &portable)) {
+    int steps;
+    if (!PyArg_ParseTuple(args, "OOnnLO(nLL)i", &shards_tuple, &runs_tuple, &first, &stop, &first_row, &fields,
+                          &seq_len, &pad_id, &ignore_index, &steps)) {
         return BAD_ARGUMENT;
     }
     Arguments arguments = {0};
@@ -78,7 +80,7 @@ Status gather_from_arguments(PyObject *args, bool has_avx2) {
     bool is_good = read_shards(&arguments, shards_tuple, lists, &shards) && !arguments.failed &&
                    read_runs(&arguments, runs_tuple, (size_t)first, (size_t)stop, &runs) && !arguments.failed &&
                    read_fields(&arguments, fields, &batch) && !arguments.failed;
-    Status status = is_good ? gather(&shards, &runs, &batch, has_avx2 && !portable) : BAD_ARGUMENT;
+    Status status = is_good ? gather(&shards, &runs, &batch, has_avx2 ? steps : steps | WITHOUT_AVX2) : BAD_ARGUMENT;
     give_back(&arguments);
     return PyErr_Occurred() ? BAD_ARGUMENT : status;
 }

@@ -6,6 +6,7 @@
 #include "../arrays.h"
 #include "../encoder.h"
 #include "../jsonl.h"
+#include "../sums.h"
 #include "gather_call.h"
 
 #define MODEL "shardstore.native.Model"
@@ -236,6 +237,24 @@ static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == OK ? PyLong_FromUnsignedLongLong(total) : raise_for(status);
 }
 
+static Status sum_each_block(Text file, uint32_t *sums, size_t count) {
+    if (count != (file.size + CHECKED_BLOCK - 1) / CHECKED_BLOCK) return BAD_ARGUMENT;
+    for (size_t block = 0; block < count; block++) sums[block] = sum_of_block(file, block);
+    return OK;
+}
+
+static PyObject *sum_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object, *sums_object;
+    if (!PyArg_ParseTuple(args, "OO", &data_object, &sums_object)) return NULL;
+    Arguments arguments = {0};
+    Text data = read_buffer(&arguments, data_object, 1);
+    size_t size;
+    uint32_t *sums = (uint32_t *)read_writable(&arguments, sums_object, sizeof(uint32_t), &size);
+    Status status;
+    RUN(status, arguments, sum_each_block(data, sums, size / sizeof(uint32_t)));
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
 static PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     Status status = gather_from_arguments(args, best_scanner != &PORTABLE_SCANNER);
     return status == OK || status == UNPROVEN ? PyBool_FromLong(status == OK) : raise_for(status);
@@ -246,7 +265,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"encode", encode, METH_VARARGS, NULL},           {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
     {"check_texts", check_texts, METH_VARARGS, NULL}, {"join_ranges", join, METH_VARARGS, NULL},
     {"sum_by_id", sum, METH_VARARGS, NULL},           {"gather", gather_rows, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"sum_blocks", sum_blocks, METH_VARARGS, NULL},   {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef DEFINITION = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = FUNCTIONS};
