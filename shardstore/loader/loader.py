@@ -4,6 +4,7 @@ So the state is a few numbers, the same on every rank, and resuming replays noth
 processes: a batch takes tens of microseconds, and the kernel fetches the coming ones in the background.
 """
 
+import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -155,7 +156,8 @@ class Loader:
             if real_rows < len(values):
                 padding = np.arange(values.shape[1]) if field == "position_ids" else self.view.padding_value(field)
                 values[max(real_rows, 0) :] = padding
-        return {field: destination.deliver(values) for field, values in batch.items()}
+            batch[field] = destination.deliver(values)
+        return batch
 
     def _read_ahead(self, cursor: Cursor) -> Iterator[Batch]:
         """This rank's batches, from the cursor to the end of its epoch."""
@@ -211,15 +213,15 @@ class Loader:
             self._start_next_epoch()
         if not self._has_handed_out:
             self._warn_before_first_batch()
-        destination, first_step = self._destination(), self.step
-        while True:
+        destination, steps_of_run = self._destination(), self._steps_of_run()
+        for taken in itertools.count(1):
             if not self._pace.steps_from(self._cursor.position):
                 has_ended = self._is_at_end_of_run()
                 self._start_next_epoch()
                 if has_ended:
                     return
             # A loop that takes exactly len(loader) batches never asks for the end, which the next loop mustn't get.
-            self._goes_on = self._was_measured or self.step + 1 - first_step == self._steps_of_run()
+            self._goes_on = self._was_measured or taken == steps_of_run
             yield self._next(destination)
 
     def _steps_of_run(self) -> int:

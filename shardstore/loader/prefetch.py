@@ -11,7 +11,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from shardstore.device import Destination
-from shardstore.read.rows import FIELDS, RowReader
+from shardstore.read.rows import FIELDS, Outputs, RowReader
 from shardstore.views.base import Batch, View
 
 _GROUP_ROWS = 8192
@@ -59,9 +59,12 @@ class _GatheredGroup(_Group):
         empty, fields, shape = self.destination.empty, self.view.fields, (self.batch_size, self.view.seq_len)
         for reader, firsts in self.readers:
             reader.wait_for(firsts[steps.start], firsts[steps.stop])
+        places = [(field, FIELDS.index(field)) for field in fields]
         for step in steps:
-            batch = {field: empty(shape) for field in fields}
-            outputs = list(map(batch.get, FIELDS))
+            batch: Batch = {}
+            outputs: Outputs = [None] * len(FIELDS)
+            for field, place in places:
+                batch[field] = outputs[place] = empty(shape)
             for reader, firsts in self.readers:
                 reader.write(firsts[step], firsts[step + 1], step * self.batch_size, outputs)
             yield batch

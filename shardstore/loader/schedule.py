@@ -40,8 +40,9 @@ class Pace(NamedTuple):
 
     def after(self, cursor: Cursor) -> Cursor:
         """One step later, in the same epoch."""
-        taken = min(self.batch, self.length - cursor.position)
-        return Cursor(cursor.step + 1, cursor.epoch, cursor.position + taken, cursor.rows + taken)
+        step, epoch, position, rows = cursor
+        taken = min(self.batch, self.length - position)
+        return Cursor(step + 1, epoch, position + taken, rows + taken)
 
     def at(self, start: Cursor, step: int) -> Cursor:
         """Where `step` begins, if this pace has held since `start`."""

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,12 @@ from shardstore.read.stream import Stream
 
 if TYPE_CHECKING:
     from shardstore.tokenizer.base import Tokenizer
+
+
+@lru_cache(maxsize=8)
+def _windows(count: int, seq_len: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What all the batches of `get_batch` share. Making it each time would take a tenth of a batch's time."""
+    return np.arange(count), np.full(count, seq_len + 1), np.zeros(count, bool)
 
 
 class Tokens:
@@ -129,7 +135,8 @@ class Store:
         drawn_on = "cpu" if generator is None else generator.device  # whatever torch's default device is
         drawn = import_torch().randint(self.num_tokens - seq_len, (batch_size,), generator=generator, device=drawn_on)
         starts = (drawn if drawn.is_cpu else drawn.cpu()).numpy()
-        runs = Runs(np.arange(batch_size), starts, starts + (seq_len + 1), np.zeros(batch_size, bool))
+        row_numbers, widths, skips_first = _windows(batch_size, seq_len)
+        runs = Runs(row_numbers, starts, starts + widths, skips_first)
         destination = Destination.of(device)
         x, y = destination.empty((batch_size, seq_len)), destination.empty((batch_size, seq_len))
         rows = RowReader(self.reader.stream, runs, (seq_len, 0, ignore_index))

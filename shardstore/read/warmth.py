@@ -8,7 +8,7 @@ speed, never the ids.
 import resource
 
 COLD_READS = 1024  # after which one goes unannounced, to see if that is still needed
-_READS_BETWEEN_LOOKS = 4
+_READS_BETWEEN_LOOKS = 8
 _WHO = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)  # macOS counts only by process
 
 

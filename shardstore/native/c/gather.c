@@ -67,7 +67,7 @@ static Status find_pieces(const Shards *shards, const Runs *runs, const Batch *b
 /* Writing. These are inlined into one function for each instruction set, and the compiler makes vectors of the loops.
  */
 
-INLINE void widen(int64_t *restrict out, const uint8_t *restrict ids, size_t count, size_t id_size) {
+INLINE void widen_each(int64_t *restrict out, const uint8_t *restrict ids, size_t count, size_t id_size) {
     if (id_size == 2) {
         for (size_t i = 0; i < count; i++) {
             uint16_t id;
@@ -83,6 +83,13 @@ INLINE void widen(int64_t *restrict out, const uint8_t *restrict ids, size_t cou
     } else {
         memcpy(out, ids, 8 * count);
     }
+}
+
+/* NumPy's arrays start anywhere in a cache line, and a vector that is stored across two lines is slow. */
+INLINE void widen(int64_t *out, const uint8_t *ids, size_t count, size_t id_size) {
+    size_t head = smaller(count, -(uintptr_t)out % CACHE_LINE / sizeof(int64_t));
+    widen_each(out, ids, head, id_size);
+    widen_each(out + head, ids + head * id_size, count - head, id_size);
 }
 
 /* Writes first, first + step, first + 2 * step, ... */
