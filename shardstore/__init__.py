@@ -31,6 +31,7 @@ _HOMES = {
     "Store": "read.store",
     "verify": "read.verify",
     "convert": "conversion.convert",
+    "copy": "conversion.copy",
     "View": "views.base",
     "Chunks": "views.chunks",
     "Packed": "views.packed",
@@ -55,6 +56,7 @@ __all__ = list(_HOMES)
 
 if _TYPE_CHECKING:
     from shardstore.conversion.convert import convert as convert
+    from shardstore.conversion.copy import copy as copy
     from shardstore.errors import BuildError as BuildError
     from shardstore.errors import InputError as InputError
     from shardstore.errors import MissingExtraError as MissingExtraError

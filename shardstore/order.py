@@ -51,7 +51,7 @@ def permute(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
 
     A Feistel network permutes the next power of two; what lands past `size` goes through again.
     """
-    if size == 1:
+    if size == 1 or not len(positions):
         return np.zeros(len(positions), np.int64)
     bits = max((size - 1).bit_length(), 4)
     out = _feistel(positions.astype(np.uint64), bits, key)

@@ -2,10 +2,12 @@ import os
 from types import SimpleNamespace
 
 import pytest
+from bucket import running_proxy
 from helpers import real_texts, store_of
 from hypothesis import HealthCheck, settings
 
 from shardstore.cli.main import run
+from shardstore.storage import retries
 
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
@@ -60,3 +62,24 @@ def store(tmp_path_factory):
 def unsharded(tmp_path_factory):
     """The same text in one shard."""
     return store_of(tmp_path_factory.mktemp("store"), real_texts(300, 60))
+
+
+@pytest.fixture(scope="session")
+def _proxy():
+    with running_proxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def bucket(_proxy, monkeypatch):
+    """The usual credentials are dummies too, and lead to the same server."""
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    settings = {"ENDPOINT_URL": _proxy.endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "usual"}
+    settings |= {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
+    for name, value in (settings | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setattr(retries, "WAITS", (0,) * 6)
+    _proxy.reset()
+    return _proxy

@@ -50,12 +50,9 @@ def test_an_ignored_option_gets_a_warning(tmp_path, store):
         ss.open(store.path, dtype="uint16", eos_id=2)
 
 
-def test_a_url_is_not_taken_for_a_folder(tmp_path, cli):
-    url = "s3://bucket/corpus"
-    for call in (ss.open, ss.verify, lambda source: ss.convert(source, tmp_path)):
-        with pytest.raises(ss.ShardstoreError, match=f"not from a URL like {url}"):
-            call(url)
-    assert "not from a URL" in cli("info", url, status=1).err
+def test_a_url_is_not_taken_for_a_folder(store):
+    with pytest.raises(ss.ShardstoreError, match="must be a folder, not a URL like memory://corpus"):
+        ss.convert(store, "memory://corpus", to="nanogpt")
 
 
 def test_a_stores_tokenizer_is_checked_however_it_is_loaded(tmp_path):

@@ -316,3 +316,47 @@ def test_alpaca_loses_nothing(tmp_path):
         assert build(source, tmp_path / "a", **fields).counts == {"records whose `input` is left out": 1}
     with warnings.catch_warnings(action="error"):
         assert build(source, tmp_path / "b", input_field="", **fields).counts == {}
+
+
+def test_pairs_of_messages_in_a_tables_cells_are_noticed(tmp_path):
+    with (tmp_path / "in.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["prompt", "completion"], [json.dumps([ASK]), json.dumps([DONE])], ["", ""]])
+    assert build(tmp_path / "in.csv", tmp_path / "out", SMOL, **PAIR).counts == {"blank documents": 1}
+    assert documents(ss.open(tmp_path / "out")) == [stored(SMOL, {"messages": [ASK, DONE]}).ids]
+    trip = '[{"from": "Oban", "to": "Mull"}]'
+    assert stored(SMOL, {"prompt": "Go", "completion": trip}, as_chat=True, **PAIR).scored == [f"{trip}<|im_end|>"]
+
+
+def test_a_prompt_that_the_answer_repeats_is_stored_once():
+    tokenizer = tokenizer_for("qwen2_5")
+    whole = stored(tokenizer, {"messages": [ASK, DONE], "tools": TOOLS})
+    for prompt in ("Tide? ", [parts(ASK)], {"messages": [ASK], "tools": TOOLS}):
+        tools = {} if isinstance(prompt, dict) else {"tools": TOOLS}
+        assert stored(tokenizer, {"prompt": prompt, "completion": [ASK, DONE], **tools}, **PAIR) == whole
+    assert list(stored(tokenizer, {"prompt": "Other", "completion": [ASK, DONE]}, **PAIR).counts.values()) == [1]
+
+
+def test_other_trainers_keys_are_read_or_counted():
+    tokenizer = tokenizer_for("qwen3")
+    thinking = stored(tokenizer, {"messages": [ASK, call(OBAN) | {"thinking": "Hm."}]})
+    for turn in (
+        {"role": "assistant", "thinking": "Hm.", "tool_calls": [{"name": "tide", "args": OBAN}]},
+        {"from": "function_call", "value": f"<think>\nHm.\n</think>\n{json.dumps(FLAT_CALL)}"},
+    ):
+        assert stored(tokenizer, {"messages": [ASK, turn]}) == thinking
+    records = [{"type": {"name": "fire"}, "text": "one", "user": "bob"}]
+    messages = [ASK, DONE | {"train": False}, RESULT | {"content": records}, DONE | {"content": "", "refusal": "No."}]
+    found = stored(tokenizer, {"messages": messages})
+    assert json.dumps(records) in found.text
+    assert [text.endswith("No.<|im_end|>") for text in found.scored] == [True]
+    row = {"prompt": "a", "completion": "b", "system": "c", "history": [["d", "e"]]}
+    assert len(stored(GPT2, row, **PAIR).counts) == 2
+    row = {"messages": [ASK, DONE], "chat_template_kwargs": {"custom_instructions": "Be brief.", "xml_tools": []}}
+    assert stored(SMOL, row).counts == {"settings that the template never uses": 1}
+    assert "must be a number" in stored(SMOL, {"messages": [ASK, DONE | {"weight": "0"}]})
+
+
+def test_a_template_of_another_model_gets_a_warning(tmp_path):
+    source, template = write(tmp_path / "in.jsonl", [{"m": [ASK, DONE]}]), stock.FOLDER / "llama3.jinja"
+    with pytest.warns(ss.ShardstoreWarning, match="which is no token of"):
+        build(source, tmp_path / "out", SMOL, messages_field="m", chat_template=template)

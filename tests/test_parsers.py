@@ -14,7 +14,7 @@ from test_inputs import FORMS
 import shardstore as ss
 from shardstore.inputs import json_scanner, jsonarray, table_lines
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.secrets import without_secrets
+from shardstore.storage.secrets import without_secrets
 
 AWKWARD = st.text('a"\\[]{},:\n\r\t é🦊', max_size=12)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**60), 2**60) | st.floats(allow_nan=False, allow_infinity=False)

@@ -19,7 +19,7 @@ LAYERS = [
     {"errors"},
     {"checks"},
     {"order", "device", "cache", "texts"},
-    {"native", "workers", "storage"},
+    {"lanes", "native", "workers", "storage"},
     {"records"},
     {"format"},
     {"tokenizer", "inputs"},

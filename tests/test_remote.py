@@ -17,7 +17,7 @@ import pytest
 from helpers import archive_of, build, contents, documents_of, jsonl, real_texts, run_python, texts_of, write
 
 import shardstore as ss
-from shardstore.inputs import remote, retries
+from shardstore.storage import clients, retries
 
 TEXTS = real_texts(4000)
 
@@ -129,7 +129,7 @@ def test_a_try_that_gets_further_goes_on_with_a_range_and_is_not_counted(server)
 
 
 def test_only_silence_times_out(server, monkeypatch):
-    monkeypatch.setattr(remote, "SILENCE", 0.7)
+    monkeypatch.setattr(clients, "SILENCE", 0.7)
     server.ranges, server.faults = True, ["stall", "slow"]
     assert documents_of(f"{server.url}/a.jsonl") == TEXTS
     assert len(ranges_asked(server)) == 2

@@ -18,6 +18,7 @@ from typing import Any
 from shardstore.chat.messages import REASONING, Conversation, Message, function_of
 from shardstore.errors import RecordError
 from shardstore.inputs.values import parse_nested_json, without_nulls
+from shardstore.wording import join_names
 
 REASONING_KEYS = (REASONING, "reasoning", "thinking")
 _ALIASES = {
@@ -26,6 +27,18 @@ _ALIASES = {
     **dict.fromkeys(["observation", "function", "function_response", "tool_response"], "tool"),
     "tool_call": "function_call",
 }
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_PART_TYPES = (
+    "text",
+    "input_text",
+    "output_text",
+    "image",
+    "image_url",
+    "input_image",
+    "audio",
+    "input_audio",
+    "video",
+)
 _SET_BY_THE_BUILD = {"messages", "tools", "add_generation_prompt"}
 
 
@@ -62,7 +75,11 @@ def _read_call(call: Any) -> Any:
     function = function_of(call)
     if function is None:
         return call
-    arguments = function.get("arguments", function.get("parameters"))
+    key = next((key for key in _ARGUMENT_KEYS if key in function), None)
+    if key is None and (unknown := function.keys() - {"name", "id", "index"}):
+        raise RecordError(f"a tool call has {join_names(sorted(unknown))}, but no `arguments`")
+    function = dict(function)
+    arguments = function.pop(key, None) if key else None
     with contextlib.suppress(RecordError):  # Some tools take bare text. The layout counts those.
         decoded = _decoded(arguments, "the arguments")
         if decoded is None or isinstance(decoded, dict):
@@ -93,6 +110,16 @@ def _move_calls(message: Message) -> None:
         message["tool_calls"] = list(map(_read_call, calls))
 
 
+def _read_marks(message: Message) -> None:
+    """Trainers have several ways to say that a reply is only context. OpenAI keeps a refusal apart from the content."""
+    if not isinstance(message.get("weight", 1), int | float):
+        raise RecordError(f"its weight must be a number; got {message['weight']!r:.40}")
+    if any(message.get(key) is False for key in ("train", "training", "loss")):
+        message["weight"] = 0
+    if message.get("refusal") and not message.get("content"):
+        message["content"] = message.pop("refusal")
+
+
 def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
     message = {key: item for key, item in turn.items() if item is not None}
     if "role" not in message and "from" in message:  # ShareGPT
@@ -104,10 +131,15 @@ def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
     message["role"] = _read_role(message["role"], own_roles)
     if message["role"] == "function_call" and "function_call" not in own_roles:
         message["role"] = "assistant"
-        message["tool_calls"] = message.pop("content", None)
+        calls = message.pop("content", None)
+        if isinstance(calls, str) and calls.lstrip().startswith("<think>"):
+            thought, _, calls = calls.strip().removeprefix("<think>").partition("</think>")
+            message[REASONING] = thought.strip()
+        message["tool_calls"] = calls
     if message.keys() != {"role", "content"}:
         _move_reasoning(message)
         _move_calls(message)
+        _read_marks(message)
 
     if "tool_calls" in message:
         message.setdefault("content", None)
@@ -123,7 +155,7 @@ def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
 def _is_text(result: Any) -> bool:
     """A tool's result may also be any JSON value, such as a list of records."""
     if isinstance(result, list) and result:
-        return all(isinstance(part, dict) and (part.get("type") in part or "text" in part) for part in result)
+        return all(isinstance(part, dict) and part.get("type") in _PART_TYPES for part in result)
     return isinstance(result, str)
 
 

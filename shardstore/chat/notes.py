@@ -38,6 +38,29 @@ INPUT_LEFT_OUT = Note(
 )
 
 
+TWO_PROMPTS = Note(
+    "answers that have another prompt within them",
+    "Some answers start with a user's message that isn't the one in --prompt-field, so both are stored. If the answers "
+    "are whole conversations, leave --prompt-field out.",
+)
+SYSTEM_LEFT_OUT = Note(
+    "records whose `system` is left out",
+    "Some records have a `system` field, which plain texts have no place for. To store it, give --as-chat; to leave it "
+    "out, --system-field ''.",
+)
+HISTORY_LEFT_OUT = Note(
+    "records whose `history` is left out",
+    "Some records have a `history` of earlier turns, which isn't stored. To keep it, save each record as messages.",
+)
+
+
+def unused_setting(key: str) -> Note:
+    return Note(
+        "settings that the template never uses",
+        f"Some rows have {key!r:.40} among their chat_template_kwargs, and the template never uses it.",
+    )
+
+
 def unknown_role(role: str) -> Note:
     return Note(
         "messages of an unknown role",

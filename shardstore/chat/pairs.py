@@ -1,55 +1,73 @@
 """Make conversations of a prompt and its answers. Each may be a text or a list of messages."""
 
+import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from shardstore.chat.canonical import read_conversation, read_messages
 from shardstore.chat.messages import Conversation, Message
+from shardstore.chat.notes import TWO_PROMPTS, Note
 from shardstore.errors import RecordError
 from shardstore.inputs.values import parse_nested_json
 
 
-def looks_like_messages(value: Any) -> bool:
-    turns = value if isinstance(value, list) else [value]
-    return bool(turns) and all(isinstance(turn, dict) and ("role" in turn or "from" in turn) for turn in turns)
+def _is_turn(value: Any) -> bool:
+    has_role = isinstance(value, dict) and "role" in value and not value.keys().isdisjoint(["content", "tool_calls"])
+    return has_role or (isinstance(value, dict) and value.keys() >= {"from", "value"})
 
 
-def _turns(value: Any, role: str) -> list[Any]:
-    """A text is one message of this role, unless it is a table's cell that holds messages as JSON."""
+def decoded_turns(value: Any) -> Any:
+    """A table's cell may hold messages as JSON. Any other value stays as it is."""
     if isinstance(value, str) and value.startswith("["):
-        try:
-            decoded = parse_nested_json(value)
-        except RecordError:
-            decoded = None
-        value = decoded if looks_like_messages(decoded) else value
+        with contextlib.suppress(RecordError):
+            turns = parse_nested_json(value)
+            if turns and all(map(_is_turn, turns)):
+                return turns
+    return value
+
+
+def _messages(value: Any, role: str, own_roles: Collection[str]) -> list[Message]:
+    """A text is one message of this role."""
+    value = decoded_turns(value)
     if isinstance(value, str):
         return [{"role": role, "content": value}] if value or role == "assistant" else []
-    return value if isinstance(value, list) else [value]
+    return read_messages([value] if isinstance(value, dict) and "messages" not in value else value, own_roles)
 
 
-def _shared_start(answers: list[list[Message]]) -> list[Message]:
-    """The messages that both sides of a pair start with. Each keeps at least its last one."""
+def _gist(message: Message) -> Any:
+    """What decides whether two fields hold the same message."""
+    content = message["content"]
+    if isinstance(content, list):
+        content = "".join(str(part.get("text", part) if isinstance(part, dict) else part) for part in content)
+    return message["role"], (content or "").strip(), message.get("tool_calls")
+
+
+def _own_prompt(sides: list[list[Message]]) -> list[Message]:
+    """The messages that all sides start with, if a user's is among them. Each side keeps at least its last one.
+
+    A single completion may go on for several turns, so only what comes before its first reply counts.
+    """
     shared = []
-    for chosen, rejected in zip(*(answer[:-1] for answer in answers)):
-        if chosen != rejected:
+    for first, *others in zip(*(side[:-1] for side in sides)):
+        if any(other != first for other in others) or (not others and first["role"] == "assistant"):
             break
-        shared.append(chosen)
-    return shared
+        shared.append(first)
+    return shared if any(message["role"] not in ("assistant", "tool") for message in shared) else []
 
 
 def conversations_of(
     prompt: Any, answers: Sequence[Any], extras: dict[str, Any], own_roles: Collection[str]
-) -> list[Conversation]:
+) -> tuple[list[Conversation], list[Note]]:
     """One for each answer, in which only that is scored. `prompt` may be None."""
-    prompt_turns = [] if prompt is None else _turns(prompt, "user")
-    sides = [read_messages(_turns(answer, "assistant"), own_roles) for answer in answers]
-    shared = _shared_start(sides) if len(sides) == 2 else []
-    if shared and all(message in shared for message in read_messages(prompt_turns, own_roles)):
-        prompt_turns = []  # UltraFeedback has the prompt in its own field, and again at the start of each side.
-    elif prompt_turns and not any(message["role"] == "user" for message in shared):
-        shared = []  # Both answers merely begin alike.
-    conversations = []
-    for side in sides:
-        context = [turn | {"weight": 0} if isinstance(turn, dict) else turn for turn in prompt_turns + shared]
-        conversations.append(read_conversation(context + side[len(shared) :], extras, own_roles))
-    return conversations
+    if isinstance(prompt, dict) and "messages" in prompt:  # as in OpenAI's files, with the tools beside them
+        extras = prompt | extras
+    given = [] if prompt is None else _messages(prompt, "user", own_roles)
+    sides = [_messages(answer, "assistant", own_roles) for answer in answers]
+    shared = _own_prompt(sides)
+    # UltraFeedback has the prompt in its own field, and again at the start of each answer.
+    repeated = list(map(_gist, shared))
+    given = [message for message in given if _gist(message) not in repeated]
+    has_two_prompts = shared and any(message["role"] == "user" for message in given)
+    context = [message | {"weight": 0} for message in given + shared]
+    conversations = [read_conversation(context + side[len(shared) :], extras, own_roles) for side in sides]
+    return conversations, [TWO_PROMPTS] if has_two_prompts else []

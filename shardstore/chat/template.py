@@ -1,6 +1,7 @@
 """Lay out conversations by a chat template, to the text that `transformers` gives."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
@@ -16,6 +17,7 @@ from shardstore.chat.turns import Turns
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer.base import Tokenizer
 
+_MARKER = re.compile(r"<\|[^<>\s]+\|>")
 _KNOWN_ROLES = {"system", "developer", "user", "assistant", "tool", "ipython"}
 
 
@@ -54,14 +56,19 @@ class _Template:
         """A row's own settings may change the generation prompt."""
         return self._finder_by_json(json.dumps(settings, default=str)) if settings else self.usual_finder
 
-    def oddities(self, messages: list[Message]) -> Iterator[notes.Note]:
-        for message in messages:
+    def oddities(self, conversation: Conversation) -> Iterator[notes.Note]:
+        for key, value in (conversation.settings or {}).items():
+            if value and key not in self.source:
+                yield notes.unused_setting(key)
+        for message in conversation.messages:
             role = message["role"]
             if role not in _KNOWN_ROLES:
                 yield notes.unknown_role(role)
             for function in map(function_of, message.get("tool_calls", ())):
                 if function and not isinstance(function["arguments"], dict):
                     yield notes.ODD_ARGUMENTS
+                elif function is None and not self.dialect.shows_calls:  # No flag looks for a call with no name.
+                    yield notes.LEFT_OUT
 
 
 class TemplateLayout:
@@ -87,6 +94,11 @@ class TemplateLayout:
         self._for_tools: _Template | None = None
 
         self.warnings = [f"{name} never uses the setting {key!r}." for key in settings if key not in source]
+        header = self.usual.usual_finder.turns.after_user.header
+        if strangers := [marker for marker in _MARKER.findall(header) if not self.scorer.added.fullmatch(marker)]:
+            self.warnings.append(
+                f"{name} writes {strangers[0]}, which is no token of {tokenizer.name}. Is it this model's?"
+            )
         if not self.usual.usual_finder.turns.has_end_marker:
             self.warnings.append(f"{name} puts no marker after a reply, so the last one doesn't teach a model to stop.")
 
@@ -118,6 +130,6 @@ class TemplateLayout:
             scored_spans.append(
                 [(start, stop) for at, start, stop in spans if start < stop and is_scored(messages[at])]
             )
-            all_notes.append([*left_out, *template.oddities(messages)])
+            all_notes.append([*left_out, *template.oddities(conversation)])
         rendered = self.scorer.score(texts, scored_spans)
         return [Rendered(one.ids, one.mask, one.size, own) for one, own in zip(rendered, all_notes)]

@@ -20,6 +20,7 @@ make a store:
   build              tokenize text, chat or pairs
   plan, run, commit  the same in three stages, for job arrays
   convert            import, merge, reshard, shuffle or export token files
+  copy               to or from a bucket, raw or compressed
 
 look at one:
   info               sizes, tokenizer and splits

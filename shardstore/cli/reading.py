@@ -31,7 +31,7 @@ def _facts(arguments: Any) -> dict[str, Any]:
     from shardstore.format.stored import read_history
     from shardstore.read.open import open as open_store
     from shardstore.read.open import split_names
-    from shardstore.storage.local import storage_at
+    from shardstore.storage.address import storage_at
 
     storage = storage_at(arguments.store)
     path = storage.root

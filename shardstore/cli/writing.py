@@ -1,4 +1,4 @@
-"""build; plan, run and commit; convert; mlm."""
+"""build; plan, run and commit; convert; copy; mlm."""
 
 import json
 from typing import Any
@@ -50,6 +50,12 @@ def _convert(arguments: Any) -> None:
     print(convert(arguments.sources, arguments.output, **options, **given(arguments, BuildOptions)))
 
 
+def _copy(arguments: Any) -> None:
+    from shardstore.conversion.copy import copy
+
+    print(copy(arguments.source, arguments.destination, **given(arguments, BuildOptions)))
+
+
 def _mlm(arguments: Any) -> None:
     from shardstore.conversion.samples import write_samples
     from shardstore.read.open import open as open_store
@@ -64,7 +70,7 @@ def _add_request(parser: Any, without: tuple[str, ...] = ()) -> None:
     parser.usage = "%(prog)s INPUT... -o STORE -t TOKENIZER [options]"
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, URLs, hf:NAME, or - for standard input")
-    add("-o", "--output", required=True, metavar="STORE", help="the store's folder")
+    add("-o", "--output", required=True, metavar="STORE", help="the store's folder, or its URL")
     add("-t", "--tokenizer", required=True, help="bytes, a Hub name, a model's folder or file, or tiktoken:NAME")
     add("--val-input", nargs="+", action="extend", metavar="INPUT", help="read the val split from these")
     add("--completion-tokenizer", metavar="TOKENIZER", help="for pairs: the completion's own; -t is then the prompt's")
@@ -119,8 +125,21 @@ def add_commands(commands: Any) -> None:
     add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
-    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "append", "overwrite", "workers"))
+    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "compress", "append", "overwrite", "workers"))
     add_foreign(parser)
+
+    examples = """
+        shardstore copy corpus s3://bucket/corpus --compress zstd
+        shardstore copy s3://bucket/corpus corpus --compress none
+        """
+    parser = command(
+        commands, "copy", _copy, "Copy a store, and check it. After any interruption, it goes on.", examples
+    )
+    parser.add_argument("source", metavar="SOURCE")
+    parser.add_argument("destination", metavar="DESTINATION")
+    parser.add_argument("--compress", choices=("zstd", "none"), help="(default: as it is)")
+    parser.add_argument("--workers", type=count, metavar="N", help="shards on their way at once (default: 8)")
+    add_options(parser, BuildOptions, only=("overwrite", "progress"))
 
     parser = command(
         commands,

@@ -1,7 +1,8 @@
 """`convert`: import, merge, reshard, shuffle and export. Each worker holds one batch, whatever the number of tokens."""
 
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.conversion.sources import chat_format_of, common_index, open_all, vocab_size_of
@@ -9,7 +10,9 @@ from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
 from shardstore.errors import OptionError, warn
 from shardstore.pipeline.options import BuildOptions, parse_size
+from shardstore.storage.url import address_of
 from shardstore.tokenizer.load import load_tokenizer
+from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
 
@@ -24,10 +27,12 @@ def convert(
     split: str | None = None,
     shuffle: int | None = None,
     shard_size: int | str | None = None,
+    compress: Literal["zstd", "none"] | None = None,
     append: bool = False,
     overwrite: bool = False,
     allow_loss: bool = False,
     workers: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     tokenizer: Any = None,
     dtype: Any = None,
     bos_id: int | None = None,
@@ -35,24 +40,31 @@ def convert(
 ) -> Summary:
     """Join `sources`, each a `Store` or anything that `open` takes, into a store or another trainer's files.
 
-    `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. The last four
+    `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. The last five
     options are those of `open`.
     """
     check_choice("to", to, TARGETS)
     seed = None if shuffle is None else check_int("shuffle", shuffle, 0)
     size = None if shard_size is None else parse_size(shard_size)
     options = BuildOptions(
-        shard_size=size or BuildOptions.shard_size, append=append, overwrite=overwrite, workers=workers
+        shard_size=size or BuildOptions.shard_size,
+        append=append,
+        overwrite=overwrite,
+        workers=workers,
+        compress=compress,
     )
     if append and to != "store":
         raise OptionError("Only a store can be appended to. Name all the sources in one export.")
+    if options.compress and to != "store":
+        raise OptionError("Only a store can be compressed. Other trainers read raw files.")
     if workers and to != "store":
         warn("An export is written by one process, so workers is ignored.")
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
-    splits = open_all(sources, split, tokenizer=tokenizer, dtype=dtype, bos_id=bos_id, eos_id=eos_id)
+    splits = open_all(sources, split, storage_options, tokenizer=tokenizer, dtype=dtype, bos_id=bos_id, eos_id=eos_id)
     everything = [store for stores in splits.values() for store in stores]
     index = common_index(everything)
-    vocab_size, folder = max(map(vocab_size_of, everything)), Folder(output)
+    vocab_size = max(map(vocab_size_of, everything))
+    folder = folder_at(address_of(output, storage_options)) if to == "store" else Folder(output)
     if to != "store":
         chat_format_of([store.path for store in everything])
         check_losses(to, everything, index, vocab_size, check_flag("allow_loss", allow_loss))

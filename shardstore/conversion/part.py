@@ -14,10 +14,10 @@ from shardstore.format.index import DTYPES, Framing, Index, Split, parse_split
 from shardstore.format.serialize import json_bytes
 from shardstore.read.store import Store
 from shardstore.records.tokens import TokenBatch
-from shardstore.storage.disk import read_json, write_atomically
+from shardstore.storage.disk import read_json
 from shardstore.workers.pool import free_core, take_core
 from shardstore.write.folder import Folder
-from shardstore.write.shards import are_intact
+from shardstore.write.shards import ShardForm
 from shardstore.write.splits import SplitWriter
 
 
@@ -37,7 +37,8 @@ class Target:
     folder: Folder
     index: Index
     token_bytes: np.ndarray
-    shard_size: int
+    form: ShardForm
+    request: str = ""  # the key of the conversion, which names its receipts
 
 
 class Copied(NamedTuple):
@@ -56,7 +57,7 @@ def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
 
 def _write(part: Part, target: Target) -> Copied:
     index, counts = target.index, Counter[str]()
-    with SplitWriter(target.folder.shards, part.label, index, target.token_bytes, target.shard_size) as writer:
+    with SplitWriter(target.folder, part.label, index, target.token_bytes, target.form) as writer:
         for batch in gather.documents(part.stores, part.seed, index.vocab_size, DTYPES[index.dtype], part.positions):
             take_core()
             has_tokens = np.diff(batch.token_offsets) > 0
@@ -76,19 +77,19 @@ def _read_receipt(path: Path, target: Target) -> Copied | None:
     if fields is None:
         return None
     splits = {name: parse_split(split) for name, split in fields["splits"].items()}
-    if not are_intact(target.folder.shards, splits.values(), DTYPES[target.index.dtype].itemsize, reads=True):
+    if not target.folder.are_intact(splits.values(), DTYPES[target.index.dtype].itemsize, reads=True):
         return None
     return Copied(splits, fields["counts"])
 
 
 def copy_part(part: Part, target: Target) -> Copied:
-    receipt = target.folder.receipts / f"{part.label}.json"
+    receipt = target.folder.receipts / f"{part.label}-{target.request}.json"
     try:
         take_core()
         copied = _read_receipt(receipt, target)
         if copied is None:
             copied = _write(part, target)
-            write_atomically(receipt, json_bytes(copied._asdict()), sync=False)
+            target.folder.write(receipt, json_bytes(copied._asdict()), sync=False)
         return copied
     finally:
         free_core()

@@ -12,24 +12,26 @@ from shardstore.format.stored import is_store
 from shardstore.read.open import open as open_store
 from shardstore.read.open import split_names
 from shardstore.read.store import Store
-from shardstore.read.verify import verify
-from shardstore.storage.local import storage_at
+from shardstore.read.verify import unchecked_shards, verify
+from shardstore.storage.address import storage_at
 from shardstore.wording import differences
 from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
 
 Splits = dict[str, list[Store]]
 
 
-def open_all(sources: Any, split: str | None, **known: Any) -> Splits:
+def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any) -> Splits:
     splits: Splits = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, Store):
             splits.setdefault(source.split, []).append(source)
             continue
-        storage = storage_at(source)
+        storage = storage_at(source, storage_options)
         path = storage.root
-        # A copy gets new checksums, which would vouch for damaged ids.
-        if is_store(storage) and (faults := verify(path)):
+        # A copy gets new checksums, which would vouch for damaged ids. A bucket is read only once, if the
+        # blocks' checksums will do.
+        must_verify = is_store(storage) and (not isinstance(path, str) or unchecked_shards(path))
+        if must_verify and (faults := verify(path)):
             raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
         for name in split_names(storage):
             if split in (None, name):

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections import Counter
 from concurrent.futures import BrokenExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ from shardstore.format.serialize import checksum, json_bytes
 from shardstore.pipeline.options import BuildOptions
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.store import Store
-from shardstore.storage.disk import read_json, write_atomically
+from shardstore.storage.disk import read_json
+from shardstore.storage.url import known_options, learn
 from shardstore.workers.pool import Pool, usable_cores
 from shardstore.write.folder import Folder
+from shardstore.write.shards import ShardForm
 from shardstore.write.summary import Summary, totals
 from shardstore.write.transaction import Transaction, describe_store
 
@@ -49,8 +52,9 @@ def _divide_all(splits: Splits, capacity: int, seed: int | None) -> list[Part]:
 
 def _request_key(record: dict[str, Any], stores: list[Store], target: Target) -> str:
     """The same key means the same shards. Other tools' files are fingerprinted by a sample, so times count."""
-    times = [os.stat(shard.path).st_mtime_ns for store in stores for shard in store.reader.stream.shards]
-    return checksum(json_bytes([__version__, record, times, target.index, target.shard_size]))
+    files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
+    times = [os.stat(file).st_mtime_ns for file in files]
+    return checksum(json_bytes([__version__, record, times, target.index, list(target.form)]))
 
 
 def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:
@@ -60,7 +64,7 @@ def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str
         transaction.stage(files)
     else:
         transaction.begin(files)
-        write_atomically(folder.work / _REQUEST, json_bytes(key))
+        folder.write(folder.work / _REQUEST, json_bytes(key))
 
 
 def _copy_all(parts: list[Part], stores: list[Store], target: Target, workers: int | None) -> list[Copied]:
@@ -69,7 +73,7 @@ def _copy_all(parts: list[Part], stores: list[Store], target: Target, workers: i
         return [copy_part(part, target) for part in parts]
     with Pool() as pool:
         if all(isinstance(store.reader.boundaries, IdxBoundaries) for store in stores):
-            pool.start_processes(size, "shardstore.conversion.part")
+            pool.start_processes(size, "shardstore.conversion.part", partial(learn, known_options()))
         else:  # Each process would have to find the documents again.
             pool.start_threads(size)
         futures = [pool.executor.submit(copy_part, part, target) for part in parts]
@@ -107,13 +111,16 @@ def to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None, 
     if folder.has_work() and not options.overwrite:
         raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
 
-    target = Target(folder, index, np.zeros(vocab_size, np.int32) if table is None else table, options.shard_bytes)
+    form = ShardForm(options.shard_bytes, options.compress)
+    target = Target(folder, index, np.zeros(vocab_size, np.int32) if table is None else table, form)
+    target = dataclasses.replace(target, request=_request_key(record, stores, target))
     parts = _divide_all(splits, max(options.shard_bytes // DTYPES[index.dtype].itemsize, 1), seed)
     try:
-        _begin_or_resume(transaction, files, _request_key(record, stores, target))
+        _begin_or_resume(transaction, files, target.request)
         copied = _copy_all(parts, stores, target, options.workers)
     except BaseException as error:
-        if isinstance(error, StoreError) or not any(folder.receipts.glob("*.json")):  # nothing worth keeping
+        is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, str)  # and not a bucket out of reach
+        if is_damaged or not any(folder.receipts.glob("*.json")):  # nothing worth keeping
             folder.abandon()
         raise
 

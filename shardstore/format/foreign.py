@@ -28,18 +28,19 @@ class TokenFile:
     boundaries: str | None = None  # an .idx, a .ds.index or a .csv.gz
     mask: str | None = None  # a .mask with a bit for each token, or a .ds.loss with a byte
     checksums: dict[str, str] | None = None  # of a store's own shard, by extension
+    zstd_size: int | None = None  # If it is set, `path` is a .bin.zst.
 
     def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
-        for name, value in ({"checksums": None} | state[1]).items():  # A pickle of release 1 has no checksums.
+        for name, value in ({"checksums": None, "zstd_size": None} | state[1]).items():  # Release 1 had neither.
             setattr(self, name, value)
 
     def file(self, extension: str) -> str:
-        return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}.get(
-            extension, self.path[:-3] + extension
-        ) or ""
+        if extension == "sums":
+            return self.path.removesuffix(".zst").removesuffix("bin") + extension
+        return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}[extension] or ""
 
     def size(self, extension: str, id_size: int) -> int:
-        """Of that file, in bytes."""
+        """Of that file in bytes, before any compression."""
         if extension == "bin":
             return self.header + self.tokens * id_size
         if extension == "idx":

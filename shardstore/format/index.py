@@ -13,7 +13,7 @@ from shardstore.format.sums import SUM_SIZE, SUMS, block_count
 from shardstore.wording import join_names
 
 FORMAT_VERSION = 1
-FEATURES = {"mask", "preferences"}
+FEATURES = {"mask", "preferences", "zstd"}
 INDEX = "index.json"
 BUILD = "build.json"
 TOKEN_BYTES = "token_bytes.npy"
@@ -36,8 +36,11 @@ class Shard:
     documents: int
     sequences: int
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
+    zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
 
     def file(self, extension: str) -> str:
+        if extension == "bin" and self.zstd_size:
+            return f"{self.path}.zst"
         return self.path[:-3] + extension
 
     def files(self) -> list[str]:
@@ -45,9 +48,12 @@ class Shard:
         return [self.file(extension) for extension in (*self.checksums, SUMS)]
 
     def size(self, extension: str, itemsize: int) -> int:
-        """The exact size in bytes of one of the shard's files."""
+        """The exact size in bytes of one of the shard's files, as it is stored."""
+        return self.zstd_size if extension == "bin" and self.zstd_size else self.raw_size(extension, itemsize)
+
+    def raw_size(self, extension: str, itemsize: int) -> int:
         if extension == SUMS:
-            return SUM_SIZE * sum(block_count(self.size(other, itemsize)) for other in self.checksums)
+            return SUM_SIZE * sum(block_count(self.raw_size(other, itemsize)) for other in self.checksums)
         if extension == "idx":
             return 34 + 12 * self.sequences + 8 * (self.documents + 1)
         return self.tokens * itemsize if extension == "bin" else (self.tokens + 7) // 8
@@ -111,12 +117,17 @@ class Index:
         fields = dict(vars(self))
         if fields.pop("preferences", False):
             requires.append("preferences")
+        if any(shard.zstd_size for shard in self.shards()):
+            requires.append("zstd")
+        fields = orjson.loads(orjson.dumps(fields))
+        for shard in (shard for split in fields["splits"].values() for shard in split["shards"]):
+            if shard["zstd_size"] is None:
+                del shard["zstd_size"]
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
 
     def checksum(self) -> str:
         """Of what the index says, so that other keys and other spacing don't change it."""
-        plain = orjson.loads(orjson.dumps(self._fields()))  # orjson sorts only the keys of dicts
-        return checksum(orjson.dumps(plain, option=orjson.OPT_SORT_KEYS))
+        return checksum(orjson.dumps(self._fields(), option=orjson.OPT_SORT_KEYS))
 
     def to_bytes(self) -> bytes:
         return json_bytes(self._fields() | {"checksum": self.checksum()})
@@ -159,6 +170,8 @@ def _ids(values: Any, vocab_size: int) -> None:
 def _parse_shard(raw: Any) -> Shard:
     counts = _get(raw, "tokens", int), _get(raw, "documents", int), _get(raw, "sequences", int)
     shard = Shard(_inside(_get(raw, "path", str)), *counts, _get(raw, "checksums", dict))
+    if raw.get("zstd_size") is not None:
+        shard.zstd_size = _get(raw, "zstd_size", int)
     if not shard.path.endswith(".bin") or not shard.tokens or not 0 < shard.documents <= shard.sequences:
         raise ValueError(f"the entry for {shard.path} is impossible")
     shard.checksums = {key: _get(shard.checksums, key, str) for key in ("bin", "idx", "mask") if key in shard.checksums}

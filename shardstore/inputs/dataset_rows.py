@@ -18,9 +18,9 @@ from shardstore.inputs.arrow_values import restorer
 from shardstore.inputs.fields import choose
 from shardstore.inputs.raw import BadRecord, Key, RawBatch, row_batches
 from shardstore.inputs.reading import Reading, listed_records, row_of
-from shardstore.inputs.secrets import scrubbed
 from shardstore.inputs.text_field import is_named_text
 from shardstore.inputs.values import without_nulls
+from shardstore.storage.secrets import scrubbed
 
 _STREAMED_ROWS = 256
 

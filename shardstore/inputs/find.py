@@ -19,9 +19,9 @@ from shardstore.inputs.globs import Globs
 from shardstore.inputs.names import format_by_name, is_named_archive, is_named_code
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import UnreadableError
-from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.side_files import is_hidden
 from shardstore.inputs.source import Source, Validation
+from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
 _FOR_TEXTS = "To build from texts, pass a generator of them, such as iter(texts), or use shardstore.Writer."

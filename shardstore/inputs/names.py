@@ -3,7 +3,7 @@
 import os
 import re
 
-from shardstore.inputs.secrets import without_secrets
+from shardstore.storage.secrets import without_secrets
 
 EXTENSIONS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jsonlines", ".jl"], "jsonl"),

@@ -163,8 +163,12 @@ class ReadOptions:
         wanted = {}
         if self.input_field or (self.input_field is None and (self.prompt_field or "").lower() == "instruction"):
             wanted["input"] = self.input_field
+        if not self.is_text:
+            wanted["system"] = self.system_field
+        if self.prompt_field:
+            wanted["history"] = None  # LLaMA-Factory's earlier turns
         if self.is_chat:
-            wanted |= {"system": self.system_field, "tools": self.tools_field, "chat_template_kwargs": None}
+            wanted |= {"tools": self.tools_field, "chat_template_kwargs": None}
         if self.is_chat and self.tools_field is None:
             wanted["functions"] = None  # as OpenAI's older files have it
         return {

@@ -16,10 +16,10 @@ from shardstore.inputs.names import is_named_compressed
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BLOCK, RawBatch, Unreadable, UnreadableError
 from shardstore.inputs.reading import Reading
-from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import DATASET_KINDS, Source
 from shardstore.inputs.streams import Blocks
 from shardstore.inputs.text_formats import read_source_file, read_text
+from shardstore.storage.secrets import without_secrets
 
 MOST_NESTED_ARCHIVES = 4
 

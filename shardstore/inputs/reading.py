@@ -10,11 +10,11 @@ from shardstore.inputs.fields import choose, choose_extra, dotted, pick
 from shardstore.inputs.limits import check_depth
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BadRecord, Key, OptionalKey, UnreadableError
-from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import Source
 from shardstore.inputs.survey import SAMPLE, Survey
 from shardstore.inputs.tally import Tally
 from shardstore.records.origins import Place
+from shardstore.storage.secrets import without_secrets
 
 T = TypeVar("T")
 

@@ -12,25 +12,12 @@ import xxhash
 from shardstore.checks import require
 from shardstore.errors import InputError
 from shardstore.inputs.raw import BLOCK
-from shardstore.inputs.retries import Retries, is_http, with_retries
-from shardstore.inputs.secrets import scrubbed, without_secrets
 from shardstore.inputs.source import Source
+from shardstore.storage.clients import http_options
+from shardstore.storage.retries import Retries, is_http, with_retries
+from shardstore.storage.secrets import scrubbed, without_secrets
 
-SILENCE = 60  # seconds without a byte, after which a transfer counts as broken
 _VERSION_KEYS = ("ETag", "blob_id", "md5Hash", "mtime")
-
-
-def _http_options(protocol: str) -> dict[str, Any]:
-    """aiohttp's defaults end any transfer after five minutes, ignore proxies, and respell URLs, signed ones too."""
-    import aiohttp
-    import fsspec.config
-
-    client = {
-        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=SILENCE, sock_read=SILENCE),
-        "trust_env": True,
-        "requote_redirect_url": False,
-    }
-    return {"encoded": True, "client_kwargs": client | fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})}
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
@@ -42,7 +29,7 @@ def _filesystem(url: str) -> tuple[Any, str]:
     options: dict[str, Any] = {}
     if is_http(address):
         protocol = address.partition(":")[0]
-        options = {protocol: _http_options(protocol)} if outer else _http_options(protocol)
+        options = {protocol: http_options(protocol)} if outer else http_options(protocol)
         address = quote(address, safe=string.punctuation)  # only what can't be sent, such as a space
     try:
         return fsspec.core.url_to_fs("::".join([*outer, address]), **options)

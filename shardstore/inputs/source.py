@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from shardstore.inputs.secrets import without_secrets
+from shardstore.storage.secrets import without_secrets
 
 DATASET_KINDS = ("saved", "hub", "object")
 # What becomes of an input's own validation split: it is left out, read beside the train split, or read instead of it.

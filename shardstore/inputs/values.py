@@ -116,7 +116,12 @@ def without_nulls(value: Any) -> Any:
 
 def _conversation_of(value: Any, options: ReadOptions) -> Any:
     if isinstance(value, str):  # a table's cell holds it as JSON
-        value = parse_nested_json(value, options.replace_invalid)
+        try:
+            value = parse_nested_json(value, options.replace_invalid) if value.strip() else []
+        except RecordError as error:
+            raise RecordError(
+                f"{options.messages_field!r} must hold a list of messages, or JSON of one: {error}"
+            ) from None
     if value == []:
         return None
     if not value:

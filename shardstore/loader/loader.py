@@ -14,7 +14,8 @@ import numpy as np
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.device import Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, StateError, warn
-from shardstore.loader.prefetch import read_ahead
+from shardstore.lanes import Lanes
+from shardstore.loader.prefetch import Rounds, is_remote, read_ahead
 from shardstore.loader.ranks import has_fellow_processes, process_group, rank_and_world_size
 from shardstore.loader.schedule import START, Cursor, History, Pace, continued, find_step
 from shardstore.loader.state import State
@@ -44,8 +45,9 @@ def _warn_of_unused_order(mixture: Mixture, shuffle: bool | str, seed: int) -> N
 class Loader:
     """Yields dicts of int64 tensors on `device`, or of NumPy arrays with `numpy=True`.
 
-    `batch_size` is per rank, and `rank` is the data-parallel rank. `shuffle` is True, False or "blocks". `epochs=None`
-    never ends. `tail="pad"` fills the last step with rows that take no loss. Iterating goes on from the state, and
+    `batch_size` is per rank, and `rank` is the data-parallel rank. `shuffle` is True, False, "blocks", or for a
+    store in a bucket "lanes". `epochs=None` never ends.
+    `tail="pad"` fills the last step with rows that take no loss. Iterating goes on from the state, and
     after the end goes on to the next epoch.
     """
 
@@ -54,6 +56,9 @@ class Loader:
     _has_handed_out = False  # a batch, since it was made or moved
     _goes_on = False  # whether iterating at the end of a run starts the next
     _was_measured = False
+    _lanes: Lanes | None = None
+    _has_warned_of_requests = False
+    _has_own_lanes = True  # and not those of a loaded state
     _starts: Starts = {}  # noqa: RUF012 - it is replaced, and never changed
 
     def __init__(
@@ -72,7 +77,7 @@ class Loader:
     ) -> None:
         if not isinstance(view, View):
             raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
-        check_choice("shuffle", shuffle, (True, False, "blocks"))
+        check_choice("shuffle", shuffle, (True, False, "blocks", "lanes"))
         check_choice("tail", tail, ("drop", "pad"))
         self.rank, self.world_size = rank_and_world_size(rank, world_size)
         self.numpy = check_flag("numpy", numpy)
@@ -87,6 +92,7 @@ class Loader:
         if isinstance(view, Mixture):
             _warn_of_unused_order(view, shuffle, self.seed)
         self._pace = self._checked_pace(tail)
+        self._set_lanes(self._pace.batch)
         self._go_to(START, [])
         self._follows_group = rank is None and world_size is None and process_group() is None
 
@@ -98,6 +104,12 @@ class Loader:
             )
         return pace
 
+    def _set_lanes(self, width: int) -> None:
+        if self.shuffle == "lanes":
+            self._lanes = Lanes.of(width, self.view.seq_len)
+            if isinstance(self._declared, Mixture):
+                self.view = self._declared = self._declared.in_lanes(self._lanes)
+
     def _follow_group(self) -> None:
         """Lightning and srun start the processes first, and the group comes after the Loader was made."""
         if not self._follows_group or (group := process_group()) is None:
@@ -108,6 +120,8 @@ class Loader:
                 warn("The Loader gave batches before the process group was made, and every rank got the same ones.")
             self.rank, self.world_size = group
             self._pace = self._checked_pace(self._pace.tail)
+            if self._has_own_lanes and not self._has_handed_out:
+                self._set_lanes(self._pace.batch)
             self._go_to(self._cursor, self._history)
 
     def _go_to(self, cursor: Cursor, history: History) -> None:
@@ -142,7 +156,9 @@ class Loader:
         if isinstance(self.view, Mixture):  # one endless stream, shuffled already
             return self.view.locate(cursor.rows + offsets, 0)
         indices = cursor.position + offsets
-        if self.shuffle:
+        if self._lanes:
+            indices = self._lanes.permute(indices, length, hash64(self.seed, cursor.epoch))
+        elif self.shuffle:
             order = permute_blocks if self.shuffle == "blocks" else permute
             indices = permute_windows(order, indices, length, hash64(self.seed, cursor.epoch), self.view.rows_in_window)
         return self.view.locate(indices, cursor.epoch)
@@ -168,8 +184,12 @@ class Loader:
             offsets = steps[:, None] * pace.batch + own_rows
             return self._locate(cursor, offsets.ravel(), pace.length)
 
+        rounds = None
+        if self._lanes:
+            rows_so_far = cursor.rows if isinstance(self.view, Mixture) else cursor.position
+            rounds = Rounds(rows_so_far, pace.batch, self._lanes.round_rows)
         return read_ahead(
-            self.view, locate_steps, pace.steps_from(cursor.position), self.batch_size, self._destination()
+            self.view, locate_steps, pace.steps_from(cursor.position), self.batch_size, self._destination(), rounds
         )
 
     def _next(self, destination: Destination) -> dict[str, Any]:
@@ -207,12 +227,27 @@ class Loader:
                 "Loader's run, so it yields nothing. Raise `epochs`, or iterate again for the next epoch."
             )
 
+    def _warn_of_traffic(self) -> None:
+        if self._lanes and self._lanes.width % self._pace.batch:
+            warn(
+                f"A global batch of {self._pace.batch:,} doesn't divide the run's {self._lanes.width:,} lanes. "
+                "The batches are exact, but ranks now share blocks, so from a bucket each fetches more than it uses."
+            )
+        is_scattered = self.shuffle is not False or isinstance(self.view, Mixture)
+        if is_scattered and not self._lanes and not self._has_warned_of_requests and is_remote(self.view):
+            self._has_warned_of_requests = True
+            warn(
+                "In this order, a large store in a bucket costs up to two requests for each row, which is "
+                f'{2e6 / self.view.seq_len:,.0f} for a million tokens. With shuffle="lanes" it is about 6.'
+            )
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self._follow_group()
         if self._goes_on and self._is_at_end_of_run():
             self._start_next_epoch()
         if not self._has_handed_out:
             self._warn_before_first_batch()
+            self._warn_of_traffic()
         destination, steps_of_run = self._destination(), self._steps_of_run()
         for taken in itertools.count(1):
             if not self._pace.steps_from(self._cursor.position):
@@ -280,16 +315,18 @@ class Loader:
         return self.view.passes(self._cursor.rows)
 
     def _identity(self) -> dict[str, Any]:
+        identity = self.view.identity() | ({"seq_len": self.view.seq_len} if self._lanes else {})
         if isinstance(self.view, Mixture):
-            return self.view.identity()
-        return self.view.identity() | {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
+            return identity
+        return identity | {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on all ranks. It counts the batches that were handed out."""
         self._follow_group()
         stages = self.view.saved_stages() if isinstance(self.view, Mixture) else None
-        seq_len = self.view.seq_len if self.view.has_windows else None
-        return State(self._cursor, self._history, stages, seq_len, self._starts).to_json(self._identity())
+        seq_len = self.view.seq_len if self.view.has_windows and not self._lanes else None
+        lanes = self._lanes.width if self._lanes else None
+        return State(self._cursor, self._history, stages, seq_len, self._starts, lanes).to_json(self._identity())
 
     def _at_this_length(self, state: State) -> State:
         view, old_length = self._declared, state.seq_len
@@ -299,7 +336,16 @@ class Loader:
             cursor, starts = rescale_mixture(view, state.stages or [], state.cursor, state.starts, old_length)
         else:
             cursor, starts = rescale_chunks(state.cursor, state.starts, old_length, view.seq_len, len(view))
-        return State(cursor, [], [], view.seq_len, starts)
+        return State(cursor, [], [], view.seq_len, starts, None)
+
+    def _take_lanes(self, state: State) -> None:
+        if (state.lanes is None) != (self._lanes is None):
+            raise StateError(
+                'Only one of the state and this Loader has shuffle="lanes". Make the Loader as it was then.'
+            )
+        if state.lanes is not None:
+            self._set_lanes(state.lanes)
+            self._has_own_lanes = False
 
     def _resumed_view(self, state: State) -> View:
         view = self._declared
@@ -318,7 +364,9 @@ class Loader:
         """Go on from `state`, under any world size and batch size. A Mixture may have new weights and new sources."""
         self._follow_group()
         try:
-            loaded = self._at_this_length(State.from_json(state, self._identity()))
+            loaded = State.from_json(state, self._identity())
+            self._take_lanes(loaded)
+            loaded = self._at_this_length(loaded)
             self.view = self._resumed_view(loaded)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise StateError(f"This is not what Loader.state_dict() returns: {error!r}.") from None

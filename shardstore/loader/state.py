@@ -24,6 +24,7 @@ class State(NamedTuple):
     stages: Stages | None  # of a Mixture
     seq_len: int | None  # of a view with windows
     starts: Starts
+    lanes: int | None  # how many, under shuffle="lanes"
 
     def to_json(self, identity: dict[str, Any]) -> dict[str, Any]:
         state = {"version": STATE_VERSION, **self.cursor._asdict(), "of": identity}
@@ -34,6 +35,8 @@ class State(NamedTuple):
                 history[0].append([[row, list(map(list, weights.items()))] for row, weights in self.stages])
         if self.seq_len is not None:
             state["windows"] = [self.seq_len, [[name, *start] for name, start in self.starts.items()]]
+        if self.lanes is not None:
+            state["lanes"] = self.lanes
         return state
 
     @classmethod
@@ -56,4 +59,5 @@ class State(NamedTuple):
             [listed] = state["history"][0][_HISTORY_FIELDS:] or [state["stages"]]
             stages = [(row, dict(weights)) for row, weights in listed]
         seq_len, starts = state.get("windows", (None, []))
-        return cls(cursor, history, stages, seq_len, {name: Start(rows, used) for name, rows, used in starts})
+        lanes = check_int("lanes", state["lanes"]) if "lanes" in state else None
+        return cls(cursor, history, stages, seq_len, {name: Start(rows, used) for name, rows, used in starts}, lanes)

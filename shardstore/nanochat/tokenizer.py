@@ -11,7 +11,7 @@ from shardstore.chat.canonical import read_messages
 from shardstore.chat.roles import NANOCHAT, RoleLayout, read_role_spec
 from shardstore.device import import_torch
 from shardstore.errors import OptionError, RecordError, TokenizerError
-from shardstore.storage.local import storage_at
+from shardstore.storage.address import storage_at
 from shardstore.tokenizer.base import unflatten
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.load import load_tokenizer

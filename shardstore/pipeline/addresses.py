@@ -11,9 +11,9 @@ from pathlib import Path
 from shardstore.cache import cache_folder
 from shardstore.errors import BuildError
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.secrets import without_secrets
 from shardstore.pipeline.divide import Task
 from shardstore.storage.disk import read_json
+from shardstore.storage.secrets import without_secrets
 from shardstore.write.folder import Folder
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Unpack
 
@@ -19,11 +20,12 @@ from shardstore.pipeline.plan import Plan, draft_plan
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
 from shardstore.pipeline.staffing import Staffing
+from shardstore.storage.url import address_of
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.workers.pool import Pool
+from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
-from shardstore.write.journal import complete
 from shardstore.write.summary import Summary
 from shardstore.write.transaction import summary_of
 
@@ -40,9 +42,10 @@ class Build:
         tokenizer: Any,
         val_input: Any = None,
         completion_tokenizer: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.folder, self.options = Folder(output), BuildOptions.of(options)
+        self.folder, self.options = folder_at(address_of(output, storage_options)), BuildOptions.of(options)
         self.tokenizer = (
             tokenizer if completion_tokenizer is None else CompositeTokenizer(tokenizer, completion_tokenizer)
         )
@@ -97,6 +100,7 @@ def build(
     val_input: Any = None,
     completion_tokenizer: Any = None,
     executor: Executor | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Unpack[BuildKeywords],
 ) -> Summary:
     """Tokenize `inputs` into a store at `output`. Run it again after any interruption, and it goes on.
@@ -104,9 +108,9 @@ def build(
     `inputs` are paths, folders, globs, URLs, "hf:NAME", "-" or `datasets` objects; or a generator of documents.
     `tokenizer` is anything that `load_tokenizer` takes. The options are the flags of `shardstore build`, with
     underscores. `executor` is any `concurrent.futures` executor whose workers see the inputs and the output at the
-    same paths.
+    same paths. `output` may be a URL, whose client gets the `storage_options`.
     """
-    return Build(inputs, output, tokenizer, val_input, completion_tokenizer, **options).run(executor)
+    return Build(inputs, output, tokenizer, val_input, completion_tokenizer, storage_options, **options).run(executor)
 
 
 def _is_committed(folder: Folder) -> bool:
@@ -117,7 +121,7 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
     """Finish the tasks of one rank, and return how many it has."""
     if check_int("--rank", rank, 0) >= check_int("--world-size", world_size):
         raise OptionError(f"--rank counts from 0, so it must be below --world-size {world_size}; got {rank}.")
-    folder = Folder(output)
+    folder = folder_at(address_of(output))
     if _is_committed(folder):
         return 0
     plan = Plan.load(folder)
@@ -131,8 +135,8 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
 
 
 def commit_plan(output: PathLike) -> Summary:
-    folder = Folder(output)
+    folder = folder_at(address_of(output))
     with folder.locked(), folder.wrapping_os_errors():
-        complete(folder)
+        folder.recover()
         history = read_history(folder.storage) if _is_committed(folder) else []
         return summary_of(folder, history[-1]) if history else collect(Plan.load(folder), reads_shards=True)

@@ -20,10 +20,10 @@ from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.find import find
 from shardstore.inputs.names import looks_compressed
 from shardstore.inputs.raw import BLOCK
-from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.source import Source
 from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
+from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end

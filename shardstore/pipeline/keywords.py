@@ -57,6 +57,7 @@ class WriterKeywords(_BadInputKeywords, total=False):
     sentences: bool
     engine: Literal["auto", "reference"]
     shard_size: int | str
+    compress: Literal["zstd", "none"] | None
     append: bool
     overwrite: bool
 

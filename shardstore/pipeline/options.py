@@ -51,6 +51,9 @@ class BuildOptions(ReadOptions):
     )
 
     shard_size: int | str = option("512MB", STORE, "the most that one shard holds", "SIZE")
+    compress: str | None = option(
+        None, STORE, "store the ids as seekable frames (default: raw)", choices=("zstd", "none")
+    )
     append: bool = option(False, STORE, "add to the store, if there is one")
     overwrite: bool = option(False, STORE, "replace the store, if there is one")
     restart: bool = option(False, STORE, "discard the work of an unfinished build, and leave any store as it is")
@@ -62,6 +65,7 @@ class BuildOptions(ReadOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "shard_size", parse_size(self.shard_size))
+        object.__setattr__(self, "compress", None if self.compress == "none" else self.compress)
         if self.val is not None:
             if not isinstance(self.val, numbers.Real) or not 0 <= self.val < 1:
                 raise OptionError(f"--val is a share from 0 to below 1, such as 0.001; got {self.val!r}.")

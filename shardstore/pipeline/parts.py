@@ -91,5 +91,7 @@ def spool(job: Job, task: Task, part: OpenPart) -> SpooledPart:
                 )
                 for content in batch.content():
                     hasher.update(content)
+    if job.has_far_workers:
+        spooled.path = job.folder.share(spooled.path)
     spooled.digest = None if hasher is None else hasher.hexdigest()
     return spooled

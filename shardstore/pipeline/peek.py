@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
+from shardstore.chat.pairs import decoded_turns
 from shardstore.inputs.datasets import is_dataset
 from shardstore.inputs.parse import parse
 from shardstore.inputs.read import read_batches
@@ -27,6 +28,6 @@ def with_chat_noticed(options: BuildOptions, sources: Sequence[Source]) -> Build
     for source in filter(_can_read_twice, sources):
         with contextlib.closing(read_batches(source, lenient)) as batches:
             for documents in (documents for batch in batches for documents in parse(batch, lenient, Tally())):
-                is_chat = not all(isinstance(value, str) for value in documents.values[0])
+                is_chat = not all(isinstance(decoded_turns(value), str) for value in documents.values[0])
                 return dataclasses.replace(options, as_chat=is_chat)
     return options

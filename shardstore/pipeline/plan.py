@@ -9,13 +9,13 @@ from shardstore import __version__
 from shardstore.errors import BuildError, warn
 from shardstore.format.index import Framing, Index, TokenizerEntry
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.secrets import without_secrets
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
 from shardstore.pipeline.encoders import encoder_for
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
-from shardstore.storage.disk import read_json, write_atomically
+from shardstore.storage.disk import read_json
+from shardstore.storage.secrets import without_secrets
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.write.folder import Folder
@@ -88,7 +88,7 @@ class Plan:
             "splits": self.splits,
             "markers": self.markers,
         }
-        write_atomically(job.folder.plan, json_bytes(fields))
+        job.folder.write(job.folder.plan, json_bytes(fields))
 
     @classmethod
     def load(cls, folder: Folder) -> "Plan":
@@ -101,9 +101,7 @@ class Plan:
         saved, index = fields["job"], fields["job"]["index"]
         index |= {"tokenizer": TokenizerEntry(**index["tokenizer"]), "framing": Framing(**index["framing"])}
         options = BuildOptions(**saved["options"])
-        job = Job(
-            str(folder.path), options, Index(**index), saved["tokenizer"], saved["today"], fields["tool_template"]
-        )
+        job = Job(folder, options, Index(**index), saved["tokenizer"], saved["today"], fields["tool_template"])
         tasks = list(map(Task.from_json, fields["tasks"]))
         signature = Signature.from_flat(fields["signature"])
         return cls(job, tasks, signature, fields["passed_over"], fields["splits"], fields["markers"])
@@ -122,7 +120,7 @@ def draft_plan(
         warn(message)
     index, files = describe_store(tokenizer, encoder.framing, options.sentences)
     index.preferences = options.is_preferences
-    job = Job(str(folder.path), options, index, tokenizer.name, today.isoformat(), tokenizer.tool_template, tokenizer)
+    job = Job(folder, options, index, tokenizer.name, today.isoformat(), tokenizer.tool_template, tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
     signature = _signature(inputs, options, index)
     return Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers()), files

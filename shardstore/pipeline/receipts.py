@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from shardstore.format.index import DTYPES, Split, parse_split
-from shardstore.format.serialize import json_bytes
+from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
-from shardstore.storage.disk import read_json, write_atomically
-from shardstore.write.shards import are_intact
+from shardstore.storage.disk import read_json
 
 log = logging.getLogger(__name__)
 _REFERENCES = {"tokenizers", "tiktoken", "sentencepiece", "bytes"}
@@ -66,13 +65,15 @@ class Receipts:
 
     def __init__(self, job: Job, task: Task) -> None:
         self.job, self.task, self.folder = job, task, job.folder
-        self._end_path = self.folder.receipts / f"{task.key}.json"
+        # A bucket has no lock, so a build with other settings may be leaving its receipts there too.
+        self._name = checksum(json_bytes([job.index.files, job.index.framing, job.options.affecting_bytes(), task.key]))
+        self._end_path = self.folder.receipts / f"{self._name}.json"
 
     def _path(self, part: int) -> Path:
-        return self.folder.receipts / f"{self.task.key}-{part}.json"
+        return self.folder.receipts / f"{self._name}-{part}.json"
 
     def save(self, part: int, receipt: Receipt) -> None:
-        write_atomically(self._path(part), json_bytes(receipt.to_json()), sync=False)
+        self.folder.write(self._path(part), json_bytes(receipt.to_json()), sync=False)
 
     def load(self, part: int, budget: Amount, *, reads_shards: bool) -> Receipt | None:
         """The part's receipt, if its shards are what a run with this budget would write."""
@@ -86,7 +87,7 @@ class Receipts:
         if not receipt.holds_under(budget):
             return None
         itemsize = DTYPES[self.job.index.dtype].itemsize
-        if not are_intact(self.folder.shards, receipt.splits.values(), itemsize, reads=reads_shards):
+        if not self.folder.are_intact(receipt.splits.values(), itemsize, reads=reads_shards):
             log.warning("A finished shard of %s is missing or damaged.", self.task.sources[0].path)
             self._path(part).unlink(missing_ok=True)
             return None
@@ -98,7 +99,7 @@ class Receipts:
     def mark_end(self, parts: int) -> None:
         if self.task.mode != "whole":
             end = {"parts": parts, "error_policy": self.job.options.error_policy}
-            write_atomically(self._end_path, json_bytes(end), sync=False)
+            self.folder.write(self._end_path, json_bytes(end), sync=False)
 
     def _count_parts(self) -> int | None:
         if self.task.mode == "whole":

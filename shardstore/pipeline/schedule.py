@@ -1,5 +1,7 @@
 """Hand a build's tasks to its workers. This runs in the parent."""
 
+import dataclasses
+
 from shardstore.pipeline.budget import NO_LIMIT
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.job import Job
@@ -32,6 +34,7 @@ def _feed(job: Job, task: Task, dispatcher: Dispatcher) -> None:
 def run_tasks(job: Job, tasks: list[Task], staffing: Staffing) -> None:
     """Finish these tasks. Of one that is finished already, only the shards are checked."""
     staffing.start(job)
+    job = dataclasses.replace(job, has_far_workers=staffing.pool.kind in ("dask", "borrowed"))
     sizes = [UNKNOWN_SIZE if task.size is None else task.size for task in tasks]
     total_size = sum(sizes)
     is_total_known = all(task.size is not None for task in tasks)

@@ -7,6 +7,7 @@ the builds that are nearly all native, up to the number at which the rest of the
 import dataclasses
 import logging
 from concurrent.futures import Executor
+from functools import partial
 
 from shardstore import native
 from shardstore.inputs.datasets import is_on_disk
@@ -15,6 +16,7 @@ from shardstore.inputs.source import Source
 from shardstore.pipeline.divide import Task, text_size
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
+from shardstore.storage.url import known_options, learn
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import native_engine
 from shardstore.workers.pool import Pool, usable_cores
@@ -65,7 +67,7 @@ class Staffing:
         return self.size <= LARGEST_FOR_FEW_THREADS or self._useful_workers() <= MOST_THREADS
 
     def _start_processes(self) -> None:
-        self.pool.start_processes(self._useful_workers(), "shardstore.pipeline.task")
+        self.pool.start_processes(self._useful_workers(), "shardstore.pipeline.task", partial(learn, known_options()))
 
     def start_early(self, executor: Executor | None = None) -> None:
         """Start the pool, unless the choice depends on the tokenizer."""

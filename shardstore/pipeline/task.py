@@ -1,5 +1,6 @@
 """What a worker runs. It is the same under every executor."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
 from datetime import datetime
@@ -15,6 +16,7 @@ from shardstore.pipeline.receipts import Receipt, Receipts
 from shardstore.records.documents import DocumentBatch
 from shardstore.workers.pool import free_core
 from shardstore.workers.progress import Progress
+from shardstore.write.shards import ShardForm
 from shardstore.write.splits import HoldOut, SplitWriter
 
 log = logging.getLogger(__name__)
@@ -39,8 +41,9 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
                 yield from encoder.encode(documents)
 
     limit, label = BudgetLimit(budget), f"{task.key}-{part.number}"
+    form = ShardForm(options.shard_bytes, options.compress)
     hold_out = HoldOut(options.val, options.val_seed) if options.val else None
-    with SplitWriter(job.folder.shards, label, job.index, token_bytes, options.shard_bytes, hold_out) as writer:
+    with SplitWriter(job.folder, label, job.index, token_bytes, form, hold_out) as writer:
         for documents in limit.take(encoded()):
             writer.add(documents, split)
         free_core()
@@ -79,7 +82,7 @@ def finish_task(job: Job, task: Task, budget: Amount, progress: Progress) -> lis
     done = []
     for part in read_parts(job, task):
         if needs_digest(task):
-            spooled = spool(job, task, part)
+            spooled = spool(dataclasses.replace(job, has_far_workers=False), task, part)
             done.append(finish_part(job, task, spooled, budget, progress))
             spooled.remove()
         else:

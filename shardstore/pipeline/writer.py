@@ -21,9 +21,11 @@ from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins, Place
 from shardstore.records.tokens import TokenBatch
+from shardstore.storage.url import address_of
 from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.tokenizer.load import load_tokenizer
-from shardstore.write.folder import Folder
+from shardstore.write.bucket import folder_at
+from shardstore.write.shards import ShardForm
 from shardstore.write.splits import HoldOut, SplitWriter
 from shardstore.write.summary import Summary, totals
 from shardstore.write.transaction import Transaction, describe_store
@@ -36,7 +38,14 @@ class Writer:
     """
 
     @shows_keywords(WriterKeywords)
-    def __init__(self, path: str | os.PathLike[str], tokenizer: Any, **options: Unpack[WriterKeywords]) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: Any,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Unpack[WriterKeywords],
+    ) -> None:
         for name in options:
             check_choice("An option of Writer", name, WriterKeywords.__annotations__)
         self._options = settings = BuildOptions(**options)
@@ -46,9 +55,10 @@ class Writer:
         self._text_count = self._token_document_count = 0
         self._encoder = encoder_for(self.tokenizer, settings, self._tally, datetime.now())
         index, files = describe_store(self.tokenizer, self._encoder.framing, settings.sentences)
-        self._folder = folder = Folder(path)
+        self._folder = folder = folder_at(address_of(path, storage_options))
         self._transaction = Transaction(folder, index, append=settings.append, overwrite=settings.overwrite)
         hold_out = HoldOut(settings.val, settings.val_seed) if settings.val else None
+        form = ShardForm(settings.shard_bytes, settings.compress)
         with contextlib.ExitStack() as stack, folder.wrapping_os_errors():
             stack.enter_context(folder.locked())
             self._transaction.recover()
@@ -58,7 +68,7 @@ class Writer:
             self._transaction.begin(files)
             stack.callback(folder.abandon)
             self._splits = stack.enter_context(
-                SplitWriter(folder.shards, "writer", index, self.tokenizer.token_bytes, settings.shard_bytes, hold_out)
+                SplitWriter(folder, "writer", index, self.tokenizer.token_bytes, form, hold_out)
             )
             self._held: contextlib.ExitStack | None = stack.pop_all()
 

@@ -24,8 +24,8 @@ from shardstore.errors import StoreError
 from shardstore.format import idx
 from shardstore.read.boundaries import Boundaries
 from shardstore.read.checked import CheckedFiles
+from shardstore.read.fetched_idx import FetchedIdx
 from shardstore.read.stream import Stream
-from shardstore.storage.shard_files import Files
 from shardstore.texts import offsets_of
 
 Column = Literal["byte offsets", "first sequences"]
@@ -35,7 +35,7 @@ _LONGEST_READ_WHOLE = 4096  # values of a column that isn't mapped
 class _UnmappedColumn:
     """An int64 column of a file, of which `bisect` reads only the values that it looks at."""
 
-    def __init__(self, files: Files, shard: int, offset: int, length: int) -> None:
+    def __init__(self, files: CheckedFiles | FetchedIdx, shard: int, offset: int, length: int) -> None:
         self.files, self.shard, self.offset, self.length = files, shard, offset, length
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class _UnmappedColumn:
 
 
 class IdxBoundaries(Boundaries):
-    def __init__(self, stream: Stream, *, mapped: bool) -> None:
+    def __init__(self, stream: Stream, *, mapped: bool, has_lines: bool) -> None:
         self.stream = stream
         self.id_size = stream.dtype.itemsize
         self.sequence_counts = sequence_counts = [shard.sequences or 0 for shard in stream.shards]
@@ -58,7 +58,11 @@ class IdxBoundaries(Boundaries):
         self.sequences = self.first_sequences[-1]
         self.documents = self.first_documents[-1]
 
-        self.files = CheckedFiles(stream.storage, stream.shards, "idx", stream.sizes["idx"], stream.sums, mapped)
+        self.files: CheckedFiles | FetchedIdx
+        if stream.is_remote:
+            self.files = FetchedIdx(stream, has_lines)
+        else:
+            self.files = CheckedFiles(stream.storage, stream.shards, "idx", stream.sizes["idx"], stream.sums, mapped)
         self._is_checked = [False] * len(stream.shards)
         for shard, documents in enumerate(document_counts):
             if not documents:  # No document leads a reader into this shard, so nothing else would check it.
@@ -86,7 +90,7 @@ class IdxBoundaries(Boundaries):
 
     def _searchable(self, shard: int, column: Column, length: int) -> Sequence[int]:
         position = self._position(shard, column)
-        if self.files.views[shard] is None and length > _LONGEST_READ_WHOLE:
+        if not self.files.is_at_hand(shard) and length > _LONGEST_READ_WHOLE:
             return _UnmappedColumn(self.files, shard, position, length)  # type: ignore[return-value]
         return self._values(shard, column, 0, length)
 

@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from shardstore.format.index import DTYPES, INDEX, SHARD_NAME, TOKEN_BYTES, Fram
 from shardstore.format.stored import check_sizes, is_store, read_index
 from shardstore.read.split import Contents
 from shardstore.read.store import Store
+from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
-from shardstore.storage.local import storage_at
 from shardstore.wording import join_names
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
@@ -38,7 +39,9 @@ def _own(storage: Storage, name: str) -> Contents:
         mask = root + shard.file("mask") if "mask" in shard.checksums else None
         counts = shard.documents, shard.sequences
         siblings = root + shard.file("idx"), mask
-        shards.append(TokenFile(root + shard.path, shard.tokens, 0, *counts, *siblings, shard.checksums))
+        shards.append(
+            TokenFile(root + shard.file("bin"), shard.tokens, 0, *counts, *siblings, shard.checksums, shard.zstd_size)
+        )
     bare = dataclasses.replace(index, splits={}), dataclasses.replace(split, shards=[])
     return Contents(folder, name, "shardstore", dtype, *bare, shards)
 
@@ -61,7 +64,10 @@ def _natural(path: str) -> list[Any]:
 
 def _check_not_a_stores_shards(folder: Path, listed: list[str]) -> None:
     """They would open as Megatron's files, with no word of any that a cut copy lacks."""
-    if any(map(SHARD_NAME.search, listed)) and not (folder.parent / INDEX).exists():
+    if (
+        any(SHARD_NAME.search(file) or file.endswith(".sums") for file in listed)
+        and not (folder.parent / INDEX).exists()
+    ):
         raise StoreError(
             f"{folder} holds a store's shards, but not its {INDEX}. Open the store's own folder, or finish copying it. "
             "To read just these files, name them with a glob such as 'train/*.bin'."
@@ -175,6 +181,7 @@ def open(
     *,
     io: str = "mmap",
     check: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
     dtype: Any = None,
     tokenizer: Any = None,
     bos_id: int | None = None,
@@ -183,12 +190,13 @@ def open(
     """Open a split (by default train) of a store; or a file, glob or folder of another tool's tokens, without a copy.
 
     `io="pread"` reads without memory maps. `check=False` leaves out the check of each block on its first use.
-    The other options say what another tool's files don't record: the
-    `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows (`eos_id`) each document.
+    A store's path may be a URL, whose client gets the `storage_options`. The other options say what another tool's
+    files don't record: the `dtype` of bare ids, the `tokenizer`, and the id that precedes (`bos_id`) or follows
+    (`eos_id`) each document.
     """
     check_choice("io", io, ("mmap", "pread"))
     check = check_flag("check", check)
-    storage = storage_at(path)
+    storage = storage_at(path, storage_options)
     location = storage.root
     if tokenizer is not None:
         from shardstore.tokenizer.load import load_tokenizer

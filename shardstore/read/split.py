@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from shardstore.format.stored import read_listed
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.stream import Stream
-from shardstore.storage.local import storage_at
+from shardstore.storage.address import storage_at
 
 
 @dataclass(frozen=True)
 class Contents:
     """What opening found. `index` and `split` list no shards; for other tools' files they hold what is known."""
 
-    path: Path
+    path: Any  # a Path, or a Url
     name: str
     format: str
     dtype: np.dtype
@@ -46,7 +46,7 @@ class SplitReader:
     def boundaries(self) -> Boundaries:
         paths = [shard.boundaries or "" for shard in self.stream.shards]
         if all(path.endswith(".idx") for path in paths):
-            return IdxBoundaries(self.stream, mapped=self._mapped)
+            return IdxBoundaries(self.stream, mapped=self._mapped, has_lines=self.index.sentences)
         if all(paths):
             return from_sidecars(self.stream)
         if markers := self.framing.prefix or self.framing.suffix:

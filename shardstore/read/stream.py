@@ -8,13 +8,17 @@ file's bytes. With uint16 shards of 10 and 6 tokens, `edges` is [0, 10, 16], and
 """
 
 from bisect import bisect_right
+from typing import Any
 
 import numpy as np
 
 from shardstore.format.foreign import TokenFile
 from shardstore.read.checked import SMALL_SUMS, CheckedFiles, Sums, file_sizes
+from shardstore.read.fetched import FetchedFiles, Plan
+from shardstore.read.fetcher import Fetcher
 from shardstore.read.warmth import Warmth
 from shardstore.storage.base import Storage
+from shardstore.storage.remote import RemoteStorage
 from shardstore.storage.shard_files import MOST_MAPPED
 from shardstore.texts import offsets_of
 
@@ -37,19 +41,28 @@ class Stream:
         self.origin_list: list[int] = self.origins.tolist()
         self.sizes = sizes = file_sizes(shards, width)
         self.sums = sums = Sums(storage, shards, sizes, mapped) if check and shards[0].checksums else None
-        self.ids = ids = CheckedFiles(storage, shards, "bin", sizes["bin"], sums, mapped)
-        self.masks = masks = CheckedFiles(storage, shards, "mask", sizes["mask"], sums, mapped)
         self._has_masks = has_masks
         self._tokens_in_mask_byte = 1 if any(shard.mask and shard.mask.endswith(".loss") for shard in shards) else 8
+        self.is_remote = isinstance(storage, RemoteStorage)
+        self.is_fetched = self.is_remote or any(shard.zstd_size for shard in shards)  # and not read in place
+        self.ids = self._files("bin", self.is_fetched, mapped)
+        self.masks = self._files("mask", self.is_remote, mapped)
 
         maps = len(shards) + int(has_masks.sum()) + (sum(size > SMALL_SUMS for size in sums.sizes) if sums else 0)
-        is_mapped = mapped and maps <= MOST_MAPPED
+        is_mapped = mapped and maps <= MOST_MAPPED and not self.is_fetched
         self.warmth = Warmth(mapped=is_mapped)
         self.native_shards = None  # what the native gather takes, if it can read these shards in place
         if is_mapped and dtype.str in ("<u2", "<i4", "<u4", "<i8") and self._tokens_in_mask_byte == 8:
+            ids, masks = self.ids, self.masks
             layouts = np.column_stack([headers, ids.layout, masks.layout])
             files = ids.views, masks.views, sums.views if sums else []
             self.native_shards = self.edges, layouts, width, files, (ids.checked, masks.checked)
+
+    def _files(self, extension: str, is_fetched: bool, mapped: bool) -> Any:
+        sizes = self.sizes[extension]
+        if is_fetched:
+            return FetchedFiles(Fetcher(self.storage, self.shards, extension, sizes.tolist(), self.sums))
+        return CheckedFiles(self.storage, self.shards, extension, sizes, self.sums, mapped)
 
     def pieces(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut spans at the shards' edges: (shard, start, stop) of each piece."""
@@ -75,10 +88,17 @@ class Stream:
 
     def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Say that these spans will be read soon."""
-        if self.warmth.is_cold():
+        if not self.is_fetched and self.warmth.is_cold():
             self.ids.hint(*self._id_ranges(starts, stops))
             if self.has_mask:
                 self.masks.hint(*self._mask_ranges(starts, stops))
+
+    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Plan | None]:
+        """Start to fetch these spans, if the shards aren't read in place. They stay for as long as the result does."""
+        plans = [self.ids.plan(*self._id_ranges(starts, stops))] if self.is_fetched else []
+        if self.is_remote and self.has_mask:
+            plans.append(self.masks.plan(*self._mask_ranges(starts, stops)))
+        return plans
 
     def map_shards(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Map the files that hold these spans, and ask for their .sums."""
@@ -107,6 +127,7 @@ class Stream:
 
     def scored(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """For the ids of all the spans, whether each takes loss."""
+        self.masks.check(*self._mask_ranges(starts, stops))
         parts, step = [np.zeros(0, np.uint8)], self._tokens_in_mask_byte
         for number, start, stop in zip(*(column.tolist() for column in self.pieces(starts, stops))):
             size, start = stop - start, start - self.edge_list[number]
@@ -114,7 +135,6 @@ class Stream:
                 parts.append(np.ones(size, np.uint8))
                 continue
             first_byte, stop_byte = start // step, -(-(start + size) // step)
-            self.masks.check([number], [first_byte], [stop_byte])
             data = np.frombuffer(self.masks.read(number, first_byte, stop_byte - first_byte), np.uint8)
             parts.append(np.unpackbits(data, bitorder="little")[start % 8 :][:size] if step == 8 else data.clip(0, 1))
         return np.concatenate(parts).view(bool)

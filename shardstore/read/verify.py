@@ -1,8 +1,9 @@
 """`verify`: read a store through, and name every file that isn't what the index says."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -12,10 +13,10 @@ from shardstore.errors import StoreError
 from shardstore.format.idx import check_idx, parse_idx
 from shardstore.format.index import BUILD, DTYPES, INDEX, WORK, Index, Shard
 from shardstore.format.serialize import checksum
-from shardstore.format.stored import read_build_file, read_history, read_index, read_listed
+from shardstore.format.stored import raw_blocks, read_build_file, read_history, read_index, read_listed
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
+from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
-from shardstore.storage.local import storage_at
 from shardstore.wording import printable
 
 
@@ -23,7 +24,7 @@ def _ids_fault(storage: Storage, shard: Shard, index: Index, blocks: BlockHasher
     hasher, dtype = xxhash.xxh3_64(), DTYPES[index.dtype]
     faults: list[str] = []
     tokens_before = 0
-    for block in storage.read_blocks(shard.path):
+    for block in raw_blocks(storage, shard, "bin", dtype.itemsize):
         hasher.update(block)
         blocks.update(block)
         ids = np.frombuffer(block, dtype)
@@ -34,7 +35,7 @@ def _ids_fault(storage: Storage, shard: Shard, index: Index, blocks: BlockHasher
         tokens_before += len(ids)
     if hasher.hexdigest() != shard.checksums["bin"]:
         faults.insert(0, "doesn't match its checksum")
-    return f"{storage.locate(shard.path)} {', and '.join(faults)}" if faults else None
+    return f"{storage.locate(shard.file('bin'))} {', and '.join(faults)}" if faults else None
 
 
 def _sibling_fault(storage: Storage, extension: str, shard: Shard, index: Index, blocks: BlockHasher) -> str | None:
@@ -94,24 +95,27 @@ def unchecked_shards(path: str | os.PathLike[str]) -> int:
     return sum(not storage.exists(shard.file(SUMS)) for shard in read_index(storage).shards())
 
 
-def verify(path: str | os.PathLike[str], *, add_checksums: bool = False) -> list[str]:
+def verify(
+    path: str | os.PathLike[str], *, add_checksums: bool = False, storage_options: Mapping[str, Any] | None = None
+) -> list[str]:
     """Check sizes, checksums, boundaries and the range of the ids. Return a line for each bad file, if any.
 
     An index.json that can't be used raises, since nothing else can be checked without it. `add_checksums` writes the
     block checksums of each whole shard that lacks them, as those of release 1 do.
     """
     adds = check_flag("add_checksums", add_checksums)
-    storage = storage_at(path)
+    storage = storage_at(path, storage_options)
     index = read_index(storage)
     faults = []
-    if read_build_file(storage) is not None and not read_history(storage) and not storage.exists(WORK):
+    has_history = read_build_file(storage) not in (None, {"builds": []})
+    if has_history and not read_history(storage) and not storage.exists(WORK):
         faults.append(f"{storage.locate(INDEX)} doesn't match its checksum in {BUILD}: one of the two was changed")
     for name, expected in index.files.items():
         try:
             read_listed(storage, name, expected)
         except StoreError:
             faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda shard: _shard_faults(storage, shard, index, adds), index.shards()):
             faults += filter(None, found)
     return [printable(fault) for fault in faults]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ class Storage(ABC):
     """A name is relative to `root`, as "train/00000000-1f.bin" is, or is what `locate` gave.
 
     A failure is an `OSError`. The caller knows what the file is for, and so it words the message.
+    A bucket that stays out of reach is a `StoreError`.
     """
 
-    root: Path
+    root: Any  # a Path, or a Url
 
     @abstractmethod
     def locate(self, name: str) -> str:
@@ -46,6 +48,10 @@ class Storage(ABC):
     @abstractmethod
     def write(self, name: str, data: bytes) -> None:
         """A reader sees all of it or none."""
+
+    @abstractmethod
+    def put(self, file: Path, name: str) -> None:
+        """Move a file from the local scratch folder into the store."""
 
     @abstractmethod
     def move(self, moves: Sequence[Sequence[str]]) -> None:

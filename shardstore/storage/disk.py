@@ -3,12 +3,17 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 
 def scratch_name(path: Path) -> Path:
     """A name beside `path` that no other process or machine will pick."""
     return path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
+
+
+def sync_file(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
@@ -17,8 +22,7 @@ def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
         with scratch.open("wb") as file:
             file.write(data)
             if sync:
-                file.flush()
-                os.fsync(file.fileno())
+                sync_file(file)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -35,7 +39,7 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Any) -> Any:
     """The file's value, or None if it is missing or damaged: for files that can be made again."""
     try:
         return json.loads(path.read_bytes())

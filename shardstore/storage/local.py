@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
 from shardstore.storage.disk import sync_folder, write_atomically
 from shardstore.storage.mapping import map_file
@@ -16,6 +15,8 @@ _BLOCK = 1 << 22
 
 
 class LocalStorage(Storage):
+    root: Path
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(root)))
         self._prefix = os.path.join(self.root, "")
@@ -63,6 +64,10 @@ class LocalStorage(Storage):
     def write(self, name: str, data: bytes) -> None:
         write_atomically(Path(self.locate(name)), data)
 
+    def put(self, file: Path, name: str) -> None:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(file, self.root / name)
+
     def move(self, moves: Sequence[Sequence[str]]) -> None:
         folders = {(self.root / target).parent for _, target in moves}
         for folder in folders:
@@ -82,10 +87,3 @@ class LocalStorage(Storage):
         for folder in {(self.root / name).parent for name in names}:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if it is empty
-
-
-def storage_at(path: str | os.PathLike[str]) -> Storage:
-    """The storage for a store's address, as the user gave it."""
-    if "://" in os.fspath(path):
-        raise StoreError(f"A store is read from a file system, not from a URL like {path}. Copy it, or mount it.")
-    return LocalStorage(path)

@@ -67,6 +67,9 @@ class Files:
                     files.views[oldest] = None
         return view
 
+    def is_at_hand(self, number: int) -> bool:
+        return self.views[number] is not None
+
     def _worth_mapping(self) -> bool:
         """With more shards than the cache holds, a mapping would be evicted before its second use."""
         return self.mapped and (len(_MAPPED) < MOST_MAPPED or len(self.views) <= MOST_MAPPED // 4)

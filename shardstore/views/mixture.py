@@ -3,6 +3,7 @@
 import copy
 import math
 import numbers
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
@@ -12,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from shardstore.checks import check_int
 from shardstore.errors import OptionError, warn
+from shardstore.lanes import Lanes
 from shardstore.order import hash64, permute, permute_windows
 from shardstore.read.rows import RowReader
 from shardstore.views.base import Batch, Spans, StoreView, View
@@ -34,6 +36,8 @@ class Mixture(View):
     `weights` are shares of rows, by name or in the sources' order. For stages, give `{first_row: weights}`, starting
     at 0. `rows` is the length of one epoch of the mixture: by default, that of all sources together.
     """
+
+    lanes: Lanes | None = None  # set by the Loader; not public
 
     def __init__(
         self,
@@ -101,9 +105,23 @@ class Mixture(View):
     def _set_stages(self, stages: Stages, before: Mapping[str, int] | None = None) -> None:
         """`before` is each source's rows before the first stage, which after a change of `seq_len` isn't at row 0."""
         self._stages, self._quotas = stages, [Quota(weights) for _, weights in stages]
-        self._before: list[Counter[str]] = [Counter(before)]  # each source's rows in earlier stages
-        for (start, _), (stop, _), quota in zip(stages, stages[1:], self._quotas):
+        self._before: list[Counter[str]] = [Counter(before)]  # each source's rows, or slots, in earlier stages
+        starts = self._dealt_starts()
+        for start, stop, quota in zip(starts, starts[1:], self._quotas):
             self._before.append(self._before[-1] + Counter(quota.counts(stop - start)))
+
+    def _dealt_starts(self) -> list[int]:
+        """Each stage's first row. In lanes it is its first slot, since a stage then waits for the next round."""
+        if self.lanes is None:
+            return [start for start, _ in self._stages]
+        return [-(-start // self.lanes.round_rows) * self.lanes.width for start, _ in self._stages]
+
+    def in_lanes(self, lanes: Lanes) -> Self:
+        """A copy that deals whole blocks among its sources, and not single rows."""
+        other = copy.copy(self)
+        other.lanes = lanes
+        other._set_stages(self._stages)  # noqa: SLF001 - its own copy
+        return other
 
     def saved_stages(self) -> Stages:
         """What `resumed` needs."""
@@ -130,14 +148,30 @@ class Mixture(View):
 
     def counts(self, rows: int) -> Counter[str]:
         """How many of the first `rows` rows each source gives."""
-        stage = self._stage_at(rows)
-        return self._before[stage] + Counter(self._quotas[stage].counts(max(rows - self._stages[stage][0], 0)))
+        if self.lanes is None:
+            return self._dealt(rows)
+        width, block_rows = self.lanes
+        rounds, rest = divmod(rows, self.lanes.round_rows)
+        steps, lanes = divmod(rest, width)
+        # The slots of earlier rounds are whole. Of this round's, the first few are one step further than the others.
+        whole, further, begun = (self._dealt(rounds * width + slots) for slots in (0, lanes, width))
+        names = list(self.sources)
+        return Counter(
+            {name: whole[name] * (block_rows - steps - 1) + further[name] + begun[name] * steps for name in names}
+        )
 
-    def rows_of_source(self, name: str, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The index and the epoch of the rows that a source gives after so many others."""
-        view = self.sources[name]
+    def _dealt(self, count: int) -> Counter[str]:
+        starts = self._dealt_starts()
+        stage = max(bisect_right(starts, count) - 1, 0)
+        return self._before[stage] + Counter(self._quotas[stage].counts(max(count - starts[stage], 0)))
+
+    def rows_of_source(self, name: str, drawn: np.ndarray, steps: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The index and the epoch of a source's rows after so many others; or in lanes, at these steps of its slots."""
+        view, name_key = self.sources[name], xxh3_64_intdigest(name.encode())
+        if self.lanes is not None:
+            return self.lanes.rows_of_source(drawn, steps, len(view), hash64(self.seed, name_key))
         epochs, places = np.divmod(drawn, len(view))
-        keys = hash64(self.seed, xxh3_64_intdigest(name.encode()), epochs if np.ptp(epochs) else int(epochs[0]))
+        keys = hash64(self.seed, name_key, epochs if np.ptp(epochs) else int(epochs[0]))
         return permute_windows(permute, places, len(view), keys, view.rows_in_window), epochs
 
     def __len__(self) -> int:
@@ -147,13 +181,15 @@ class Mixture(View):
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
         """(index, epoch, source) of each row."""
         positions, names = indices + epoch * len(self), list(self.sources)
-        stages = np.searchsorted([start for start, _ in self._stages], positions, "right") - 1
+        dealt, steps = (positions, positions) if self.lanes is None else self.lanes.slots_of(positions)
+        starts = self._dealt_starts()
+        stages = np.searchsorted(starts, dealt, "right") - 1
         located = np.empty((len(positions), 3), np.int64)
         for stage in range(stages.min(), stages.max() + 1):
             here = np.flatnonzero(stages == stage)
-            for name, (where, drawn) in self._quotas[stage].deal(positions[here] - self._stages[stage][0]).items():
+            for name, (where, drawn) in self._quotas[stage].deal(dealt[here] - starts[stage]).items():
                 if len(where):
-                    rows, epochs = self.rows_of_source(name, drawn + self._before[stage][name])
+                    rows, epochs = self.rows_of_source(name, drawn + self._before[stage][name], steps[here[where]])
                     located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
         return located
 

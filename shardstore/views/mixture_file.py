@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ def _table(value: Any, name: str, keys: Collection[str] | None = None) -> dict[s
     return value
 
 
-def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str, Any]) -> View:
+def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str, Any], options_of_storage: Any) -> View:
     kind = str(_table(entry, f"[sources.{name}]").get("view", "chunks")).lower()
     check_choice(f"The view of {name}", kind, _VIEWS)
     view, options = _VIEWS[kind]
@@ -39,7 +39,11 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
     path = entry.get("path")
     if not isinstance(path, str):
         raise OptionError(f'[sources.{name}] needs the store, as path = "...".')
-    store = open_store(path if "://" in path else folder / Path(path).expanduser(), entry.get("split"))
+    store = open_store(
+        path if "://" in path else folder / Path(path).expanduser(),
+        entry.get("split"),
+        storage_options=options_of_storage,
+    )
     return view(store, seq_len, **{key: entry[key] for key in options if key in entry}, **shared)
 
 
@@ -64,6 +68,7 @@ def load_mixture(
     *,
     fields: Sequence[str] = DEFAULT_FIELDS,
     ignore_index: int = -100,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Mixture:
     """Read sources, weights and stages from a TOML file, whose paths are relative to its own folder.
 
@@ -81,7 +86,9 @@ def load_mixture(
         seq_len = check_int("seq_len", settings["seq_len"] if seq_len is None else seq_len)
         shared = {"fields": fields, "ignore_index": ignore_index}
         entries = _table(settings.get("sources"), "[sources]")
-        sources = {name: _source(name, entry, file.parent, seq_len, shared) for name, entry in entries.items()}
+        sources = {
+            name: _source(name, entry, file.parent, seq_len, shared, storage_options) for name, entry in entries.items()
+        }
         return Mixture(sources, _stages(settings, seq_len), settings.get("seed", 0), rows=settings.get("rows"))
     except ShardstoreError as error:
         raise type(error)(f"{file}: {error}") from None

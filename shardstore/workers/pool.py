@@ -73,7 +73,7 @@ def _become_worker_thread(closing: threading.Event, cores: threading.Semaphore) 
     _this_thread.closing, _this_thread.cores = closing, cores
 
 
-def _become_worker_process(parent: int, module: str) -> None:
+def _become_worker_process(parent: int, module: str, set_up: Callable[[], None]) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.1)
@@ -83,6 +83,7 @@ def _become_worker_process(parent: int, module: str) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.set_threshold(200_000)  # By default, each 700 new objects would start a search for garbage.
     importlib.import_module(module)
+    set_up()
 
 
 class Pool(contextlib.ExitStack):
@@ -108,12 +109,12 @@ class Pool(contextlib.ExitStack):
         self.callback(executor.shutdown, cancel_futures=True)
         self.callback(closing.set)
 
-    def start_processes(self, size: int, module: str) -> None:
+    def start_processes(self, size: int, module: str, set_up: Callable[[], None]) -> None:
         """Each imports `module` at once, but never the caller's script, so notebooks and unguarded scripts work."""
         import loky
 
         executor = loky.ProcessPoolExecutor(
-            size, initializer=_become_worker_process, initargs=(os.getpid(), module), env=_ONE_THREAD
+            size, initializer=_become_worker_process, initargs=(os.getpid(), module, set_up), env=_ONE_THREAD
         )
         self.executor, self.size, self.kind = executor, size, "processes"
         self.callback(executor.shutdown, kill_workers=True)

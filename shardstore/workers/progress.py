@@ -1,5 +1,6 @@
 """How far the calls have come, in bytes."""
 
+import contextlib
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ QUIET_ON_SCREEN, QUIET_IN_LOG = 0.5, 30.0
 
 
 class Progress:
-    """A worker's side. It tells the parent through a file, which also works across machines."""
+    """A worker's side. It tells the parent through a file, which other machines may see too."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.done = path, 0
@@ -22,7 +23,8 @@ class Progress:
         take_core()
         self.done += size
         if time.monotonic() > self._told_at + 1:
-            self.path.write_text(str(self.done))
+            with contextlib.suppress(FileNotFoundError):  # With no shared disk, the bar moves only as calls end.
+                self.path.write_text(str(self.done))
             self._told_at = time.monotonic()
 
 

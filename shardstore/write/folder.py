@@ -1,21 +1,36 @@
 """The output folder while something is being written to it: its lock, and its work folder."""
 
 import contextlib
+import dataclasses
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
-from shardstore.errors import BuildError
-from shardstore.format.index import INDEX, WORK
+from shardstore.errors import BuildError, StoreError
+from shardstore.format.index import BUILD, INDEX, WORK, Shard, Split
+from shardstore.format.serialize import json_bytes
+from shardstore.format.stored import hash_files
+from shardstore.format.sums import SUMS
+from shardstore.storage.base import Storage
+from shardstore.storage.disk import read_json, sync_folder, write_atomically
 from shardstore.storage.local import LocalStorage
 from shardstore.storage.lock import lock
+from shardstore.storage.secrets import without_secrets
+from shardstore.write.journal import Commit, Journal
 
 
 class Folder:
+    """On a file system. bucket.py has the same for object storage."""
+
+    storage: Storage
+    path: Any  # a Path, or a Url; and likewise the names in the work folder
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(path):
-            raise BuildError(f"The output must be a folder, not a URL like {path}. Build locally, then copy the store.")
+            raise BuildError(f"This output must be a folder, not a URL like {without_secrets(os.fspath(path))}.")
         self.storage = LocalStorage(path)
         self.path = self.storage.root
         self.work = self.path / WORK
@@ -31,6 +46,66 @@ class Folder:
     def has_work(self) -> bool:
         """Whether an unfinished build has something worth keeping."""
         return self.plan.exists() and any(self.receipts.glob("*-*.json"))
+
+    def holds(self, name: str) -> bool:
+        return os.path.lexists(self.path / name)
+
+    def write(self, path: Any, data: bytes, *, sync: bool = True) -> None:
+        """For a file of the work folder."""
+        write_atomically(path, data, sync=sync)
+
+    def staged(self, name: str, digest: str) -> Any:
+        """Where a file that the index will list waits for the commit."""
+        return self.work / name
+
+    def share(self, file: Path) -> Any:
+        """Make a scratch file readable on other machines."""
+        return file
+
+    def keep_shard(self, draft: Path, siblings: dict[str, bytes], shard: Shard, split: str) -> Shard:
+        """Take a finished .bin and the shard's other files. Return the shard, with the path that it then has."""
+        os.replace(draft, self.shards / shard.file("bin"))
+        for extension, data in siblings.items():
+            write_atomically(self.shards / shard.file(extension), data)
+        return shard
+
+    def are_intact(self, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
+        """Whether kept shards still have all their files, of the right sizes. With `reads`, also their checksums."""
+        storage = LocalStorage(self.shards)
+        for shard in (shard for split in splits for shard in split.shards):
+            if any(storage.size_fault(shard.file(one), shard.size(one, itemsize)) for one in (*shard.checksums, SUMS)):
+                return False
+            try:
+                if reads and hash_files(storage, shard, itemsize) != (shard.checksums, storage.read(shard.file(SUMS))):
+                    return False
+            except StoreError:  # A frame can't be decoded.
+                return False
+        return True
+
+    def final_shard(
+        self, split: str, earlier: list[Shard], position: int, staged: Shard
+    ) -> tuple[Shard, list[list[str]]]:
+        """A kept shard at SPLIT/POSITION-HASH.bin, and the moves that put it there."""
+        shard = dataclasses.replace(staged, path=f"{split}/{position:08d}-{staged.path.rpartition('-')[2]}")
+        return shard, [[f"shards/{source}", target] for source, target in zip(staged.files(), shard.files())]
+
+    def commit(self, commit: Commit) -> None:
+        for name, data in ((INDEX, commit.index_bytes), (BUILD, commit.build_bytes)):
+            write_atomically(self.work / name, data)
+        sync_folder(self.shards)
+        write_atomically(self.journal, json_bytes(Journal.of(commit).to_json()))
+        sync_folder(self.work)  # From here on, the commit will happen.
+        self.recover()
+
+    def recover(self) -> bool:
+        """Carry out the journal. Return whether there was one."""
+        steps = read_json(self.journal)
+        if steps is None:
+            return False
+        Journal.from_json(steps).publish(self.storage)
+        Journal.from_json(steps).tidy(self.storage)
+        self.discard()
+        return True
 
     def begin(self) -> None:
         self.discard()
@@ -72,7 +147,7 @@ class Folder:
             yield
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            fix = "Make room" if full else "Check that it is a folder that you may write to"
+            fix = "Make room" if full else "Check that it is a folder or a bucket that you may write to"
             where = f" ({error.filename})" if error.filename else ""
             raise BuildError(
                 f"Can't write to {self.path}: {error.strerror or error}{where}. {fix}, then run it again."

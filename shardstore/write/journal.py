@@ -11,11 +11,25 @@ completes a commit that was cut off. Readers see the old store until step 2, and
 """
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from shardstore.format.index import BUILD, INDEX, WORK
-from shardstore.format.serialize import json_bytes
-from shardstore.storage.disk import read_json, sync_folder, write_atomically
-from shardstore.write.folder import Folder
+from shardstore.format.index import BUILD, INDEX, WORK, Index
+from shardstore.storage.base import Storage
+
+
+class Commit(NamedTuple):
+    """What a folder is asked to publish."""
+
+    new: Index
+    index_bytes: bytes
+    build_bytes: bytes
+    moves: list[list[str]]  # of the new shards' files, from the work folder to the store
+    has_new_files: bool  # whether the files that the index lists were staged, and aren't the old store's
+    deletions: list[str]
+
+    @property
+    def waiting_names(self) -> dict[str, str]:
+        return {name: f"{name}.{digest}" for name, digest in self.new.files.items() if self.has_new_files}
 
 
 @dataclass
@@ -24,29 +38,27 @@ class Journal:
     renames: list[list[str]]  # step 3: within the store
     deletions: list[str]  # step 4
 
-    def save(self, folder: Folder) -> None:
-        """From here on, the commit will happen."""
-        sync_folder(folder.shards)
-        steps = {"before": self.moves, "after": self.renames, "retire": self.deletions}
-        write_atomically(folder.journal, json_bytes(steps))
-        sync_folder(folder.work)
+    @classmethod
+    def of(cls, commit: Commit) -> "Journal":
+        waiting = commit.waiting_names.items()
+        return cls(
+            commit.moves + list(map(list, waiting)), [[draft, name] for name, draft in waiting], commit.deletions
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"before": self.moves, "after": self.renames, "retire": self.deletions}
 
     @classmethod
-    def load(cls, folder: Folder) -> "Journal | None":
-        steps = read_json(folder.journal)
-        return None if steps is None else cls(steps["before"], steps["after"], steps["retire"])
+    def from_json(cls, steps: dict[str, Any]) -> "Journal":
+        return cls(steps["before"], steps["after"], steps["retire"])
 
+    def publish(self, storage: Storage) -> None:
+        """Steps 1 and 2."""
+        if storage.exists(f"{WORK}/{INDEX}"):
+            storage.move([(f"{WORK}/{source}", target) for source, target in self.moves])
+            storage.move([(f"{WORK}/{name}", name) for name in (BUILD, INDEX)])
 
-def complete(folder: Folder) -> bool:
-    """Carry out the journal. Return whether there was one."""
-    journal = Journal.load(folder)
-    if journal is None:
-        return False
-    storage = folder.storage
-    if (folder.work / INDEX).exists():
-        storage.move([(f"{WORK}/{source}", target) for source, target in journal.moves])
-        storage.move([(f"{WORK}/{name}", name) for name in (BUILD, INDEX)])
-    storage.move(journal.renames)
-    storage.delete(journal.deletions)
-    folder.discard()
-    return True
+    def tidy(self, storage: Storage) -> None:
+        """Steps 3 and 4, but for the work folder."""
+        storage.move(self.renames)
+        storage.delete(self.deletions)

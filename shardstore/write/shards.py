@@ -1,9 +1,7 @@
 """Write a run of documents as shards. Ids stream to disk; only lengths and masks wait in memory."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
@@ -11,20 +9,26 @@ import xxhash
 from shardstore.format.fingerprint import extend, fingerprint_of
 from shardstore.format.idx import idx_bytes
 from shardstore.format.index import Shard, Split, name_digest
+from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum
-from shardstore.format.stored import hash_files
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.records.tokens import TokenBatch
-from shardstore.storage.disk import scratch_name, write_atomically
-from shardstore.storage.local import LocalStorage
+from shardstore.storage.disk import scratch_name, sync_file
+from shardstore.write.folder import Folder
+
+
+class ShardForm(NamedTuple):
+    size: int  # the most bytes of ids, before any compression
+    compress: str | None
 
 
 class ShardWriter:
-    """Fills `folder` with LABEL-NUMBER-HASH.bin and its siblings. Writing the same documents twice is harmless."""
+    """Gives `folder` shards named LABEL-SPLIT-NUMBER-HASH.bin. Writing the same documents twice is harmless."""
 
-    def __init__(self, folder: Path, label: str, dtype: np.dtype, shard_size: int) -> None:
-        self.folder, self.label, self.dtype = folder, label, dtype
-        self.capacity = max(shard_size // dtype.itemsize, 1)
+    def __init__(self, folder: Folder, label: str, split_name: str, dtype: np.dtype, form: ShardForm) -> None:
+        self.folder, self.label, self.split_name, self.dtype = folder, f"{label}-{split_name}", split_name, dtype
+        self.capacity, self.compresses = max(form.size // dtype.itemsize, 1), form.compress == "zstd"
+        self.frames: FrameWriter | None = None
         self.split = Split()
         self.fingerprint = self.sequences = 0
         self.file: BinaryIO | None = None
@@ -51,9 +55,10 @@ class ShardWriter:
 
     def _write(self, documents: TokenBatch) -> None:
         if self.file is None:
-            self.file = scratch_name(self.folder / self.label).open("wb")
+            self.file = scratch_name(self.folder.shards / self.label).open("wb")
+            self.frames = FrameWriter(self.file) if self.compresses else None
         assert documents.ids.dtype == self.dtype
-        self.file.write(documents.ids.data)
+        (self.frames or self.file).write(documents.ids.data.cast("B"))
         self.hasher.update(documents.ids.data)
         self.block_hasher.update(documents.ids.data)
         self.tokens += len(documents.ids)
@@ -66,8 +71,10 @@ class ShardWriter:
     def _seal(self) -> None:
         assert self.file is not None
         with self.file as file:
-            file.flush()
-            os.fsync(file.fileno())
+            if self.frames:
+                self.frames.finish()
+            sync_file(file)
+            zstd_size = file.tell() if self.frames else None
         lengths, counts = np.concatenate(self.lengths), np.concatenate(self.counts)
         siblings = {"idx": idx_bytes(self.dtype, lengths, counts)}
         if not all(isinstance(mask, int) for mask in self.masks):
@@ -77,10 +84,8 @@ class ShardWriter:
         name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
         hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
         siblings[SUMS] = sums_bytes(hashers, checksums)
-        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums)
-        os.replace(file.name, self.folder / name)
-        for extension, data in siblings.items():
-            write_atomically(self.folder / shard.file(extension), data)
+        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size)
+        shard = self.folder.keep_shard(Path(file.name), siblings, shard, self.split_name)
         self.split.shards.append(shard)
         self.split.tokens += shard.tokens
         self.split.documents += shard.documents
@@ -99,15 +104,3 @@ class ShardWriter:
             Path(self.file.name).unlink(missing_ok=True)
             file, self.file = self.file, None
             file.close()
-
-
-def are_intact(folder: Path, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
-    """Whether finished shards still have all their files, of the right sizes. With `reads`, also their checksums."""
-    storage = LocalStorage(folder)
-    for shard in (shard for split in splits for shard in split.shards):
-        for extension in (*shard.checksums, SUMS):
-            if storage.size_fault(shard.file(extension), shard.size(extension, itemsize)):
-                return False
-        if reads and hash_files(storage, shard) != (shard.checksums, storage.read(shard.file(SUMS))):
-            return False
-    return True

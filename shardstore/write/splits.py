@@ -1,7 +1,6 @@
 """`SplitWriter`: send encoded documents to the train or the val split, and count their bytes."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +13,8 @@ from shardstore.native.arrays import sum_by_id
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.tokens import TokenBatch
 from shardstore.texts import Texts
-from shardstore.write.shards import ShardWriter
+from shardstore.write.folder import Folder
+from shardstore.write.shards import ShardForm, ShardWriter
 
 
 def _bytes_of(value: Any) -> bytes:
@@ -45,14 +45,14 @@ class SplitWriter:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Folder,
         label: str,
         index: Index,
         token_bytes: np.ndarray,
-        shard_size: int,
+        form: ShardForm,
         hold_out: HoldOut | None = None,
     ) -> None:
-        self.folder, self.label, self.shard_size, self.hold_out = folder, label, shard_size, hold_out
+        self.folder, self.label, self.form, self.hold_out = folder, label, form, hold_out
         self.dtype = DTYPES[index.dtype]
         self.token_bytes = token_bytes.astype(np.int32, copy=False)
         self.framing_bytes = int(token_bytes[index.framing.prefix + index.framing.suffix].sum())
@@ -72,7 +72,7 @@ class SplitWriter:
         if not len(tokens):
             return
         if split not in self.writers:
-            self.writers[split] = ShardWriter(self.folder, f"{self.label}-{split}", self.dtype, self.shard_size)
+            self.writers[split] = ShardWriter(self.folder, self.label, split, self.dtype, self.form)
         self.writers[split].add(tokens)
         totals = self.writers[split].split
         totals.bytes = None if text_size is None or totals.bytes is None else totals.bytes + text_size

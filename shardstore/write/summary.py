@@ -1,7 +1,6 @@
 """What a build did: returned to the caller, printed by the command line, and kept in build.json."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from shardstore.format.index import Split
@@ -10,7 +9,7 @@ from shardstore.wording import counted, join_names, printable
 
 @dataclass(frozen=True)
 class Summary:
-    path: Path
+    path: Any  # a Path, or a URL as a string
     splits: dict[str, dict[str, Any]]  # what was added to each: documents, tokens, bytes, table_bytes, shards
     counts: dict[str, int] = field(default_factory=dict)  # of what was skipped or changed, by cause
     places: list[str] = field(default_factory=list)  # of the first bad or changed records

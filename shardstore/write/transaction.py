@@ -2,20 +2,18 @@
 
 import dataclasses
 import logging
-import os
 from typing import Any
 
 from shardstore import __version__
 from shardstore.errors import BuildError, StoreError
 from shardstore.format.fingerprint import join_splits
-from shardstore.format.index import BUILD, DTYPES, INDEX, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry, dtype_for
+from shardstore.format.index import BUILD, DTYPES, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry, dtype_for
 from shardstore.format.serialize import checksum, json_bytes, npy_bytes
 from shardstore.format.stored import check_sizes, read_history, read_index
-from shardstore.storage.disk import write_atomically
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
 from shardstore.write.folder import Folder
-from shardstore.write.journal import Journal, complete
+from shardstore.write.journal import Commit
 from shardstore.write.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -40,16 +38,6 @@ def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     return Summary(folder.path, **record["summary"], repeated=True, markers=record.get("markers", ""))
 
 
-def _with_final_names(name: str, split: Split, first_number: int) -> tuple[Split, list[list[str]]]:
-    """The split with its shards at SPLIT/NUMBER-HASH.bin, and the moves that put them there."""
-    shards, moves = [], []
-    for number, staged in enumerate(split.shards, first_number):
-        shard = dataclasses.replace(staged, path=f"{name}/{number:08d}-{staged.path.rpartition('-')[2]}")
-        moves += [[f"shards/{source}", target] for source, target in zip(staged.files(), shard.files())]
-        shards.append(shard)
-    return dataclasses.replace(split, shards=shards), moves
-
-
 class Transaction:
     """One write to a folder, which the caller has locked. `index` describes the new data, and has no splits yet.
 
@@ -61,7 +49,7 @@ class Transaction:
 
     def recover(self) -> dict[str, Any] | None:
         """Complete a commit that was cut off. If there was one, return its record."""
-        if not complete(self.folder):
+        if not self.folder.recover():
             return None
         log.info("Completed a commit in %s that was cut off.", self.folder.path)
         history = read_history(self.folder.storage)
@@ -89,7 +77,7 @@ class Transaction:
                 )
             return old
         replaced = {*self.index.files, BUILD} - ({*old.files, BUILD} if old else set())
-        if foreign := sorted(name for name in replaced if os.path.lexists(path / name)):
+        if foreign := sorted(name for name in replaced if self.folder.holds(name)):
             raise BuildError(
                 f"{path} holds {join_names(foreign)}, which a store would replace. Move that, or choose another folder."
             )
@@ -107,15 +95,18 @@ class Transaction:
 
     def stage(self, files: dict[str, bytes]) -> None:
         for name, data in files.items():
-            write_atomically(self.folder.work / name, data)
+            self.folder.write(self.folder.staged(name, checksum(data)), data)
 
     def _new_index(self, base: Index, added: dict[str, Split]) -> tuple[Index, list[list[str]]]:
         splits, moves = dict(base.splits), []
         for name, split in added.items():
             earlier = splits.get(name, Split())
-            renamed, own_moves = _with_final_names(name, split, len(earlier.shards))
-            splits[name] = join_splits([earlier, renamed])
-            moves += own_moves
+            shards = []
+            for position, staged in enumerate(split.shards, len(earlier.shards)):
+                shard, own_moves = self.folder.final_shard(name, earlier.shards, position, staged)
+                shards.append(shard)
+                moves += own_moves
+            splits[name] = join_splits([earlier, dataclasses.replace(split, shards=shards)])
         vocab_size = max(base.vocab_size, self.index.vocab_size)  # They differ only where no tokenizer is recorded.
         return dataclasses.replace(base, vocab_size=vocab_size, splits=dict(sorted(splits.items()))), moves
 
@@ -135,11 +126,6 @@ class Transaction:
         if summary.markers:
             record["markers"] = summary.markers
         history = read_history(folder.storage) if kept else []
-        self.stage({INDEX: index_bytes, BUILD: json_bytes({"builds": [*history, record]})})
-
-        waiting_names = {} if kept else {name: f"{name}.{digest}" for name, digest in new.files.items()}
-        moves += [[name, waiting] for name, waiting in waiting_names.items()]
-        renames = [[waiting, name] for name, waiting in waiting_names.items()]
-        Journal(moves, renames, deletions=sorted(old.paths() - new.paths()) if old else []).save(folder)
-        complete(folder)
+        deletions = sorted(old.paths() - new.paths()) if old else []
+        folder.commit(Commit(new, index_bytes, json_bytes({"builds": [*history, record]}), moves, not kept, deletions))
         log.info("Committed %d tokens to %s.", summary.tokens, folder.path)

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardstore.chat.canonical import read_conversation
 from shardstore.chat.messages import Conversation, Layout
-from shardstore.chat.notes import NO_USER
+from shardstore.chat.notes import NO_USER, Note
 from shardstore.chat.pairs import conversations_of
 from shardstore.errors import RecordError
 from shardstore.inputs.tally import Tally
@@ -30,16 +30,20 @@ class ChatEncoder(Encoder):
     def describe_markers(self) -> str:
         return f"those of the {'role spec' if self.options.roles else 'chat template'}"
 
-    def _conversations(self, value: Any, extras: dict[str, Any]) -> list[Conversation]:
+    def _conversations(self, value: Any, extras: dict[str, Any]) -> tuple[list[Conversation], list[Note]]:
         """One, or for a preference pair two."""
         if self.options.messages_field:
-            return [read_conversation(value, extras, self.layout.own_roles)]
+            return [read_conversation(value, extras, self.layout.own_roles)], []
         prompt, *answers = value if self.options.prompt_field else (None, *value)
         return conversations_of(prompt, answers, extras, self.layout.own_roles)
 
     def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
         records, notes = records_of(documents, self.options)
-        conversations = [conversation for record in records for conversation in self._conversations(*record)]
+        conversations: list[Conversation] = []
+        for record in records:
+            sides, own_notes = self._conversations(*record)
+            conversations += sides
+            notes += own_notes
         chats = self.layout.render_all(conversations)
         if not all(chat.mask[1:].any() for chat in chats):
             raise RecordError("the conversation has nothing to score: it needs a reply from the assistant")

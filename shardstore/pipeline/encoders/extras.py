@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardstore.chat.notes import INPUT_LEFT_OUT, Note
+from shardstore.chat.notes import HISTORY_LEFT_OUT, INPUT_LEFT_OUT, SYSTEM_LEFT_OUT, Note
 from shardstore.errors import RecordError
 from shardstore.inputs.options import EXTRA, ReadOptions
 from shardstore.records.documents import DocumentBatch
@@ -22,10 +22,14 @@ def records_of(documents: DocumentBatch, options: ReadOptions) -> tuple[list[Rec
     columns = {name.removeprefix(EXTRA): documents.columns[name] for name in options.extras}
     records, notes = [], []
     for i, value in enumerate(documents.values):
-        extras = {name: column[i] for name, column in columns.items() if column[i] not in (None, "")}
+        extras = {name: column[i] for name, column in columns.items() if column[i] not in (None, "", [], "[]")}
         if "input" in extras and options.input_field:
             value = _with_input(value, extras["input"])
         elif "input" in extras:
             notes.append(INPUT_LEFT_OUT)
+        if "system" in extras and not options.is_chat:
+            notes.append(SYSTEM_LEFT_OUT)
+        if "history" in extras:
+            notes.append(HISTORY_LEFT_OUT)
         records.append((value, extras))
     return records, notes

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 from shardstore.errors import InputError, ShardstoreError
-from shardstore.inputs.secrets import scrubbed, without_secrets
+from shardstore.storage.secrets import scrubbed, without_secrets
 
 WAITS = (0.5, 1, 2, 4, 8, 16)  # seconds before each retry
 LONGEST_WAIT = 600  # seconds that a server may ask for
@@ -22,12 +22,20 @@ def _reply_behind(error: BaseException | None) -> tuple[int | None, Any, BaseExc
     """The HTTP status and headers, and the error that has them. fsspec wraps even a 503 as a missing file."""
     while error is not None:
         reply = getattr(error, "response", None)  # the Hub's client; aiohttp's error is its own reply
+        if isinstance(reply, dict) and (facts := reply.get("ResponseMetadata", {})).get("HTTPStatusCode"):  # botocore's
+            return facts["HTTPStatusCode"], {"Retry-After": facts.get("HTTPHeaders", {}).get("retry-after", "")}, error
         if status := getattr(reply, "status_code", None):
             return status, getattr(reply, "headers", {}), error
         if isinstance(status := getattr(error, "status", None), int) and status:
             return status, getattr(error, "headers", None) or {}, error
         error = error.__cause__
     return None, {}, None
+
+
+def is_missing(url: str, error: Exception) -> bool:
+    status, _, _ = _reply_behind(error)
+    is_wrapped = is_http(url) and error.__cause__ is not None
+    return status == 404 if status else isinstance(error, FileNotFoundError) and not is_wrapped
 
 
 def _asked_wait(retry_after: str) -> float:
@@ -41,11 +49,12 @@ def _asked_wait(retry_after: str) -> float:
 
 
 class Retries:
-    def __init__(self, url: str) -> None:
-        self.url, self.failures = url, 0
+    def __init__(self, url: str, error_class: type[ShardstoreError] = InputError, action: str = "read") -> None:
+        self.url, self.error_class, self.action, self.failures = url, error_class, action, 0
 
-    def _give_up(self, reason: str, fix: str) -> InputError:
-        return InputError(f"Can't read {without_secrets(self.url)}: {scrubbed(reason).rstrip('.')}. {fix}.")
+    def _give_up(self, reason: str, fix: str) -> ShardstoreError:
+        what = f"Can't {self.action} {without_secrets(self.url)}"
+        return self.error_class(f"{what}: {scrubbed(reason).rstrip('.')}. {fix}.")
 
     def wait_after(self, error: Exception) -> None:
         """Wait for another try, or raise."""
@@ -53,15 +62,16 @@ class Retries:
             raise error
         status, headers, reply_error = _reply_behind(error)
         if status:
-            is_final = status < 500 and status not in (408, 429)
+            is_final = status < 500 and status not in (408, 409, 429) and "RequestTimeout" not in str(reply_error)
             reason = f"HTTP status {status}"
-            if self.url.startswith("hf://"):
-                reason += f". The Hub says: {reply_error}"
+            if not is_http(self.url):
+                reason += f". The {'Hub' if self.url.startswith('hf://') else 'server'} says: {reply_error}"
         else:
             is_wrapped = is_http(self.url) and error.__cause__ is not None
             is_final = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError) and not is_wrapped
             cause = error.__cause__ or error
             reason = f"{type(cause).__name__} {cause}"
+            is_final |= "Credentials" in type(cause).__name__
         if is_final:
             raise self._give_up(reason, "Check the address and your access") from None
         if self.failures >= len(WAITS):

@@ -1,0 +1,150 @@
+"""`copy`: move a store between folders and buckets, shard by shard. Each is checked on its way."""
+
+import dataclasses
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal
+
+from shardstore.checks import check_choice, check_flag, check_int
+from shardstore.errors import BuildError, OptionError, StoreError
+from shardstore.format.index import DTYPES, INDEX, Index, Shard
+from shardstore.format.seekable import FrameWriter
+from shardstore.format.serialize import checksum, json_bytes
+from shardstore.format.stored import hash_files, read_history, read_index, read_listed
+from shardstore.format.sums import SUMS
+from shardstore.storage.address import storage_at
+from shardstore.storage.base import Storage
+from shardstore.storage.disk import scratch_name, sync_file
+from shardstore.storage.url import address_of
+from shardstore.workers.progress import Bar
+from shardstore.write.bucket import folder_at
+from shardstore.write.folder import Folder
+from shardstore.write.journal import Commit
+from shardstore.write.summary import Summary, totals
+from shardstore.write.transaction import Transaction
+
+WORKERS = 8
+
+
+class _Copier:
+    def __init__(self, source: Storage, folder: Folder, itemsize: int, compress: str | None) -> None:
+        self.source, self.folder, self.itemsize, self.compress = source, folder, itemsize, compress
+
+    def _finished(self, shard: Shard) -> Shard | None:
+        """A file arrives whole or not at all, and the .sums comes last."""
+        target = self.folder.storage
+        try:
+            shard = dataclasses.replace(shard, zstd_size=shard.zstd_size and target.size(shard.file("bin")))
+        except FileNotFoundError:
+            return None
+        extensions = (SUMS, *shard.checksums)
+        return (
+            None
+            if any(target.size_fault(shard.file(one), shard.size(one, self.itemsize)) for one in extensions)
+            else shard
+        )
+
+    def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> bytes:
+        """Write the shard's files to `drafts`, and return its .sums."""
+        files = {extension: draft.open("wb") for extension, draft in drafts.items()}
+        try:
+            frames = FrameWriter(files["bin"]) if compresses else None
+            writers: dict[str, Any] = files | ({"bin": frames} if frames else {})
+            checksums, sums = hash_files(self.source, shard, self.itemsize, writers)
+            if frames:
+                frames.finish()
+            for file in files.values():
+                sync_file(file)
+        except FileNotFoundError as error:
+            raise StoreError(f"{error.filename} is missing. Restore it first.") from None
+        finally:
+            for file in files.values():
+                file.close()
+        for extension, expected in shard.checksums.items():
+            if checksums[extension] != expected:
+                raise StoreError(f"{self.source.locate(shard.file(extension))} doesn't match its checksum. Restore it.")
+        return sums
+
+    def copy(self, shard: Shard) -> Shard:
+        compresses = shard.zstd_size is not None if self.compress is None else self.compress == "zstd"
+        copied = dataclasses.replace(shard, zstd_size=1 if compresses else None)  # Its size isn't known yet.
+        if finished := self._finished(copied):
+            return finished
+        drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in shard.checksums}
+        try:
+            sums = self._download(shard, drafts, compresses)
+            copied.zstd_size = drafts["bin"].stat().st_size if compresses else None
+            for extension, draft in drafts.items():
+                self.folder.storage.put(draft, copied.file(extension))
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+        self.folder.storage.write(copied.file(SUMS), sums)
+        return copied
+
+
+def _copy_shards(copier: _Copier, index: Index, workers: int, progress: bool) -> Index:
+    bar = Bar("Copying", copier.itemsize * sum(split.tokens for split in index.splits.values()), progress)
+    pool, done, splits = ThreadPoolExecutor(workers), 0, {}
+    try:
+        for name, split in index.splits.items():
+            splits[name] = dataclasses.replace(split, shards=[])
+            for shard in pool.map(copier.copy, split.shards):
+                splits[name].shards.append(shard)
+                done += copier.itemsize * shard.tokens
+                bar.show(done)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        bar.close()
+    return dataclasses.replace(index, splits=splits)
+
+
+def _has_same_data(one: Index, other: Index) -> bool:
+    def described(index: Index) -> Any:
+        return index.files, [(shard.path, shard.checksums) for shard in index.shards()]
+
+    return described(one) == described(other)
+
+
+def copy(
+    source: Any,
+    destination: Any,
+    *,
+    compress: Literal["zstd", "none"] | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Summary:
+    """Copy a store to another folder or bucket. Run it again after any interruption, and it goes on.
+
+    `compress` changes how the shards are stored; by default they stay as they are. `storage_options` serve whichever
+    side is a URL. `workers` shards are on their way at once, each through the local disk.
+    """
+    check_choice("compress", compress, (None, "zstd", "none"))
+    overwrite, workers = (
+        check_flag("overwrite", overwrite),
+        check_int("workers", WORKERS if workers is None else workers),
+    )
+    storage, folder = storage_at(source, storage_options), folder_at(address_of(destination, storage_options))
+    if storage.root == folder.path and not isinstance(folder.path, str):
+        raise OptionError(f"{folder.path} is both the source and the destination. Copy it to another place.")
+    index, history = read_index(storage), read_history(storage)
+    transaction = Transaction(folder, index, append=False, overwrite=overwrite)
+    with folder.locked(), folder.wrapping_os_errors():
+        transaction.recover()
+        old = transaction.check_room()
+        if folder.has_work() and not overwrite:
+            raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+        if not (old and _has_same_data(old, index)):
+            transaction.check_free()
+        transaction.begin({name: read_listed(storage, name, digest) for name, digest in index.files.items()})
+        new = _copy_shards(_Copier(storage, folder, DTYPES[index.dtype].itemsize, compress), index, workers, progress)
+
+        index_bytes = storage.read(INDEX) if new == index == read_index(storage) else new.to_bytes()
+        if history:  # build.json names the index that it belongs to.
+            history[-1]["index"] = checksum(index_bytes)
+        deletions = sorted(old.paths() - new.paths()) if old else []
+        folder.commit(Commit(new, index_bytes, json_bytes({"builds": history}), [], True, deletions))
+    return Summary(folder.path, totals(new.splits), repeated=new == old)

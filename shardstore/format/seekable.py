@@ -1,0 +1,93 @@
+"""A .bin.zst: the ids as independent zstd frames, and then a table of them, in zstd's seekable format.
+
+The table is a skippable frame, so the ordinary `zstd` command gives back the raw .bin.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from shardstore.errors import StoreError
+from shardstore.texts import offsets_of
+
+FRAME = 1 << 16  # raw bytes in each frame but the last. A reader decodes a whole frame for one row.
+LEVEL = 3
+_HEADER, _FOOTER = struct.Struct("<II"), struct.Struct("<IBI")
+_SKIPPABLE, _SEEKABLE = 0x184D2A5E, 0x8F92EAB1
+_FRAMES_AT_ONCE = 128
+ReadRange = Callable[[int, int], bytes]  # from a start and a size
+
+
+def _table_bytes(sizes: np.ndarray) -> bytes:
+    """`sizes` has each frame's stored and raw size."""
+    body = sizes.astype("<u4").tobytes() + _FOOTER.pack(len(sizes), 0, _SEEKABLE)
+    return _HEADER.pack(_SKIPPABLE, len(body)) + body
+
+
+class FrameWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        import zstandard
+
+        self.file, self._rest = file, b""
+        self._compressor = zstandard.ZstdCompressor(LEVEL, write_checksum=True)
+        self._sizes: list[tuple[int, int]] = []
+
+    def _write_frame(self, data: bytes | memoryview) -> None:
+        self._sizes.append((self.file.write(self._compressor.compress(data)), len(data)))
+
+    def write(self, data: bytes | memoryview) -> None:
+        view = memoryview(self._rest + data)
+        whole = len(view) - len(view) % FRAME
+        for start in range(0, whole, FRAME):
+            self._write_frame(view[start : start + FRAME])
+        self._rest = bytes(view[whole:])
+
+    def finish(self) -> None:
+        if self._rest:
+            self._write_frame(self._rest)
+        self.file.write(_table_bytes(np.array(self._sizes)))
+
+
+class Frames:
+    """Reads raw bytes out of such a file. Making it reads the table."""
+
+    def __init__(self, path: str, read: ReadRange, stored_size: int, raw_size: int) -> None:
+        self.path, self._read, self.raw_size = path, read, raw_size
+        count = -(-raw_size // FRAME)
+        table_size = _HEADER.size + 8 * count + _FOOTER.size
+        table = read(stored_size - table_size, table_size) if table_size < stored_size else b""
+        if len(table) != table_size:
+            raise self._damaged("it is cut short")
+        stored_sizes = np.frombuffer(table, "<u4", 2 * count, _HEADER.size)[::2]
+        self.offsets = offsets_of(stored_sizes)
+        expected = np.stack([stored_sizes, np.minimum(raw_size - FRAME * np.arange(count), FRAME)], axis=1)
+        if table != _table_bytes(expected) or self.offsets[-1] != stored_size - table_size:
+            raise self._damaged("its table of frames is wrong")
+
+    def _damaged(self, reason: str) -> StoreError:
+        return StoreError(f"{self.path} is damaged: {reason}. Restore it, or build again.")
+
+    def read(self, start: int, stop: int) -> bytes:
+        import zstandard
+
+        first, end = start // FRAME, -(-stop // FRAME)
+        origin = int(self.offsets[first])
+        data = memoryview(self._read(origin, int(self.offsets[end]) - origin))
+        decompressor, parts = zstandard.ZstdDecompressor(), []
+        for frame in range(first, end):
+            stored = data[self.offsets[frame] - origin : self.offsets[frame + 1] - origin]
+            try:
+                if zstandard.frame_content_size(stored) != min(self.raw_size - frame * FRAME, FRAME):
+                    raise zstandard.ZstdError("it has another size")
+                parts.append(decompressor.decompress(stored))
+            except zstandard.ZstdError as error:
+                raise self._damaged(f"its frame {frame:,} can't be decoded ({error})") from None
+        return b"".join(parts)[start - first * FRAME : stop - first * FRAME]
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of it, a few megabytes at a time."""
+        step = _FRAMES_AT_ONCE * FRAME
+        for start in range(0, self.raw_size, step):
+            yield self.read(start, min(start + step, self.raw_size))

@@ -1,0 +1,126 @@
+"""`FetchedFiles`: read files that can't be mapped, because they are in a bucket or compressed.
+
+Whoever knows what it will read makes a `Plan`. That joins neighbouring ranges into extents, and starts to fetch them
+in the order of their first use. Reads are served from the plans that someone holds, so dropping one frees memory.
+
+    ranges     ==  ==    ==                    ==
+    extents    ============                    ==
+"""
+
+import os
+import weakref
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardstore.format.sums import BLOCK
+from shardstore.read.fetcher import Extent, Fetcher
+from shardstore.storage.remote import LONGEST_READ
+from shardstore.texts import offsets_of
+
+GAP = 1 << 16  # bytes between two ranges that cost less than another request
+_MOST_READ_AHEAD = 1 << 22
+
+
+def _cancel(extents: list[Extent], process: int) -> None:
+    if os.getpid() == process:
+        for extent in extents:
+            extent.cancel()
+
+
+class Plan:
+    """Its places count through all the files, laid end to end with a gap between them."""
+
+    def __init__(self, fetcher: Fetcher, origins: np.ndarray, *ranges: Sequence[int]) -> None:
+        numbers, starts, stops = (np.array(column, np.int64) for column in ranges)
+        order = np.argsort(origins[numbers] + starts, kind="stable")
+        numbers = numbers[order]
+        starts = origins[numbers] + starts[order] // BLOCK * BLOCK
+        stops = np.maximum.accumulate(origins[numbers] - (-stops[order] // BLOCK) * BLOCK)
+        is_apart = (starts[1:] > stops[:-1] + GAP) | (np.diff(starts // LONGEST_READ) > 0)
+        firsts = np.flatnonzero(np.append(True, is_apart))
+        self.starts: list[int] = starts[firsts].tolist()
+        self.stops: list[int] = np.maximum.reduceat(stops, firsts).tolist()
+
+        by_place = {}
+        for i in np.argsort(np.minimum.reduceat(order, firsts)).tolist():
+            number = int(numbers[firsts[i]])
+            origin = int(origins[number])
+            by_place[i] = fetcher.start(
+                number, self.starts[i] - origin, min(self.stops[i] - origin, fetcher.sizes[number])
+            )
+        self.extents = [by_place[i] for i in range(len(firsts))]
+        self.process: int | None = os.getpid()  # A fork has none of the threads that fetch.
+        weakref.finalize(self, _cancel, self.extents, self.process)
+
+    def find(self, start: int, stop: int) -> Extent | None:
+        at = bisect_right(self.starts, start) - 1
+        return self.extents[at] if at >= 0 and stop <= self.stops[at] else None
+
+
+class FetchedFiles:
+    """One kind of a split's files. It offers what `CheckedFiles` does, and checks each extent as it arrives."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self.fetcher = fetcher
+        sizes = np.array(fetcher.sizes, np.int64)
+        self._origins = offsets_of((sizes // LONGEST_READ + 2) * LONGEST_READ)
+        self._origin_list: list[int] = self._origins.tolist()
+        self._plans: list[weakref.ref[Plan]] = []  # the newest first
+        self._latest: Plan | None = None  # of a read that had none
+
+    def plan(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Plan | None:
+        ranges = [one for one in zip(numbers, starts, stops) if one[1] < one[2]]
+        if not ranges:
+            return None
+        plan = Plan(self.fetcher, self._origins, *zip(*ranges))
+        self._plans = [weakref.ref(plan), *(older for older in self._plans if older() is not None)]
+        return plan
+
+    def _find(self, number: int, start: int, stop: int) -> tuple[Plan, Extent] | None:
+        origin, process = self._origin_list[number], os.getpid()
+        for reference in reversed(self._plans):  # An older one has had longer to arrive.
+            plan = reference()
+            if plan is not None and plan.process == process and (extent := plan.find(origin + start, origin + stop)):
+                return plan, extent
+        return None
+
+    def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
+        """Call it before reading these ranges. Those that no plan has are then fetched all at once."""
+        if any(
+            start < stop and not self._find(number, start, stop) for number, start, stop in zip(numbers, starts, stops)
+        ):
+            self._latest = self.plan(numbers, starts, self._with_read_ahead(numbers, starts, stops))
+
+    def _with_read_ahead(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Sequence[int]:
+        """A reader that goes on where it was, as through `store.documents`, gets twice as much each time."""
+        latest = self._latest
+        if len(numbers) > 1 or latest is None or len(latest.starts) > 1:
+            return stops
+        if not latest.starts[0] <= self._origin_list[numbers[0]] + starts[0] <= latest.stops[0]:
+            return stops
+        more = min(2 * (latest.stops[0] - latest.starts[0]), _MOST_READ_AHEAD)
+        return [min(stops[0] + more, self.fetcher.sizes[numbers[0]])]
+
+    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
+        """Without a plan, nothing would hold the bytes."""
+
+    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
+        if not size:
+            return b""
+        while (found := self._find(number, start, start + size)) is None:
+            self.check([number], [start], [start + size])
+        plan, extent = found
+        try:
+            data = extent.wait()
+        except BaseException:
+            plan.process = None  # so that another try fetches it anew
+            raise
+        return data[start - extent.start : start - extent.start + size]
+
+    def lend(self, number: int, start: int, size: int) -> np.ndarray:
+        return np.frombuffer(bytes(self.read(number, start, size)), np.uint8)
+
+    def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
+        return b"".join([self.read(n, start, stop - start) for n, start, stop in zip(numbers, starts, stops)])

@@ -1,0 +1,14 @@
+"""From a store's address, as the user gave it, to its storage."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shardstore.storage.base import Storage
+from shardstore.storage.local import LocalStorage
+from shardstore.storage.remote import RemoteStorage
+from shardstore.storage.url import Url, address_of
+
+
+def storage_at(path: Any, storage_options: Mapping[str, Any] | None = None) -> Storage:
+    address = address_of(path, storage_options)
+    return RemoteStorage(address) if isinstance(address, Url) else LocalStorage(address)
