@@ -45,13 +45,14 @@ class _Copier:
             else shard
         )
 
-    def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> bytes:
-        """Write the shard's files to `drafts`, and return its .sums."""
+    def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> None:
+        """Write the shard's files to `drafts`. They lie in the scratch folder, so a kill leaves none in the store."""
         files = {extension: draft.open("wb") for extension, draft in drafts.items()}
         try:
             frames = FrameWriter(files["bin"]) if compresses else None
             writers: dict[str, Any] = files | ({"bin": frames} if frames else {})
             checksums, sums = hash_files(self.source, shard, self.itemsize, writers)
+            files[SUMS].write(sums)
             if frames:
                 frames.finish()
             for file in files.values():
@@ -64,23 +65,21 @@ class _Copier:
         for extension, expected in shard.checksums.items():
             if checksums[extension] != expected:
                 raise StoreError(f"{self.source.locate(shard.file(extension))} doesn't match its checksum. Restore it.")
-        return sums
 
     def copy(self, shard: Shard) -> Shard:
         compresses = shard.zstd_size is not None if self.compress is None else self.compress == "zstd"
         copied = dataclasses.replace(shard, zstd_size=1 if compresses else None)  # Its size isn't known yet.
         if finished := self._finished(copied):
             return finished
-        drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in shard.checksums}
+        drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in (*shard.checksums, SUMS)}
         try:
-            sums = self._download(shard, drafts, compresses)
+            self._download(shard, drafts, compresses)
             copied.zstd_size = drafts["bin"].stat().st_size if compresses else None
             for extension, draft in drafts.items():
                 self.folder.storage.put(draft, copied.file(extension))
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
-        self.folder.storage.write(copied.file(SUMS), sums)
         return copied
 
 
