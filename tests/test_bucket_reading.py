@@ -5,7 +5,10 @@ import itertools
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import threading
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
@@ -131,6 +134,25 @@ def test_a_lasting_fault_is_an_error_after_which_the_run_can_go_on(bucket, url, 
         next(iter(loader))
     bucket.reset()
     np.testing.assert_equal(list(itertools.islice(loader, 3)), batches(ss.Chunks(local, 64), 3))
+
+
+def test_an_outage_that_is_over_before_its_bytes_are_needed_is_no_error(bucket, url, local):
+    store = ss.open(url)
+    bucket.fault = lambda method, path: 403
+    plans = store.reader.stream.plan(np.array([0]), np.array([100]))
+    wait(request for plan in plans for extent in plan.extents for request in extent._requests)
+    bucket.reset()
+    np.testing.assert_equal(ss.Chunks(store, 64)[0], ss.Chunks(local, 64)[0])
+
+
+def test_a_process_ends_without_waiting_for_what_it_fetched_ahead():
+    code = """
+import threading
+from shardstore.storage.remote import request_pool
+for _ in range(100):
+    request_pool().submit(threading.Event().wait)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_a_replaced_or_damaged_store_is_an_error(bucket, url, local, store):

@@ -21,26 +21,20 @@ from shardstore.storage.local import LocalStorage
 
 
 def test_golden_vectors():
-    assert Lanes(2, 3).permute(np.arange(15), 15, hash64(0, 0)).tolist() == [
-        14,
-        3,
-        0,
-        5,
-        13,
-        4,
-        10,
-        6,
-        12,
-        7,
-        11,
-        8,
-        1,
-        9,
-        2,
-    ]
-    indices, epochs = Lanes(2, 3).rows_of_source(np.repeat(range(5), 3), np.tile(range(3), 5), 10, hash64(7))
-    assert (epochs * 10 + indices).tolist() == [5, 4, 3, 8, 7, 6, 11, 9, 10, 1, 0, 2, 17, 15, 16]
-    assert Lanes.of(32, 1024) == (32, 360)
+    order = Lanes(width=2, block_rows=3)
+    rows = order.permute(np.arange(15), 15, hash64(0, 0))
+    # The epoch is turned by 3 rows, so the stripes are 3 to 9, and 10 round to 1. Each has blocks of 3, 3 and 1.
+    assert rows[0:14:2].tolist() == [14, 0, 13, 10, 12, 11, 1]
+    assert rows[1:14:2].tolist() == [3, 5, 4, 6, 7, 8, 9]
+    assert rows[14] == 2  # the row past both stripes
+
+    # A source of 10 rows fills five slots of three steps. Rows 10 and up are those of its second epoch.
+    slots, steps = np.divmod(np.arange(15), 3)
+    indices, epochs = order.rows_of_source(slots, steps, 10, hash64(7))
+    by_slot = (epochs * 10 + indices).reshape(5, 3)
+    assert by_slot.tolist() == [[5, 4, 3], [8, 7, 6], [11, 9, 10], [1, 0, 2], [17, 15, 16]]
+
+    assert Lanes.of(32, seq_len=1024) == Lanes(width=32, block_rows=360)
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 2000), st.integers(0, 2**64))
@@ -81,7 +75,8 @@ def test_new_weights_wait_for_the_next_round_and_no_row_repeats(store, monkeypat
     monkeypatch.setattr(lanes, "BLOCK_TOKENS", 5 * 8)
     state, seen = None, []
     for weights, steps in (([3, 1], 7), ([1, 3], 11), ([0, 1], 12)):
-        loader = ss.Loader(ss.Mixture({name: ss.Chunks(store, 8) for name in "ab"}, weights), 4, shuffle="lanes")
+        mixture = ss.Mixture({name: ss.Chunks(store, 8) for name in "ab"}, weights)
+        loader = ss.Loader(mixture, 4, shuffle="lanes", numpy=True)
         if state:
             loader.load_state_dict(state)
         seen += loader.view.locate(np.arange(4 * loader.step, 4 * (loader.step + steps)), 0).tolist()
@@ -108,9 +103,10 @@ def test_a_rank_fetches_what_it_uses_in_few_requests_and_little_memory(tmp_path,
     monkeypatch.setattr(fetcher.Fetcher, "start", start)
     monkeypatch.setattr(stream, "RemoteStorage", LocalStorage)
     store = ss.open(sparse_store(tmp_path, 400, 2_500_000_000))
-    view = (
-        ss.Mixture({name: ss.Chunks(store, 1024) for name in "abc"}, [6, 3, 1]) if is_mixed else ss.Chunks(store, 1024)
-    )
+    view = ss.Chunks(store, 1024)
+    if is_mixed:
+        with pytest.warns(ss.ShardstoreWarning, match="Can't check .* tokenizer"):
+            view = ss.Mixture(dict.fromkeys("abc", view), [6, 3, 1])
     loader = ss.Loader(view, 32, shuffle="lanes", rank=world_size // 2, world_size=world_size, numpy=True)
     assert sum(1 for _ in itertools.islice(loader, 3 * 360)) == 3 * 360
     tokens = 4 * 360 * 32 * 1024  # with the round that has been fetched ahead

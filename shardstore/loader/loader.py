@@ -1,7 +1,7 @@
 """`Loader`: batches of a view, in an order that is a pure function of (seed, epoch, position).
 
-So the state is a few numbers, the same on every rank, and resuming replays nothing. There are no threads or worker
-processes: a batch takes tens of microseconds, and the kernel fetches the coming ones in the background.
+So the state is a few numbers, the same on every rank, and resuming replays nothing. There are no worker
+processes: a batch takes tens of microseconds, and the coming ones are fetched in the background (see prefetch.py).
 """
 
 import itertools
@@ -15,10 +15,12 @@ from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.device import Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, StateError, warn
 from shardstore.lanes import Lanes
-from shardstore.loader.prefetch import Rounds, is_remote, read_ahead
-from shardstore.loader.ranks import has_fellow_processes, process_group, rank_and_world_size
+from shardstore.loader import advice
+from shardstore.loader.prefetch import Rounds, read_ahead
+from shardstore.loader.ranks import process_group, rank_and_world_size
 from shardstore.loader.schedule import START, Cursor, History, Pace, continued, find_step
 from shardstore.loader.state import State
+from shardstore.loader.trace import documents_of_rows
 from shardstore.loader.windows import ONLY_SOURCE, Starts, rescale_chunks, rescale_mixture, resumed_mixture
 from shardstore.order import hash64, permute, permute_blocks, permute_windows
 from shardstore.views.base import Batch, View
@@ -33,13 +35,6 @@ def _check_output(numpy: bool, device: Any) -> None:
             import_torch()
         except MissingExtraError as error:
             raise MissingExtraError(f"{error} Or pass numpy=True, for NumPy batches.") from None
-
-
-def _warn_of_unused_order(mixture: Mixture, shuffle: bool | str, seed: int) -> None:
-    if seed not in (0, mixture.seed):
-        warn(f"A Mixture is in order already, so the Loader's seed does nothing. Use Mixture(..., seed={seed}).")
-    if shuffle == "blocks":
-        warn('A Mixture is in order already, so shuffle="blocks" does nothing: its rows are read from anywhere.')
 
 
 class Loader:
@@ -90,7 +85,7 @@ class Loader:
         self.shuffle = shuffle
         self.seed = check_int("seed", seed, 0)
         if isinstance(view, Mixture):
-            _warn_of_unused_order(view, shuffle, self.seed)
+            advice.warn_of_unused_order(view, shuffle, self.seed)
         self._pace = self._checked_pace(tail)
         self._set_lanes(self._pace.batch)
         self._go_to(START, [])
@@ -214,32 +209,15 @@ class Loader:
         self._goes_on = False
 
     def _warn_before_first_batch(self) -> None:
-        cursor, (_, saved_pace) = self._cursor, find_step(self._history, max(self.step - 1, self._history[0][0].step))
-        if self._follows_group and self.world_size == 1 and has_fellow_processes():
-            warn(
-                "Several processes were started, but there is no process group, so each gets the same rows. Make the "
-                "group first, or give rank and world_size. If they are separate runs, give world_size=1."
-            )
-        is_past_end = cursor.epoch >= (self.epochs or 0) or saved_pace.steps_from(cursor.position)
-        if self._is_at_end_of_run() and (is_past_end or cursor.position > self._pace.length):
-            warn(
-                f"At row {cursor.position:,} of epoch {cursor.epoch}, the state is past the last whole step of this "
-                "Loader's run, so it yields nothing. Raise `epochs`, or iterate again for the next epoch."
-            )
-
-    def _warn_of_traffic(self) -> None:
-        if self._lanes and self._lanes.width % self._pace.batch:
-            warn(
-                f"A global batch of {self._pace.batch:,} doesn't divide the run's {self._lanes.width:,} lanes. "
-                "The batches are exact, but ranks now share blocks, so from a bucket each fetches more than it uses."
-            )
-        is_scattered = self.shuffle is not False or isinstance(self.view, Mixture)
-        if is_scattered and not self._lanes and not self._has_warned_of_requests and is_remote(self.view):
+        if self._follows_group and self.world_size == 1:
+            advice.warn_of_missing_group()
+        if self._is_at_end_of_run():
+            advice.warn_of_state_past_end(self._cursor, self._history, self._pace, self.epochs or 0)
+        if self._lanes:
+            advice.warn_of_shared_lanes(self._lanes, self._pace)
+        elif not self._has_warned_of_requests:
             self._has_warned_of_requests = True
-            warn(
-                "In this order, a large store in a bucket costs up to two requests for each row, which is "
-                f'{2e6 / self.view.seq_len:,.0f} for a million tokens. With shuffle="lanes" it is about 6.'
-            )
+            advice.warn_of_requests(self.view, self.shuffle)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self._follow_group()
@@ -247,7 +225,6 @@ class Loader:
             self._start_next_epoch()
         if not self._has_handed_out:
             self._warn_before_first_batch()
-            self._warn_of_traffic()
         destination, steps_of_run = self._destination(), self._steps_of_run()
         for taken in itertools.count(1):
             if not self._pace.steps_from(self._cursor.position):
@@ -297,13 +274,7 @@ class Loader:
         if not len(offsets):
             raise OptionError(f"Step {step} had {pace.batch} rows, so rank {self.rank} of {self.world_size} has none.")
         located, real = self._locate(cursor, offsets, pace.length), int((offsets < pace.length - cursor.position).sum())
-        documents: list[list[dict[str, Any]]] = [[] for _ in offsets]
-        for source, store, *runs in self.view.spans(located[:real]) if real else ():
-            for row, start, stop in zip(*(column.tolist() for column in runs)):
-                first, later = store.reader.boundaries.documents_in(start, max(stop, start + 1))
-                where = {"source": source, "store": str(store.path), "split": store.split}
-                found = [where | {"document": number} for number in range(first, first + len(later) + 1)]
-                documents[row] += [document for document in found if document not in documents[row][-1:]]
+        documents = documents_of_rows(self.view, located[:real]) + [[] for _ in offsets[real:]]
         destination = self._destination()
         batch = {field: destination.copy_of(values) for field, values in self.view.read_located(located).items()}
         return self._deliver(batch, real, destination), documents
@@ -338,11 +309,13 @@ class Loader:
             cursor, starts = rescale_chunks(state.cursor, state.starts, old_length, view.seq_len, len(view))
         return State(cursor, [], [], view.seq_len, starts, None)
 
-    def _take_lanes(self, state: State) -> None:
-        if (state.lanes is None) != (self._lanes is None):
+    def _check_lanes_alike(self, state: dict[str, Any]) -> None:
+        if "of" in state and ("lanes" in state) != (self._lanes is not None):
             raise StateError(
                 'Only one of the state and this Loader has shuffle="lanes". Make the Loader as it was then.'
             )
+
+    def _take_lanes(self, state: State) -> None:
         if state.lanes is not None:
             self._set_lanes(state.lanes)
             self._has_own_lanes = False
@@ -364,6 +337,7 @@ class Loader:
         """Go on from `state`, under any world size and batch size. A Mixture may have new weights and new sources."""
         self._follow_group()
         try:
+            self._check_lanes_alike(state)
             loaded = State.from_json(state, self._identity())
             self._take_lanes(loaded)
             loaded = self._at_this_length(loaded)

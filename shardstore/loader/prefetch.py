@@ -1,4 +1,4 @@
-"""Read ahead of the trainer, with no thread.
+"""Read ahead of the trainer.
 
 A NumPy call costs about as much for one step as for several. So the rows of a *group* of steps are located at once. The
 kernel is told of a *block* of steps at a time, and fetches it while the trainer uses the block before. With batches of
@@ -9,12 +9,13 @@ Under lanes a group is a round, whose rows make a few long ranges.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from shardstore.device import Destination
+from shardstore.read.fetched import Plan
 from shardstore.read.rows import FIELDS, Outputs, RowReader
 from shardstore.read.stream import Stream
 from shardstore.views.base import Batch, StoreView, View
@@ -52,13 +53,19 @@ class _Group:
 
     def __init__(self, view: View, located: np.ndarray, batch_size: int, destination: Destination) -> None:
         self.view, self.located, self.batch_size, self.destination = view, located, batch_size, destination
+        self._plans: list[Plan] = []
 
     def _rows(self, steps: range) -> np.ndarray:
         return self.located[steps.start * self.batch_size : steps.stop * self.batch_size]
 
     def fetch(self) -> None:
         """What it fetches stays in memory for as long as the group does."""
-        self.plans = [one.store.reader.stream.plan(one.starts, one.stops) for one in self.view.spans(self.located)]
+        for spans in self.view.spans(self.located):
+            self._plans += filter(None, spans.store.reader.stream.plan(spans.starts, spans.stops))
+
+    def abandon(self) -> None:
+        for plan in self._plans:
+            plan.abandon()
 
     def hint(self, steps: range) -> None:
         for spans in self.view.spans(self._rows(steps)):
@@ -144,13 +151,19 @@ class _Reader:
 
     def fetched(self, steps: int, rounds: Rounds | None) -> Iterator[Batch]:
         groups = self._fetching_groups(steps, rounds)
-        group = next(groups, None)
-        while group is not None:
-            batches = chain.from_iterable(map(group.batches, self._blocks_of(group)))
-            # The next group starts once this one has begun to arrive, so that the two don't share the network.
-            yield from islice(batches, 1)
-            group = next(groups, None)
-            yield from batches
+        group = next_group = next(groups, None)
+        try:
+            while group is not None:
+                batches = chain.from_iterable(map(group.batches, self._blocks_of(group)))
+                # The next group starts once this one has begun to arrive, so that the two don't share the network.
+                first_batch = next(batches)
+                next_group = next(groups, None)
+                yield first_batch
+                yield from batches
+                group = next_group
+        finally:  # After an error, the next try mustn't find requests that met the same fault.
+            for unfinished in filter(None, (group, next_group)):
+                unfinished.abandon()
 
 
 def read_ahead(

@@ -20,6 +20,7 @@ from shardstore.storage.remote import LONGEST_READ
 from shardstore.texts import offsets_of
 
 GAP = 1 << 16  # bytes between two ranges that cost less than another request
+_EXTENT = LONGEST_READ // 2  # bytes after which another extent begins, so that each is one request
 _MOST_READ_AHEAD = 1 << 22
 
 
@@ -29,32 +30,53 @@ def _cancel(extents: list[Extent], process: int) -> None:
             extent.cancel()
 
 
-class Plan:
-    """Its places count through all the files, laid end to end with a gap between them."""
+def _first_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Which of these sorted ranges begin an extent: those after a gap, and those that would make one too long."""
+    is_after_gap = np.append(True, starts[1:] > stops[:-1] + GAP)
+    stretch_starts = np.maximum.accumulate(np.where(is_after_gap, starts, 0))  # for each range, where its last gap ends
+    parts = (starts - stretch_starts) // _EXTENT
+    return np.flatnonzero(is_after_gap | (np.diff(parts, prepend=0) > 0))
 
-    def __init__(self, fetcher: Fetcher, origins: np.ndarray, *ranges: Sequence[int]) -> None:
-        numbers, starts, stops = (np.array(column, np.int64) for column in ranges)
-        order = np.argsort(origins[numbers] + starts, kind="stable")
-        numbers = numbers[order]
-        starts = origins[numbers] + starts[order] // BLOCK * BLOCK
-        stops = np.maximum.accumulate(origins[numbers] - (-stops[order] // BLOCK) * BLOCK)
-        is_apart = (starts[1:] > stops[:-1] + GAP) | (np.diff(starts // LONGEST_READ) > 0)
-        firsts = np.flatnonzero(np.append(True, is_apart))
-        self.starts: list[int] = starts[firsts].tolist()
+
+class Plan:
+    """The extents that cover some ranges. Making it starts their requests, and dropping it cancels those not yet sent.
+
+    A *place* counts bytes through all the files, laid end to end with a gap between them. File n begins at the place
+    `origins[n]`.
+    """
+
+    def __init__(
+        self, fetcher: Fetcher, origins: np.ndarray, numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> None:
+        # Widen the ranges to whole blocks, since those have checksums. Then sort them by place.
+        starts = origins[numbers] + starts // BLOCK * BLOCK
+        stops = origins[numbers] + (stops + BLOCK - 1) // BLOCK * BLOCK
+        order = np.argsort(starts, kind="stable")
+        numbers, starts, stops = numbers[order], starts[order], np.maximum.accumulate(stops[order])
+
+        firsts = _first_ranges(starts, stops)
+        self.starts: list[int] = starts[firsts].tolist()  # of each extent
         self.stops: list[int] = np.maximum.reduceat(stops, firsts).tolist()
 
-        by_place = {}
-        for i in np.argsort(np.minimum.reduceat(order, firsts)).tolist():
+        first_uses = np.minimum.reduceat(order, firsts)
+        extents = {}
+        for i in np.argsort(first_uses).tolist():
             number = int(numbers[firsts[i]])
             origin = int(origins[number])
-            by_place[i] = fetcher.start(
-                number, self.starts[i] - origin, min(self.stops[i] - origin, fetcher.sizes[number])
-            )
-        self.extents = [by_place[i] for i in range(len(firsts))]
-        self.process: int | None = os.getpid()  # A fork has none of the threads that fetch.
-        weakref.finalize(self, _cancel, self.extents, self.process)
+            stop = min(self.stops[i] - origin, fetcher.sizes[number])
+            extents[i] = fetcher.start(number, self.starts[i] - origin, stop)
+        self.extents = [extents[i] for i in range(len(firsts))]
+        self._process = os.getpid()
+        self._cancel = weakref.finalize(self, _cancel, self.extents, self._process)
+
+    def abandon(self) -> None:
+        """Serve no more reads. An error's traceback may keep a plan alive long after its owner has dropped it."""
+        self._cancel()
+        self.starts, self.stops = [], []
 
     def find(self, start: int, stop: int) -> Extent | None:
+        if self._process != os.getpid():  # A fork has none of the threads that fetch.
+            return None
         at = bisect_right(self.starts, start) - 1
         return self.extents[at] if at >= 0 and stop <= self.stops[at] else None
 
@@ -71,18 +93,19 @@ class FetchedFiles:
         self._latest: Plan | None = None  # of a read that had none
 
     def plan(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Plan | None:
-        ranges = [one for one in zip(numbers, starts, stops) if one[1] < one[2]]
-        if not ranges:
+        ranges = np.array([numbers, starts, stops], np.int64)
+        ranges = ranges[:, ranges[1] < ranges[2]]
+        if not ranges.size:
             return None
-        plan = Plan(self.fetcher, self._origins, *zip(*ranges))
+        plan = Plan(self.fetcher, self._origins, *ranges)
         self._plans = [weakref.ref(plan), *(older for older in self._plans if older() is not None)]
         return plan
 
     def _find(self, number: int, start: int, stop: int) -> tuple[Plan, Extent] | None:
-        origin, process = self._origin_list[number], os.getpid()
+        origin = self._origin_list[number]
         for reference in reversed(self._plans):  # An older one has had longer to arrive.
             plan = reference()
-            if plan is not None and plan.process == process and (extent := plan.find(origin + start, origin + stop)):
+            if plan is not None and (extent := plan.find(origin + start, origin + stop)):
                 return plan, extent
         return None
 
@@ -96,7 +119,7 @@ class FetchedFiles:
     def _with_read_ahead(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Sequence[int]:
         """A reader that goes on where it was, as through `store.documents`, gets twice as much each time."""
         latest = self._latest
-        if len(numbers) > 1 or latest is None or len(latest.starts) > 1:
+        if len(numbers) > 1 or latest is None or len(latest.starts) != 1:
             return stops
         if not latest.starts[0] <= self._origin_list[numbers[0]] + starts[0] <= latest.stops[0]:
             return stops
@@ -115,7 +138,7 @@ class FetchedFiles:
         try:
             data = extent.wait()
         except BaseException:
-            plan.process = None  # so that another try fetches it anew
+            plan.abandon()  # so that another try fetches it anew
             raise
         return data[start - extent.start : start - extent.start + size]
 

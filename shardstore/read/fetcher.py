@@ -1,9 +1,12 @@
 """`Fetcher`: get one range of a shard's file in the background, from a bucket or out of zstd frames, and check it."""
 
+import contextlib
 import functools
 import os
 import threading
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import NamedTuple
 
 from shardstore.errors import StoreError
 from shardstore.format.foreign import TokenFile
@@ -30,23 +33,40 @@ def read_exactly(storage: Storage, path: str, start: int, size: int) -> bytes:
     return data
 
 
-class Extent:
-    """Whole blocks of one file, which are on their way or here."""
+class Requests(NamedTuple):
+    data: Future[bytes]
+    sums: Future[bytes | None] | None
 
-    def __init__(self, path: str, start: int, data: Future[bytes], sums: Future[bytes | None] | None, key: int) -> None:
-        self.path, self.start, self._data, self._sums, self._key = path, start, data, sums, key
+    def have_failed(self) -> bool:
+        return any(one is not None and one.done() and (one.cancelled() or one.exception()) for one in self)
+
+
+class Extent:
+    """Whole blocks of one file, which are on their way or here. `send` starts the requests for them."""
+
+    def __init__(self, path: str, start: int, key: int, send: Callable[[], Requests]) -> None:
+        self.path, self.start, self._key, self._send = path, start, key, send
+        self._requests = send()
+        self._checked: memoryview | None = None
 
     def wait(self) -> memoryview:
-        data = self._data.result()
-        if self._sums is not None and (stored := self._sums.result()) is not None:
+        while self._checked is None:
+            if self._requests.have_failed():  # That may be minutes ago, in an outage that is over by now.
+                self._requests = self._send()
+            with contextlib.suppress(CancelledError):  # Another thread has abandoned the plan.
+                self._checked = self._check(self._requests)
+        return self._checked
+
+    def _check(self, requests: Requests) -> memoryview:
+        data = requests.data.result()
+        if requests.sums is not None and (stored := requests.sums.result()) is not None:
             compare_blocks(self.path, data, stored, self._key, self.start // BLOCK)
-        self._sums = None
         return memoryview(data)
 
     def cancel(self) -> None:
-        self._data.cancel()
-        if self._sums is not None:
-            self._sums.cancel()
+        for request in self._requests:
+            if request is not None:
+                request.cancel()
 
 
 class Fetcher:
@@ -96,11 +116,14 @@ class Fetcher:
             raise StoreError(f"{path} is cut short. `shardstore verify --add-checksums` makes it anew.")
         return stored
 
+    def _send(self, number: int, start: int, stop: int) -> Requests:
+        data = request_pool().submit(self._data, number, start, stop)
+        if self.sums is None or number in self._has_no_sums:
+            return Requests(data, None)
+        return Requests(data, request_pool().submit(self._sums, number, start, stop))
+
     def start(self, number: int, start: int, stop: int) -> Extent:
         """`start` and `stop` are at the edges of blocks, or at the file's end."""
-        shard, pool, sums = self.shards[number], request_pool(), None
-        data = pool.submit(self._data, number, start, stop)
-        if self.sums is not None and number not in self._has_no_sums:
-            sums = pool.submit(self._sums, number, start, stop)
+        shard = self.shards[number]
         key = key_of((shard.checksums or {}).get(self.extension, ""))
-        return Extent(shard.file(self.extension), start, data, sums, key)
+        return Extent(shard.file(self.extension), start, key, functools.partial(self._send, number, start, stop))

@@ -1,5 +1,6 @@
 """Make fsspec's client for a URL, set up for many small requests that must never hang."""
 
+import base64
 from typing import Any
 
 from shardstore.checks import require
@@ -27,12 +28,11 @@ def http_options(protocol: str) -> dict[str, Any]:
 
 
 def _for_http(url: Url) -> dict[str, Any]:
-    import aiohttp
-
     usual, own = http_options(url.protocol), dict(url.options)
     own.pop("query", None)
     if login := own.pop("login", None):
-        own["headers"] = {"Authorization": aiohttp.BasicAuth(*login).encode(), **own.get("headers", {})}
+        encoded = base64.b64encode(":".join(login).encode()).decode()
+        own["headers"] = {"Authorization": f"Basic {encoded}", **own.get("headers", {})}
     return usual | own | {"client_kwargs": usual["client_kwargs"] | own.get("client_kwargs", {})}
 
 

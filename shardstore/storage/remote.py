@@ -4,7 +4,6 @@ import errno
 import os
 import string
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -14,6 +13,7 @@ import numpy as np
 from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
 from shardstore.storage.clients import REQUESTS_AT_ONCE, new_client
+from shardstore.storage.daemon_pool import DaemonPool
 from shardstore.storage.retries import Retries, is_http, is_missing
 from shardstore.storage.url import Url
 
@@ -21,13 +21,13 @@ T = TypeVar("T")
 LONGEST_READ = 8 << 20  # bytes in one request
 PATIENCE = 120  # seconds for such a request
 _clients: dict[tuple[int, str, str], Any] = {}
-_pools: dict[int, ThreadPoolExecutor] = {}
+_pools: dict[int, DaemonPool] = {}
 
 
-def request_pool() -> ThreadPoolExecutor:
+def request_pool() -> DaemonPool:
     """Threads that wait for requests. A forked process needs its own."""
     if os.getpid() not in _pools:
-        _pools[os.getpid()] = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardstore-request")
+        _pools[os.getpid()] = DaemonPool(REQUESTS_AT_ONCE, "shardstore-request")
     return _pools[os.getpid()]
 
 

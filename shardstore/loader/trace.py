@@ -1,0 +1,22 @@
+"""From a batch's rows back to the documents that they hold, for `Loader.inspect`."""
+
+from typing import Any
+
+import numpy as np
+
+from shardstore.views.base import View
+
+
+def documents_of_rows(view: View, located: np.ndarray) -> list[list[dict[str, Any]]]:
+    """For each row, its documents in order. Each is {"source", "store", "split", "document"}."""
+    documents: list[list[dict[str, Any]]] = [[] for _ in located]
+    if not documents:
+        return documents
+    for source, store, rows, starts, stops in view.spans(located):
+        where = {"source": source, "store": str(store.path), "split": store.split}
+        for row, start, stop in zip(rows.tolist(), starts.tolist(), stops.tolist()):
+            first, later_starts = store.reader.boundaries.documents_in(start, max(stop, start + 1))
+            found = [where | {"document": number} for number in range(first, first + len(later_starts) + 1)]
+            # Two spans in a row may be of one document.
+            documents[row] += [document for document in found if document not in documents[row][-1:]]
+    return documents
