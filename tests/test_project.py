@@ -31,6 +31,13 @@ LAYERS = [
     {"cli"},
     {"__main__"},
 ]
+SHELL = """
+def shell(code):
+    import subprocess
+    result = subprocess.run(["bash", "-euc", code], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0, result.stdout
+    print(result.stdout)
+"""
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -39,7 +46,9 @@ def commands():
 
 
 def test_the_docs_describe_every_public_name_and_flag():
-    text = "".join(page.read_text() for page in PAGES)
+    """The API reference has them all by construction, so it doesn't count. Nor does a word outside of code."""
+    pages = "".join(page.read_text() for page in PAGES if page.name != "api.md")
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", pages, re.DOTALL))))
     flags = {
         action.option_strings[0 if action.nargs == 0 else -1]
         for parser in commands().values()
@@ -49,7 +58,7 @@ def test_the_docs_describe_every_public_name_and_flag():
     assert [
         name
         for name in [*ss.__all__, *nanochat.__all__, *flags - {"-h"}]
-        if name not in text and name.replace("--", "--no-") not in text
+        if name not in words and name.replace("--", "--no-") not in words
     ] == []
 
 
@@ -118,9 +127,39 @@ def test_every_command_has_help_with_examples():
         assert name in make_parser().format_help()
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_every_page():
+    readme, *pages = PAGES
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
+def without_numbers(text):
+    """The numbers in an example's output depend on the text at hand, and the spacing depends on the numbers."""
+    return re.sub(r"\d[\d,]*", "0", re.sub(r"[ \t]", "", text))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs_examples_run(tmp_path, page):
-    """A page's `python` and `sh` blocks run in order, in one folder. Blocks that need a cluster are marked `text`."""
+    """A page's `python` and `sh` blocks run in order, in one folder. Blocks that need a cluster are marked `text`.
+
+    Each line of an `output` block must be printed, apart from its numbers. In those lines, `...` stands for anything.
+    """
     texts = real_texts(600, 300)
     write(tmp_path / "data/part.jsonl", [{"text": text, "language": "ab"[i % 2]} for i, text in enumerate(texts)])
     turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]
@@ -131,13 +170,11 @@ def test_the_docs_examples_run(tmp_path, page):
     write(tmp_path / "alpaca.jsonl", [{"instruction": "Add these.", "input": "1, 2", "output": "3"}])
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL)
-    program = "import subprocess\n" + "\n".join(
-        code if language == "python" else f"subprocess.run(['bash', '-euc', {code!r}], check=True)"
-        for language, code in blocks
-    )
-    run_python(program, cwd=tmp_path, env=environment)
-    for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
-        assert (page.parent / link).exists(), link
+    program = SHELL + "\n".join(code if language == "python" else f"shell({code!r})" for language, code in blocks)
+    printed = run_python(program, cwd=tmp_path, env=environment)
+    for line in "".join(re.findall(r"```output\n(.*?)```", page.read_text(), re.DOTALL)).splitlines():
+        pattern = ".*".join(map(re.escape, without_numbers(line).split("...")))
+        assert re.search(pattern, without_numbers(printed)), f"{line!r} is not in:\n{printed}"
 
 
 def test_the_demo_learns(tmp_path):
