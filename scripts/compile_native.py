@@ -72,7 +72,9 @@ def compile_to(target: Path, extra_flags: tuple[str, ...] = ()) -> None:
 
 
 def is_stale(target: Path) -> bool:
-    newest = max(source.stat().st_mtime for source in NATIVE.glob("c/**/*.[ch]"))
+    """This file holds the flags, and a folder's time shows that a source was removed or renamed."""
+    inputs = [Path(__file__), NATIVE / "c", *NATIVE.glob("c/**/*")]
+    newest = max(path.stat().st_mtime for path in inputs)
     return not target.exists() or target.stat().st_mtime < newest
 
 

@@ -10,10 +10,13 @@ if [ ! -x "$venv/bin/python" ]; then
   "$python" -m venv "$venv" || { rm -rf "$venv/bin"; exit 1; }
 fi
 
-if ! cmp -s "$root/pyproject.toml" "$venv/installed-$1"; then
+# The file installed-EXTRAS holds a copy of what decided the last install.
+pins=$root/scripts/constraints.txt
+if ! cat "$root/pyproject.toml" "$pins" | cmp -s - "$venv/installed-$1"; then
   echo "Installing shardstore[$1] into $venv ..." >&2
-  "$venv/bin/python" -m pip install --quiet --editable "$root[$1]"
-  cp "$root/pyproject.toml" "$venv/installed-$1"
+  "$venv/bin/python" -m pip install --quiet --constraint "$pins" pip  # An old pip has no --build-constraint.
+  "$venv/bin/python" -m pip install --quiet --constraint "$pins" --build-constraint "$pins" --editable "$root[$1]"
+  cat "$root/pyproject.toml" "$pins" > "$venv/installed-$1"
 fi
 "$venv/bin/python" "$root/scripts/compile_native.py" || true  # a build says so too if it is missing
 export PATH="$venv/bin:$PATH"

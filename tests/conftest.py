@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from shardstore.cli.main import run
 from shardstore.storage import retries
+from shardstore.tokenizer.published import hub
 
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
@@ -18,9 +19,47 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# `--quick` runs these files. Keep the run under a minute.
+QUICK_FILES = {
+    "test_arguments.py",
+    "test_compatibility.py",
+    "test_damage.py",
+    "test_engine.py",
+    "test_fields.py",
+    "test_format.py",
+    "test_gather.py",
+    "test_lanes.py",
+    "test_mixture.py",
+    "test_own_views.py",
+    "test_parsers.py",
+    "test_store.py",
+    "test_views.py",
+}
+
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only a fast subset, which needs no network")
     parser.addoption("--exhaustive", action="store_true", help="try every code point and the whole benchmark corpus")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("quick") and collection_path.match("test_*.py") and collection_path.name not in QUICK_FILES:
+        return True
+    return None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_hub_when_quick(request):
+    """Skip any test as soon as it asks for a tokenizer from the Hub."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("quick"):
+            patch.setattr(hub, "_download", lambda *_: pytest.skip("needs the Hugging Face Hub"))
+        yield
 
 
 @pytest.fixture(scope="session")
