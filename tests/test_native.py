@@ -32,6 +32,16 @@ def test_hostile_tables_and_texts_under_the_sanitizers(tmp_path):
     assert (result.returncode, result.stdout) == (0, "2000 inputs passed.\n"), result.stderr
 
 
+@pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
+def test_hostile_shards_and_runs_under_the_sanitizers(tmp_path):
+    engine = ROOT / "shardstore/native/c"
+    sources = [ROOT / "tests/fuzz_gather.c", *(engine / f"{name}.c" for name in ("gather", "shards", "sums", "memory"))]
+    flags = ["-std=c11", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{engine}"]
+    subprocess.run(["cc", *flags, *sources, "-o", tmp_path / "target"], check=True)
+    result = subprocess.run([tmp_path / "target", "20000"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "20000 calls passed.\n"), result.stderr
+
+
 # JSON Lines
 
 

@@ -7,7 +7,9 @@
 
 #include "shards.h"
 
-/* The runs of one row stand together, and fill it from the left. Each is a segment of its own. */
+/* The runs of one row stand together, and fill it from the left. Each is a segment of its own.
+ * A row with no tokens isn't written at all, not even with padding, so the caller must not ask for one.
+ */
 typedef struct {
     const int64_t *rows;
     const int64_t *starts;
