@@ -136,11 +136,28 @@ def test_a_lasting_fault_is_an_error_after_which_the_run_can_go_on(bucket, url, 
     np.testing.assert_equal(list(itertools.islice(loader, 3)), batches(ss.Chunks(local, 64), 3))
 
 
+def test_ranges_take_a_signed_url_and_fall_back_on_the_client(bucket, url, local):
+    storage, name = storage_at(url), local.reader.stream.shards[0].path.removeprefix(f"{local.path}/")
+    expected = (local.path / name).read_bytes()[5:50]
+    assert storage.read_range(name, 5, 45) == expected
+    [(_, path, _)] = bucket.log
+    assert "X-Amz-Algorithm=AWS4-HMAC-SHA256" in path
+
+    bucket.fault = lambda method, path: "lose reply" if len(bucket.log) == 1 else None  # as when a connection is stale
+    assert storage.read_range(name, 5, 45) == expected
+    assert ["X-Amz-Signature" in path for _, path, _ in bucket.log] == [True] * 3
+
+    refused = []
+    bucket.fault = lambda method, path: refused.append(path) or 403 if "X-Amz-Signature" in path else None
+    assert [storage.read_range(name, 5, 45) for _ in range(3)] == [expected] * 3
+    assert len(refused) == 1
+
+
 def test_an_outage_that_is_over_before_its_bytes_are_needed_is_no_error(bucket, url, local):
     store = ss.open(url)
     bucket.fault = lambda method, path: 403
     plans = store.reader.stream.plan(np.array([0]), np.array([100]))
-    wait(request for plan in plans for extent in plan.extents for request in extent._requests)
+    wait(extent._request for plan in plans for extent in plan.extents)
     bucket.reset()
     np.testing.assert_equal(ss.Chunks(store, 64)[0], ss.Chunks(local, 64)[0])
 

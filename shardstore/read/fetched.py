@@ -7,10 +7,12 @@ in the order of their first use. Reads are served from the plans that someone ho
     extents    ============                    ==
 """
 
+import operator
 import os
 import weakref
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -28,6 +30,11 @@ def _cancel(extents: list[Extent], process: int) -> None:
     if os.getpid() == process:
         for extent in extents:
             extent.cancel()
+
+
+def _not_empty(numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Sequence[int]]:
+    is_kept = list(map(operator.lt, starts, stops))
+    return [list(compress(column, is_kept)) for column in (numbers, starts, stops)]
 
 
 def _first_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -66,19 +73,13 @@ class Plan:
             stop = min(self.stops[i] - origin, fetcher.sizes[number])
             extents[i] = fetcher.start(number, self.starts[i] - origin, stop)
         self.extents = [extents[i] for i in range(len(firsts))]
-        self._process = os.getpid()
-        self._cancel = weakref.finalize(self, _cancel, self.extents, self._process)
+        self.process: int | None = os.getpid()  # the one whose reads it serves
+        self._cancel = weakref.finalize(self, _cancel, self.extents, self.process)
 
     def abandon(self) -> None:
         """Serve no more reads. An error's traceback may keep a plan alive long after its owner has dropped it."""
         self._cancel()
-        self.starts, self.stops = [], []
-
-    def find(self, start: int, stop: int) -> Extent | None:
-        if self._process != os.getpid():  # A fork has none of the threads that fetch.
-            return None
-        at = bisect_right(self.starts, start) - 1
-        return self.extents[at] if at >= 0 and stop <= self.stops[at] else None
+        self.process = None
 
 
 class FetchedFiles:
@@ -101,25 +102,37 @@ class FetchedFiles:
         self._plans = [weakref.ref(plan), *(older for older in self._plans if older() is not None)]
         return plan
 
-    def _find(self, number: int, start: int, stop: int) -> tuple[Plan, Extent] | None:
-        origin = self._origin_list[number]
-        for reference in reversed(self._plans):  # An older one has had longer to arrive.
-            plan = reference()
-            if plan is not None and (extent := plan.find(origin + start, origin + stop)):
-                return plan, extent
-        return None
+    def _find(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent] | None:
+        """The extent of each range, or None if some range is in no plan. No range may be empty."""
+        # An older plan has had longer to arrive, so it comes first. A fork has none of the threads that fetch.
+        process, origins = os.getpid(), self._origin_list
+        plans = [plan for reference in reversed(self._plans) if (plan := reference()) and plan.process == process]
+        extents = []
+        for number, start, stop in zip(numbers, starts, stops):
+            origin = origins[number]
+            for plan in plans:
+                at = bisect_right(plan.starts, origin + start) - 1
+                if at >= 0 and origin + stop <= plan.stops[at]:
+                    extents.append(plan.extents[at])
+                    break
+            else:
+                return None
+        return extents
+
+    def _extents(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent]:
+        """If a plan lacks any of these ranges, they are fetched now, all at once."""
+        while (extents := self._find(numbers, starts, stops)) is None:
+            self._latest = self.plan(numbers, starts, self._with_read_ahead(numbers, starts, stops))
+        return extents
 
     def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        """Call it before reading these ranges. Those that no plan has are then fetched all at once."""
-        if any(
-            start < stop and not self._find(number, start, stop) for number, start, stop in zip(numbers, starts, stops)
-        ):
-            self._latest = self.plan(numbers, starts, self._with_read_ahead(numbers, starts, stops))
+        """Call it before reading these ranges one by one, so that their requests overlap."""
+        self._extents(*_not_empty(numbers, starts, stops))
 
     def _with_read_ahead(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Sequence[int]:
         """A reader that goes on where it was, as through `store.documents`, gets twice as much each time."""
         latest = self._latest
-        if len(numbers) > 1 or latest is None or len(latest.starts) != 1:
+        if len(numbers) > 1 or latest is None or len(latest.starts) > 1:
             return stops
         if not latest.starts[0] <= self._origin_list[numbers[0]] + starts[0] <= latest.stops[0]:
             return stops
@@ -129,21 +142,22 @@ class FetchedFiles:
     def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
         """Without a plan, nothing would hold the bytes."""
 
-    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
-        if not size:
-            return b""
-        while (found := self._find(number, start, start + size)) is None:
-            self.check([number], [start], [start + size])
-        plan, extent = found
+    def _parts(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[memoryview]:
+        extents = self._extents(numbers, starts, stops)
         try:
-            data = extent.wait()
+            return [
+                one.wait()[start - one.start : stop - one.start] for one, start, stop in zip(extents, starts, stops)
+            ]
         except BaseException:
-            plan.abandon()  # so that another try fetches it anew
+            if self._latest is not None:  # Another try must fetch them anew.
+                self._latest.abandon()
             raise
-        return data[start - extent.start : start - extent.start + size]
+
+    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
+        return self._parts([number], [start], [start + size])[0] if size else b""
 
     def lend(self, number: int, start: int, size: int) -> np.ndarray:
         return np.frombuffer(bytes(self.read(number, start, size)), np.uint8)
 
     def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
-        return b"".join([self.read(n, start, stop - start) for n, start, stop in zip(numbers, starts, stops)])
+        return b"".join(self._parts(*_not_empty(numbers, starts, stops)))

@@ -5,8 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
-from typing import NamedTuple
+from concurrent.futures import CancelledError
 
 from shardstore.errors import StoreError
 from shardstore.format.foreign import TokenFile
@@ -33,40 +32,26 @@ def read_exactly(storage: Storage, path: str, start: int, size: int) -> bytes:
     return data
 
 
-class Requests(NamedTuple):
-    data: Future[bytes]
-    sums: Future[bytes | None] | None
-
-    def have_failed(self) -> bool:
-        return any(one is not None and one.done() and (one.cancelled() or one.exception()) for one in self)
-
-
 class Extent:
-    """Whole blocks of one file, which are on their way or here. `send` starts the requests for them."""
+    """Whole blocks of one file, from the byte `start` on, which are on their way or here."""
 
-    def __init__(self, path: str, start: int, key: int, send: Callable[[], Requests]) -> None:
-        self.path, self.start, self._key, self._send = path, start, key, send
-        self._requests = send()
-        self._checked: memoryview | None = None
+    def __init__(self, start: int, fetch: Callable[[], bytes]) -> None:
+        self.start, self._fetch = start, fetch
+        self._request = request_pool().submit(fetch)
+        self._data: memoryview | None = None
 
     def wait(self) -> memoryview:
-        while self._checked is None:
-            if self._requests.have_failed():  # That may be minutes ago, in an outage that is over by now.
-                self._requests = self._send()
-            with contextlib.suppress(CancelledError):  # Another thread has abandoned the plan.
-                self._checked = self._check(self._requests)
-        return self._checked
-
-    def _check(self, requests: Requests) -> memoryview:
-        data = requests.data.result()
-        if requests.sums is not None and (stored := requests.sums.result()) is not None:
-            compare_blocks(self.path, data, stored, self._key, self.start // BLOCK)
-        return memoryview(data)
+        while self._data is None:
+            request = self._request
+            # A failure may be minutes old, from an outage that is over by now.
+            if request.done() and (request.cancelled() or request.exception()):
+                request = self._request = request_pool().submit(self._fetch)
+            with contextlib.suppress(CancelledError):  # Another thread has dropped the plan.
+                self._data = memoryview(request.result())
+        return self._data
 
     def cancel(self) -> None:
-        for request in self._requests:
-            if request is not None:
-                request.cancel()
+        self._request.cancel()
 
 
 class Fetcher:
@@ -116,14 +101,16 @@ class Fetcher:
             raise StoreError(f"{path} is cut short. `shardstore verify --add-checksums` makes it anew.")
         return stored
 
-    def _send(self, number: int, start: int, stop: int) -> Requests:
-        data = request_pool().submit(self._data, number, start, stop)
-        if self.sums is None or number in self._has_no_sums:
-            return Requests(data, None)
-        return Requests(data, request_pool().submit(self._sums, number, start, stop))
+    def _checked_data(self, number: int, start: int, stop: int) -> bytes:
+        """Both requests take the same connection in turn, since opening another costs more than the wait."""
+        data = self._data(number, start, stop)
+        has_sums = self.sums is not None and number not in self._has_no_sums
+        if has_sums and (stored := self._sums(number, start, stop)) is not None:
+            shard = self.shards[number]
+            key = key_of((shard.checksums or {}).get(self.extension, ""))
+            compare_blocks(shard.file(self.extension), data, stored, key, start // BLOCK)
+        return data
 
     def start(self, number: int, start: int, stop: int) -> Extent:
         """`start` and `stop` are at the edges of blocks, or at the file's end."""
-        shard = self.shards[number]
-        key = key_of((shard.checksums or {}).get(self.extension, ""))
-        return Extent(shard.file(self.extension), start, key, functools.partial(self._send, number, start, stop))
+        return Extent(start, functools.partial(self._checked_data, number, start, stop))

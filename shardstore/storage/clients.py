@@ -14,6 +14,10 @@ _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "az": ("adlfs", "azure"
 _EXTRAS |= {"s3a": _EXTRAS["s3"], "gcs": _EXTRAS["gs"], "abfs": _EXTRAS["az"]}
 
 
+def is_s3(url: Url) -> bool:
+    return url.protocol in ("s3", "s3a")
+
+
 def http_options(protocol: str) -> dict[str, Any]:
     """aiohttp's defaults end any transfer after five minutes, ignore proxies, and respell URLs, signed ones too."""
     import aiohttp
@@ -51,12 +55,11 @@ def new_client(url: Url) -> Any:
 
     if url.protocol in _EXTRAS:
         require(*_EXTRAS[url.protocol])
-    is_s3 = url.protocol in ("s3", "s3a")
-    options = _for_s3(url) if is_s3 else _for_http(url) if url.protocol in ("http", "https") else url.options
+    options = _for_s3(url) if is_s3(url) else _for_http(url) if url.protocol in ("http", "https") else url.options
     try:
         client, _ = fsspec.core.url_to_fs(str(url), skip_instance_cache=True, use_listings_cache=False, **options)
     except (ImportError, ValueError, TypeError, OSError) as error:
         raise StoreError(f"Can't open {url}: {scrubbed(str(error))}") from None
-    if is_s3:
+    if is_s3(url):
         client.retries = 1
     return client

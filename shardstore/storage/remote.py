@@ -3,7 +3,9 @@
 import errno
 import os
 import string
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -12,15 +14,18 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
-from shardstore.storage.clients import REQUESTS_AT_ONCE, new_client
+from shardstore.storage.clients import REQUESTS_AT_ONCE, SILENCE, is_s3, new_client
 from shardstore.storage.daemon_pool import DaemonPool
 from shardstore.storage.retries import Retries, is_http, is_missing
+from shardstore.storage.signed import SignedReader
 from shardstore.storage.url import Url
 
 T = TypeVar("T")
 LONGEST_READ = 8 << 20  # bytes in one request
 PATIENCE = 120  # seconds for such a request
 _clients: dict[tuple[int, str, str], Any] = {}
+_making_client: dict[int, threading.Lock] = {}  # by process
+_signed_readers: dict[int, SignedReader] = {}  # by the id of a client
 _pools: dict[int, DaemonPool] = {}
 
 
@@ -41,7 +46,10 @@ class RemoteStorage(Storage):
     def client(self) -> Any:
         key = os.getpid(), str(self.root), self.root.ticket
         if key not in _clients:
-            _clients[key] = new_client(self.root)
+            # A worker's first requests come from many threads at once. A fork may have caught another's lock held.
+            with _making_client.setdefault(os.getpid(), threading.Lock()):
+                if key not in _clients:
+                    _clients[key] = new_client(self.root)
         return _clients[key]
 
     def locate(self, name: str) -> str:
@@ -68,6 +76,16 @@ class RemoteStorage(Storage):
         patience = {"timeout": PATIENCE} if client.async_impl else {}
         return client.cat_file(address, **byte_range, **patience)
 
+    def _fetch_range(self, address: str, start: int, stop: int) -> bytes:
+        if is_s3(self.root):
+            client = self.client
+            if id(client) not in _signed_readers:
+                _signed_readers[id(client)] = SignedReader(client)
+            data = _signed_readers[id(client)].read(address, start, stop, timeout=min(SILENCE, PATIENCE))
+            if data is not None:
+                return data
+        return self._fetch(address, start=start, end=stop)
+
     def exists(self, name: str) -> bool:
         try:
             self.size(name)
@@ -85,7 +103,7 @@ class RemoteStorage(Storage):
         parts = []
         for first in range(start, start + size, LONGEST_READ):
             stop = min(first + LONGEST_READ, start + size)
-            parts.append(self._call(name, lambda address: self._fetch(address, start=first, end=stop)))  # noqa: B023
+            parts.append(self._call(name, partial(self._fetch_range, start=first, stop=stop)))
             if len(parts[-1]) > stop - first:
                 raise StoreError(f"The server of {self.root} ignores ranges. Use one that doesn't, or copy the store.")
         return b"".join(parts)
@@ -120,7 +138,7 @@ class RemoteStorage(Storage):
             tag = self.client.info(address).get("ETag")
             if self._fetch(address) != expected:
                 raise FileExistsError
-            condition = {"IfMatch": tag} if self.root.protocol in ("s3", "s3a") else {}
+            condition = {"IfMatch": tag} if is_s3(self.root) else {}
             try:
                 self.client.pipe_file(address, data, **condition)
             except OSError:
