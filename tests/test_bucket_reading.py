@@ -196,6 +196,11 @@ class Ranges(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def end_headers(self):
+        if self.server.hides_sizes:  # as an S3 server may, for an object that was uploaded in chunks
+            self.send_header("Content-Encoding", "aws-chunked")
+        super().end_headers()
+
     def do_GET(self):
         if "Range" not in self.headers or self.server.ignores_ranges:
             return super().do_GET()
@@ -203,8 +208,10 @@ class Ranges(http.server.SimpleHTTPRequestHandler):
             return self.send_error(403)
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         with open(self.translate_path(self.path), "rb") as file:
-            data = file.read()[first : last + 1]
+            whole = file.read()
+        data = whole[first : last + 1]
         self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{len(whole)}")
         self.send_header("Content-Length", len(data))
         self.end_headers()
         return self.wfile.write(data)
@@ -216,8 +223,11 @@ def test_a_store_behind_http(local, tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url, server.ignores_ranges = f"http://me:{SECRET}@127.0.0.1:{server.server_port}/my corpus/?token=1f", False
+        server.hides_sizes = False
         store = ss.open(url)
         np.testing.assert_equal(batches(VIEWS["Chunks"](store)), batches(VIEWS["Chunks"](local)))
+        assert ss.verify(url) == []
+        server.hides_sizes = True
         assert ss.verify(url) == []
         assert not any(secret in pickle.dumps(store) for secret in (SECRET.encode(), b"token=1f"))
         server.ignores_ranges = True

@@ -40,6 +40,21 @@ def _for_http(url: Url) -> dict[str, Any]:
     return usual | own | {"client_kwargs": usual["client_kwargs"] | own.get("client_kwargs", {})}
 
 
+def size_by_range(client: Any, address: str) -> int | None:
+    """For an HTTP server that sends no Content-Length, or one that fsspec distrusts because of a Content-Encoding."""
+    from fsspec.asyn import sync
+
+    async def ask() -> int | None:
+        session = await client.set_session()
+        options = client.kwargs | {"headers": client.kwargs.get("headers", {}) | {"Range": "bytes=0-0"}}
+        async with session.get(client.encode_url(address), **options) as reply:
+            reply.raise_for_status()
+            total = reply.headers.get("Content-Range", "").rpartition("/")[2]  # of "bytes 0-0/4096"
+        return int(total) if total.isdecimal() else None
+
+    return sync(client.loop, ask)
+
+
 def _for_s3(url: Url) -> dict[str, Any]:
     import fsspec.config
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
-from shardstore.storage.clients import REQUESTS_AT_ONCE, SILENCE, is_s3, new_client
+from shardstore.storage.clients import REQUESTS_AT_ONCE, SILENCE, is_s3, new_client, size_by_range
 from shardstore.storage.daemon_pool import DaemonPool
 from shardstore.storage.retries import Retries, is_http, is_missing
 from shardstore.storage.signed import SignedReader
@@ -88,13 +88,18 @@ class RemoteStorage(Storage):
 
     def exists(self, name: str) -> bool:
         try:
-            self.size(name)
+            self._call(name, self.client.size)
         except FileNotFoundError:
             return False
         return True
 
     def size(self, name: str) -> int:
-        return self._call(name, self.client.size)
+        size = self._call(name, self.client.size)
+        if size is None and is_http(self.root):
+            size = self._call(name, partial(size_by_range, self.client))
+        if size is None:
+            raise StoreError(f"The server of {self.root} tells no sizes. Use one that does, or download the store.")
+        return size
 
     def read(self, name: str) -> bytes:
         return self._call(name, self._fetch)
