@@ -355,7 +355,11 @@ def run_trials(cases: list[Case], wanted_kills: int, rng: random.Random) -> Coun
     """Return the number of failed trials of each case."""
     failures = Counter[str]()
     weights = [2 if case.output.kind == "folder" else 1 for case in cases]  # A bucket is far slower.
-    while sum(case.kills for case in cases) < wanted_kills:
+    next_report = 100
+    while (kills_so_far := sum(case.kills for case in cases)) < wanted_kills:
+        if kills_so_far >= next_report:
+            print(f"{kills_so_far} kills so far", file=sys.stderr)
+            next_report += 100
         [case] = rng.choices(cases, weights)
         kills = [case.draw_kill(rng) for _ in range(rng.randint(1, MOST_KILLS_IN_A_TRIAL))]
         try:
