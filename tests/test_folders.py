@@ -261,3 +261,9 @@ def test_a_chain_of_fsspec(tmp_path):
         archive.writestr("folder/a.jsonl", jsonl(["a"]))
     with warnings.catch_warnings(action="ignore", category=ResourceWarning):
         assert documents_of(f"zip://**/*.jsonl::{tmp_path}/a.zip") == ["a"]
+
+
+def test_including_archives_beside_tables_makes_no_source_tree(tmp_path):
+    write(tmp_path / "a.jsonl", ["a"])
+    write(tmp_path / "b.zip", archive_of({"b.jsonl": jsonl(["b"])}, "zip"))
+    assert documents_of(tmp_path, include=["*.jsonl", "*.zip"]) == ["a", "b"]

@@ -84,6 +84,7 @@ class _Selector:
         if self.options.format or not self.globs.include:
             return self.options.format == "source"
         code = [entry for entry in entries if not _is_data(entry) and not has_side_name(entry.path)]
+        code = [entry for entry in code if not is_named_archive(entry.path)]
         tables = list(filter(_is_table, entries))
         if code and 2 * _size(tables) > _size(entries):
             raise UnreadableError(
@@ -100,6 +101,9 @@ class _Selector:
         data = [entry for entry in readable if entry.path not in side or self.globs.names(entry.path)]
         # Beside data files, an archive is most often what they were unpacked from.
         data = [entry for entry in data if not is_named_archive(entry.path)] or archives
+        if self.globs.include:  # But these were asked for.
+            wanted = {*data, *archives}
+            data = [entry for entry in entries if entry in wanted]
         unknown = [entry for entry in set(entries).difference(readable, data) if not has_side_name(entry.path)]
         if data and len(unknown) > len(data):
             self.selection.warnings.append(
