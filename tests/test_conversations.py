@@ -251,7 +251,7 @@ def test_a_template_file_and_its_settings(tmp_path, cli):
     assert "nothing was done" in cli(*command).out
     write(template, CHATML.read_text())
     assert "two formats" in cli(*command[:-2], "--append", status=1).err
-    with pytest.warns(ss.ShardstoreWarning, match="never uses the setting 'enable_thinkng'"):
+    with pytest.warns(ss.ShardstoreWarning, match="never uses"), pytest.warns(match="setting 'enable_thinkng'"):
         build(
             tmp_path / "in.jsonl", tmp_path / "b", SMOL, messages_field="messages", template_args={"enable_thinkng": 0}
         )

@@ -120,6 +120,16 @@ def _read_marks(message: Message) -> None:
         message["content"] = message.pop("refusal")
 
 
+def _read_call_turn(message: Message) -> None:
+    """ShareGPT gives calls a turn of their own, which may start with a thought."""
+    message["role"] = "assistant"
+    calls = message.pop("content", None)
+    if isinstance(calls, str) and calls.lstrip().startswith("<think>"):
+        thought, _, calls = calls.strip().removeprefix("<think>").partition("</think>")
+        message[REASONING] = thought.strip()
+    message["tool_calls"] = calls
+
+
 def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
     message = {key: item for key, item in turn.items() if item is not None}
     if "role" not in message and "from" in message:  # ShareGPT
@@ -130,12 +140,7 @@ def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
         raise RecordError(f"it needs a role and a text; it has the keys {', '.join(turn)}")
     message["role"] = _read_role(message["role"], own_roles)
     if message["role"] == "function_call" and "function_call" not in own_roles:
-        message["role"] = "assistant"
-        calls = message.pop("content", None)
-        if isinstance(calls, str) and calls.lstrip().startswith("<think>"):
-            thought, _, calls = calls.strip().removeprefix("<think>").partition("</think>")
-            message[REASONING] = thought.strip()
-        message["tool_calls"] = calls
+        _read_call_turn(message)
     if message.keys() != {"role", "content"}:
         _move_reasoning(message)
         _move_calls(message)
