@@ -16,6 +16,17 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """For a row of a listing, which a line break in a user's text must not end."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def described_origin(origin: Mapping[str, Any]) -> str:
+    unit = "line" if "line" in origin else "row"
+    member = f", member {origin['member']}" if "member" in origin else ""
+    return f"{origin['input']}{member}, {unit} {origin[unit]}"
+
+
 def counted(number: int, plural: str) -> str:
     return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
 

@@ -31,7 +31,7 @@ def stored(url):
 def has_only_its_own_files(url):
     index = json.loads(storage_at(url).read("index.json"))
     shards = [shard for split in index["splits"].values() for shard in split["shards"]]
-    return len(stored(url)) == 2 + len(index["files"]) + 3 * len(shards) and ss.verify(url) == []
+    return len(stored(url)) == 3 + len(index["files"]) + 4 * len(shards) and ss.verify(url) == []
 
 
 def test_build_append_overwrite_and_convert(bucket, source, tmp_path, monkeypatch):

@@ -194,7 +194,7 @@ def test_overwrite_gives_a_reader_its_own_data_or_an_error(tmp_path, source):
             late()
     assert texts_of(out) == ["new"]
     assert [path.read_text() for path in mine] == ["mine"] * 2
-    assert len(contents(out)) == 7
+    assert len(contents(out)) == 10
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "index.json", "build.json"])

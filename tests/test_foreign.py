@@ -146,8 +146,10 @@ def test_datatrove_both_ways(tmp_path):
 
 
 def test_merging_resharding_and_shuffling(tmp_path, cli):
-    parts = [store_of(tmp_path / str(i), TEXTS[i * 40 : i * 40 + 40], shard_size=900).path for i in range(2)]
-    whole = store_of(tmp_path / "whole", TEXTS, shard_size=5000)
+    parts = [
+        store_of(tmp_path / str(i), TEXTS[i * 40 : i * 40 + 40], shard_size=900, origins=False).path for i in range(2)
+    ]
+    whole = store_of(tmp_path / "whole", TEXTS, shard_size=5000, origins=False)
     cli("convert", *parts, "-o", tmp_path / "merged", "--shard-size", 5000)
     assert contents(tmp_path / "merged", ["build.json"]) == contents(whole.path, ["build.json"])
     cli("convert", *parts, "-o", tmp_path / "mixed", "--shuffle", 1)

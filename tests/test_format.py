@@ -78,7 +78,7 @@ def test_stores_and_states_of_version_1_open_whole():
 
 def test_todays_writer_gives_the_bytes_of_version_1(tmp_path):
     frozen = ss.open(DATA / "version-1/text")
-    store_of(tmp_path, [frozen.tokenizer.decode(ids[1:-1]) for ids in frozen.documents], shard_size=300)
+    store_of(tmp_path, [frozen.tokenizer.decode(ids[1:-1]) for ids in frozen.documents], shard_size=300, origins=False)
     today, then = contents(tmp_path, ["build.json"]), contents(frozen.path, ["build.json"])
     index = json.loads(today.pop("index.json"))
     assert index == json.loads(then.pop("index.json")) | {"checksum": index["checksum"]}

@@ -105,7 +105,8 @@ def test_compare_against_a_naive_count(tmp_path):
         assert {key: row[key] for key in expected} == pytest.approx(expected)
         assert row["comparable"] == (row["tokenizer"] == "g")
     build(source, tmp_path / "out", GPT2)
-    assert rows[0]["store_bytes"] + 42 == sum(path.stat().st_size for path in tmp_path.glob("out/train/*"))
+    files = [*tmp_path.glob("out/train/*.bin"), *tmp_path.glob("out/train/*.idx")]
+    assert rows[0]["store_bytes"] + 42 == sum(path.stat().st_size for path in files)
 
 
 def test_the_compare_command(tmp_path, cli):

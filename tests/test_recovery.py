@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import itertools
+import json
 import os
 import random
 import resource
@@ -41,10 +42,14 @@ def receipts(out):
     return list(out.glob(".shardstore-build/receipts/*-*.json"))
 
 
+def shards_with_receipts(out):
+    splits = [split for receipt in receipts(out) for split in json.loads(receipt.read_text())["splits"].values()]
+    return [out / ".shardstore-build/shards" / shard["path"] for split in splits for shard in split["shards"]]
+
+
 def finished_shards(out):
     """The inodes of the shards that have a receipt. A rename keeps them; writing again doesn't."""
-    patterns = [f".shardstore-build/shards/{receipt.stem}-*.bin" for receipt in receipts(out)]
-    return {(status.st_ino, status.st_mtime_ns) for pattern in patterns for status in map(os.stat, out.glob(pattern))}
+    return {(status.st_ino, status.st_mtime_ns) for status in map(os.stat, shards_with_receipts(out))}
 
 
 def committed_shards(out):
@@ -130,11 +135,11 @@ def test_a_full_disk_resumes(tmp_path, case, monkeypatch):
     assert_kept(kept, tmp_path)
 
 
-@pytest.mark.parametrize("extension", ["bin", "idx"])
+@pytest.mark.parametrize("extension", ["bin", "idx", "*.origins"])
 def test_a_finished_shard_that_was_damaged_is_made_again(tmp_path, case, monkeypatch, extension):
     source, clean = case
     interrupt(source, tmp_path, monkeypatch)
-    shard = next(tmp_path.glob(f".shardstore-build/shards/{receipts(tmp_path)[0].stem}-*.{extension}"))
+    shard = next(tmp_path.glob(f".shardstore-build/shards/{shards_with_receipts(tmp_path)[0].stem}.{extension}"))
     data = shard.read_bytes()
     shard.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
     build(source, tmp_path, **OPTIONS)

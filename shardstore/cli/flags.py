@@ -71,3 +71,18 @@ def add_foreign(parser: Any) -> None:
 
 def foreign(arguments: Any) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("tokenizer", "dtype", "eos_id", "bos_id")}
+
+
+def add_exploring(parser: Any) -> None:
+    """For a command that goes through a split."""
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--split", metavar="NAME", help="(default: train)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="show a progress bar")
+    add_foreign(parser)
+
+
+def opened(arguments: Any) -> Any:
+    from shardstore.read.open import open as open_store
+
+    return open_store(arguments.store, arguments.split, **foreign(arguments))

@@ -10,7 +10,7 @@ import warnings
 from typing import Any, NoReturn
 
 from shardstore import __version__
-from shardstore.cli import measuring, mixing, reading, writing
+from shardstore.cli import finding, measuring, mixing, reading, showing, stats, writing
 from shardstore.errors import ShardstoreError, ShardstoreWarning
 
 _OVERVIEW = """\
@@ -24,7 +24,10 @@ make a store:
 
 look at one:
   info               sizes, tokenizer and splits
-  show               one document
+  show               a document and where it came from, or a random sample
+  stats              lengths, tokens, repetition and duplicates
+  search             the documents that contain a text
+  overlap            the test items that are in the training data
   verify             checksums, boundaries and ids
   mix                what each source of a mixture would give
   mlm                write fixed BERT samples
@@ -51,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"shardstore {__version__}")
     commands = parser.add_subparsers(prog="shardstore", metavar="COMMAND", help=argparse.SUPPRESS)
-    for group in (writing, reading, mixing, measuring):
+    for group in (writing, reading, showing, stats, finding, mixing, measuring):
         group.add_commands(commands)
     return parser
 

@@ -1,8 +1,7 @@
-"""info, show and verify."""
+"""info and verify."""
 
 import json
 import sys
-from itertools import groupby
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, foreign
@@ -11,7 +10,7 @@ from shardstore.wording import counted, join_names, printable
 
 def _split_facts(store: Any) -> dict[str, Any]:
     split, shards = store.reader.contents.split, store.reader.stream.shards
-    framing = store.reader.framing
+    framing, details = store.reader.framing, store.reader.details
     bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
     known = split.bytes is not None and split.table_bytes is not None
     return {
@@ -24,6 +23,9 @@ def _split_facts(store: Any) -> dict[str, Any]:
         "masked": store.reader.has_mask,
         "order": split.order,
         "fingerprint": store.fingerprint,
+        "origins": details.has_origins,
+        "columns": details.schema().names if details.has_columns else [],
+        "documents_without_columns": details.documents_without_columns(),
     }
 
 
@@ -89,36 +91,13 @@ def _info(arguments: Any) -> None:
         notes |= {"by line": facts["sentences"], "of preference pairs": facts["preferences"]}
         described = ", ".join(sizes + [note for note, applies in notes.items() if applies])
         lines += [f"  {name}: {described}", f"    {_bytes_line(split)}"]
+        if split["columns"]:
+            lacking = split["documents_without_columns"]
+            note = f"; {counted(lacking, 'documents')} came without them" if lacking else ""
+            lines.append(f"    columns: {join_names(split['columns'], 30)}{note}")
     if facts["counts"]:
         lines.append(f"  skipped or changed: {', '.join(f'{what}: {n:,}' for what, n in facts['counts'].items())}")
     print(printable("\n".join(lines)))
-
-
-def _show(arguments: Any) -> None:
-    import numpy as np
-
-    from shardstore.read.open import open as open_store
-
-    store = open_store(arguments.store, arguments.split, **foreign(arguments))
-    ids = store.documents[arguments.document].tolist()
-    number = arguments.document % store.num_documents
-    scored = [False] * len(ids)
-    if store.reader.has_mask:
-        start, stop = store.reader.boundaries.document_edges(number, number + 1)
-        scored = store.reader.stream.scored(np.array([start]), np.array([stop])).tolist()
-    legend = "; [[...]] takes loss" if any(scored) else ""
-    print(f"{store.split} document {number:,} of {store.num_documents:,}: {len(ids):,} tokens{legend}", file=sys.stderr)
-    if arguments.ids or store.reader.index.tokenizer is None:
-        return print(*ids)
-    lines = [store.reader.boundaries.sequence_span(line) for line in store.reader.boundaries.sequences_of(number)]
-    for side, (start, stop) in enumerate(lines):
-        if store.reader.index.preferences:
-            print(("--- chosen", "--- rejected")[side])
-        places = range(start - lines[0][0], stop - lines[0][0])
-        runs = [
-            (loss, store.tokenizer.decode([ids[i] for i in run])) for loss, run in groupby(places, scored.__getitem__)
-        ]
-        print(printable("".join(f"[[{text}]]" if loss else text for loss, text in runs)))
 
 
 def _verify(arguments: Any) -> int:
@@ -141,17 +120,6 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "info", _info, "Describe a store, or another tool's token files.", examples)
     parser.add_argument("store", metavar="STORE")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_foreign(parser)
-
-    examples = """
-        shardstore show corpus 17
-        shardstore show corpus --split val --ids
-        """
-    parser = command(commands, "show", _show, "Print one document, with control characters escaped.", examples)
-    parser.add_argument("store", metavar="STORE")
-    parser.add_argument("document", nargs="?", type=int, default=0, metavar="DOCUMENT", help="its number (default: 0)")
-    parser.add_argument("--split", metavar="NAME", help="(default: train)")
-    parser.add_argument("--ids", action="store_true", help="print the ids, not the text")
     add_foreign(parser)
 
     summary = "Check checksums, sizes, boundaries and ids, and name each bad file."

@@ -46,7 +46,7 @@ def _commit(arguments: Any) -> None:
 def _convert(arguments: Any) -> None:
     from shardstore.conversion.convert import convert
 
-    options = {name: getattr(arguments, name) for name in ("to", "split", "allow_loss")} | foreign(arguments)
+    options = {name: getattr(arguments, name) for name in ("to", "split", "allow_loss", "dedup")} | foreign(arguments)
     print(convert(arguments.sources, arguments.output, **options, **given(arguments, BuildOptions)))
 
 
@@ -116,6 +116,7 @@ def add_commands(commands: Any) -> None:
         """
         shardstore convert nanoGPT/data/openwebtext -o corpus -t gpt2 --eos-id 50256
         shardstore convert web code -o mixed --shuffle 0
+        shardstore convert corpus -o clean --where 'score >= 3' --dedup
         shardstore convert corpus -o exported --to llmc
         """,
     )
@@ -124,8 +125,10 @@ def add_commands(commands: Any) -> None:
     add("-o", "--output", required=True, metavar="OUT", help="the folder to write")
     add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
+    add("--dedup", action="store_true", help="leave out each document that is an exact copy of an earlier one")
+    shared = ("where", "shuffle", "shard_size", "compress", "append", "overwrite", "workers", "progress")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
-    add_options(parser, BuildOptions, only=("shuffle", "shard_size", "compress", "append", "overwrite", "workers"))
+    add_options(parser, BuildOptions, only=shared)
     add_foreign(parser)
 
     examples = """

@@ -1,10 +1,12 @@
 """`convert`: import, merge, reshard, shuffle and export. Each worker holds one batch, whatever the number of tokens."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
+from shardstore.conversion.filters import filtered
 from shardstore.conversion.sources import chat_format_of, common_index, open_all, vocab_size_of
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
@@ -25,6 +27,8 @@ def convert(
     *,
     to: str = "store",
     split: str | None = None,
+    where: str | None = None,
+    dedup: bool = False,
     shuffle: int | None = None,
     shard_size: int | str | None = None,
     compress: Literal["zstd", "none"] | None = None,
@@ -32,6 +36,7 @@ def convert(
     overwrite: bool = False,
     allow_loss: bool = False,
     workers: int | None = None,
+    progress: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     tokenizer: Any = None,
     dtype: Any = None,
@@ -40,8 +45,9 @@ def convert(
 ) -> Summary:
     """Join `sources`, each a `Store` or anything that `open` takes, into a store or another trainer's files.
 
-    `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. The last five
-    options are those of `open`.
+    `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. `where` keeps
+    the documents that meet a condition, and `dedup` the first of each split's exact copies. `storage_options`,
+    `tokenizer`, `dtype`, `bos_id` and `eos_id` are as for `open`.
     """
     check_choice("to", to, TARGETS)
     seed = None if shuffle is None else check_int("shuffle", shuffle, 0)
@@ -52,6 +58,7 @@ def convert(
         overwrite=overwrite,
         workers=workers,
         compress=compress,
+        where=where,
     )
     if append and to != "store":
         raise OptionError("Only a store can be appended to. Name all the sources in one export.")
@@ -64,11 +71,15 @@ def convert(
     everything = [store for stores in splits.values() for store in stores]
     index = common_index(everything)
     vocab_size = max(map(vocab_size_of, everything))
+    if check_flag("dedup", dedup) and append:
+        warn("--dedup compares the sources with one another, and not with the store that they are appended to.")
+    splits, left_out = filtered(splits, where, dedup, progress)
     folder = folder_at(address_of(output, storage_options)) if to == "store" else Folder(output)
     if to != "store":
         chat_format_of([store.path for store in everything])
         check_losses(to, everything, index, vocab_size, check_flag("allow_loss", allow_loss))
     with folder.locked(), folder.wrapping_os_errors():
         if to == "store":
-            return to_store(splits, folder, vocab_size, seed, options)
-        return to_files(splits, folder, to, vocab_size, seed, size, options.overwrite)
+            return to_store(splits, folder, vocab_size, seed, options, left_out)
+        summary = to_files(splits, folder, to, vocab_size, seed, size, options.overwrite)
+        return dataclasses.replace(summary, counts=dict(left_out))

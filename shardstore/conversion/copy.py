@@ -11,18 +11,19 @@ from shardstore.errors import BuildError, OptionError, StoreError
 from shardstore.format.index import DTYPES, INDEX, Index, Shard
 from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum, json_bytes
+from shardstore.format.side_files import read_side_file, with_side_files
 from shardstore.format.stored import hash_files, read_history, read_index, read_listed
 from shardstore.format.sums import SUMS
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
-from shardstore.storage.disk import scratch_name, sync_file
+from shardstore.storage.disk import scratch_name, sync_file, write_atomically
 from shardstore.storage.url import address_of
 from shardstore.workers.progress import Bar
 from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
 from shardstore.write.summary import Summary, totals
-from shardstore.write.transaction import Transaction
+from shardstore.write.transaction import Transaction, leftovers
 
 WORKERS = 8
 
@@ -66,9 +67,17 @@ class _Copier:
             if checksums[extension] != expected:
                 raise StoreError(f"{self.source.locate(shard.file(extension))} doesn't match its checksum. Restore it.")
 
+    def _copy_side_files(self, shard: Shard) -> None:
+        for name in shard.side_files():
+            if not self.folder.storage.exists(name):  # Its name holds its checksum.
+                draft = scratch_name(self.folder.scratch / "side")
+                write_atomically(draft, read_side_file(self.source, name))
+                self.folder.storage.put(draft, name)
+
     def copy(self, shard: Shard) -> Shard:
         compresses = shard.zstd_size is not None if self.compress is None else self.compress == "zstd"
         copied = dataclasses.replace(shard, zstd_size=1 if compresses else None)  # Its size isn't known yet.
+        self._copy_side_files(shard)
         if finished := self._finished(copied):
             return finished
         drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in (*shard.checksums, SUMS)}
@@ -129,7 +138,7 @@ def copy(
     storage, folder = storage_at(source, storage_options), folder_at(address_of(destination, storage_options))
     if storage.root == folder.path and not isinstance(folder.path, str):
         raise OptionError(f"{folder.path} is both the source and the destination. Copy it to another place.")
-    index, history = read_index(storage), read_history(storage)
+    index, history = with_side_files(read_index(storage), storage), read_history(storage)
     transaction = Transaction(folder, index, append=False, overwrite=overwrite)
     with folder.locked(), folder.wrapping_os_errors():
         transaction.recover()
@@ -144,6 +153,6 @@ def copy(
         index_bytes = storage.read(INDEX) if new == index == read_index(storage) else new.to_bytes()
         if history:  # build.json names the index that it belongs to.
             history[-1]["index"] = checksum(index_bytes)
-        deletions = sorted(old.paths() - new.paths()) if old else []
+        deletions = leftovers(old, new)
         folder.commit(Commit(new, index_bytes, json_bytes({"builds": history}), [], True, deletions))
     return Summary(folder.path, totals(new.splits), repeated=new == old)

@@ -28,14 +28,21 @@ def _in_order(stores: list[Store], positions: range) -> Iterator[Located]:
             yield store, np.stack([bounds[:-1], bounds[1:]], 1), np.diff(firsts)
 
 
-def _shuffled(stores: list[Store], seed: int, positions: range) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
+def documents_at(stores: list[Store], seed: int | None, positions: range) -> tuple[np.ndarray, np.ndarray]:
+    """For each position of the run, which store its document is of, and its number there."""
     firsts = offsets_of(np.array([store.num_documents for store in stores]))
-    total = int(firsts[-1])
+    numbers = np.arange(positions.start, positions.stop)
+    if seed is not None:
+        numbers = permute(numbers, int(firsts[-1]), hash64(seed))
+    owners = firsts.searchsorted(numbers, "right") - 1
+    return owners, numbers - firsts[owners]
+
+
+def _shuffled(stores: list[Store], seed: int, positions: range) -> Iterator[list[tuple[Store, list[tuple[int, int]]]]]:
     for start in range(positions.start, positions.stop, STEP):
-        numbers = permute(np.arange(start, min(start + STEP, positions.stop)), total, hash64(seed))
-        owners = firsts.searchsorted(numbers, "right") - 1
+        owners, numbers = documents_at(stores, seed, range(start, min(start + STEP, positions.stop)))
         found = []
-        for owner, number in zip(owners.tolist(), (numbers - firsts[owners]).tolist()):
+        for owner, number in zip(owners.tolist(), numbers.tolist()):
             boundaries = stores[owner].reader.boundaries
             found.append((stores[owner], list(map(boundaries.sequence_span, boundaries.sequences_of(number)))))
         yield found
@@ -46,7 +53,7 @@ def _read(store: Store, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if (starts[1:] == stops[:-1]).all():
         starts, stops = starts[:1], stops[-1:]
     ids = stream.gather(starts, stops)
-    return ids, stream.scored(starts, stops) if stream.has_mask else np.ones(len(ids), bool)
+    return ids, store.reader.takes_loss(starts, stops) if store.reader.has_mask else np.ones(len(ids), bool)
 
 
 def _sized(sizes: np.ndarray) -> Iterator[tuple[int, int]]:

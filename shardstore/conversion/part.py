@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardstore.conversion import gather
+from shardstore.conversion.details import details_at
 from shardstore.errors import BuildError
 from shardstore.format.idx import MAX_SEQUENCE
-from shardstore.format.index import DTYPES, Framing, Index, Split, parse_split
+from shardstore.format.index import DTYPES, Framing, Index, Split, parse_receipt_split
 from shardstore.format.serialize import json_bytes
 from shardstore.read.store import Store
 from shardstore.records.tokens import TokenBatch
@@ -57,18 +58,20 @@ def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
 
 def _write(part: Part, target: Target) -> Copied:
     index, counts = target.index, Counter[str]()
+    details, done = details_at(part.stores, part.seed, part.positions), 0
     with SplitWriter(target.folder, part.label, index, target.token_bytes, target.form) as writer:
         for batch in gather.documents(part.stores, part.seed, index.vocab_size, DTYPES[index.dtype], part.positions):
             take_core()
             has_tokens = np.diff(batch.token_offsets) > 0
             counts["empty documents"] += int((~has_tokens).sum())
-            documents = batch.where(has_tokens)
+            documents, own_details = batch.where(has_tokens), details.between(done, done + len(batch)).where(has_tokens)
+            done += len(batch)
             if not len(documents):
                 continue
             if documents.lengths.max() > MAX_SEQUENCE:
                 raise BuildError("A document has more than 2^31 tokens, which an .idx can't hold. Check --eos-id.")
             counts["documents that lack the framing"] += int((~_is_framed(documents, index.framing)).sum())
-            writer.add_tokens(documents, part.split, None)
+            writer.add_tokens(documents, own_details, part.split, None)
         return Copied(writer.finish(), counts)
 
 
@@ -76,7 +79,7 @@ def _read_receipt(path: Path, target: Target) -> Copied | None:
     fields = read_json(path)
     if fields is None:
         return None
-    splits = {name: parse_split(split) for name, split in fields["splits"].items()}
+    splits = {name: parse_receipt_split(split) for name, split in fields["splits"].items()}
     if not target.folder.are_intact(splits.values(), DTYPES[target.index.dtype].itemsize, reads=True):
         return None
     return Copied(splits, fields["counts"])

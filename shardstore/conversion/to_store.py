@@ -54,7 +54,9 @@ def _request_key(record: dict[str, Any], stores: list[Store], target: Target) ->
     """The same key means the same shards. Other tools' files are fingerprinted by a sample, so times count."""
     files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
     times = [os.stat(file).st_mtime_ns for file in files]
-    return checksum(json_bytes([__version__, record, times, target.index, list(target.form)]))
+    sides = [store.reader.details.sides for store in stores]
+    muted = [None if store.reader.muted is None else checksum(store.reader.muted.tobytes()) for store in stores]
+    return checksum(json_bytes([__version__, record, times, sides, muted, target.index, list(target.form)]))
 
 
 def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:
@@ -95,7 +97,9 @@ def _join(copied: list[Copied], splits: Splits, *, has_table: bool, is_shuffled:
     return joined
 
 
-def to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None, options: BuildOptions) -> Summary:
+def to_store(
+    splits: Splits, folder: Folder, vocab_size: int, seed: int | None, options: BuildOptions, left_out: Counter[str]
+) -> Summary:
     stores = [store for stores in splits.values() for store in stores]
     index, files, table = _describe(stores, vocab_size)
     transaction = Transaction(folder, index, append=options.append, overwrite=options.overwrite)
@@ -125,7 +129,7 @@ def to_store(splits: Splits, folder: Folder, vocab_size: int, seed: int | None, 
         raise
 
     written = _join(copied, splits, has_table=table is not None, is_shuffled=seed is not None)
-    counts = sum((Counter(part.counts) for part in copied), Counter[str]())
+    counts = sum((Counter(part.counts) for part in copied), left_out)
     read_as = sorted({store.format for store in stores})
     summary = Summary(folder.path, totals(written), dict(counts), read_as=read_as)
     transaction.commit(written, summary, record)

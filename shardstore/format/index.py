@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 FEATURES = {"mask", "preferences", "zstd"}
 INDEX = "index.json"
 BUILD = "build.json"
+SIDE_FILES = "side-files.json"
 TOKEN_BYTES = "token_bytes.npy"
 WORK = ".shardstore-build"
 DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
@@ -29,6 +30,19 @@ def dtype_for(vocab_size: int) -> str:
     return "uint16" if vocab_size <= 1 << 16 else "int32"
 
 
+@dataclass
+class SideFiles:
+    """What a shard has beside its ids. side-files.json holds this, and the index doesn't."""
+
+    origins: str | None = None  # the file's extension: CHECKSUM.origins
+    lines_before: int = 0  # to add to its numbers, if its worker started in the middle of a file
+    columns: str | None = None  # CHECKSUM.parquet
+    schema: str | None = None  # of the columns
+
+    def extensions(self) -> list[str]:
+        return [extension for extension in (self.origins, self.columns) if extension]
+
+
 @dataclass(slots=True)
 class Shard:
     path: str
@@ -37,6 +51,7 @@ class Shard:
     sequences: int
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
     zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
+    sides: SideFiles | None = field(default=None, compare=False)
 
     def file(self, extension: str) -> str:
         if extension == "bin" and self.zstd_size:
@@ -45,7 +60,10 @@ class Shard:
 
     def files(self) -> list[str]:
         """With the .sums, which a shard of release 1 lacks."""
-        return [self.file(extension) for extension in (*self.checksums, SUMS)]
+        return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.side_files()
+
+    def side_files(self) -> list[str]:
+        return [self.file(extension) for extension in self.sides.extensions()] if self.sides else []
 
     def size(self, extension: str, itemsize: int) -> int:
         """The exact size in bytes of one of the shard's files, as it is stored."""
@@ -99,7 +117,9 @@ class Index:
 
     def paths(self) -> set[str]:
         """Every file that the index names."""
-        return {*self.files, *(file for shard in self.shards() for file in shard.files())}
+        shards = self.shards()
+        side_list = [SIDE_FILES] if any(shard.sides for shard in shards) else []
+        return {*self.files, *side_list, *(file for shard in shards for file in shard.files())}
 
     def layout(self) -> dict[str, Any]:
         """What two stores must share for their documents to stand in one."""
@@ -121,6 +141,7 @@ class Index:
             requires.append("zstd")
         fields = orjson.loads(orjson.dumps(fields))
         for shard in (shard for split in fields["splits"].values() for shard in split["shards"]):
+            del shard["sides"]
             if shard["zstd_size"] is None:
                 del shard["zstd_size"]
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
@@ -195,6 +216,14 @@ def parse_split(raw: Any) -> Split:
         raise ValueError(f"a split claims {split.tokens} tokens in {split.documents} documents; its shards, {totals}")
     if split.order not in ORDERS or not re.fullmatch("[0-9a-f]{16}", split.fingerprint):
         raise ValueError("a split's order or fingerprint is malformed")
+    return split
+
+
+def parse_receipt_split(raw: Any) -> Split:
+    """Unlike the index, a receipt has each shard's side files."""
+    split = parse_split(raw)
+    for shard, entry in zip(split.shards, raw["shards"]):
+        shard.sides = SideFiles(**entry["sides"]) if entry.get("sides") else None
     return split
 
 

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, TOO_LARGE
+from shardstore.inputs.options import FIELD
 from shardstore.inputs.raw import BLOCK, BadRecord, UnreadableError
 from shardstore.inputs.reading import Reading
 from shardstore.inputs.streams import Blocks
@@ -15,6 +16,8 @@ from shardstore.inputs.table_layout import Layout, csv_reader, filled_width, fin
 from shardstore.inputs.table_lines import TableLines
 
 _HEAD_LINES, _HEAD_SIZE = 5000, 8 * BLOCK
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})")
 _EITHER_WAY = "If quotes are ordinary text here, use --no-quoting; if cells do span lines, --multiline-cells"
 Rows = Iterator[tuple[int, Any]]  # each with the line on which it starts
 
@@ -85,6 +88,16 @@ def _names(layout: Layout, reading: Reading) -> list[str]:
     return [str(number) for number in range(1, layout.width + 1)]
 
 
+def _value_of(cell: str) -> Any:
+    """For --keep and --where. A number is one only if it is spelled plainly, so "007" and "12e4" stay texts."""
+    word = cell.strip()
+    if _WHOLE_NUMBER.fullmatch(word):
+        return int(word)
+    if _FRACTION.fullmatch(word):
+        return float(word)
+    return {"": None, "true": True, "false": False}.get(word.lower(), cell)
+
+
 def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
     """The wanted cells of each row below the header."""
     options, tally = reading.options, reading.tally
@@ -112,11 +125,13 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
     if kind == "TSV" and options.quoting and not options.multiline_cells:
         rows = _checked_for_stray_quotes(rows, reading)
     width = filled_width(names)
+    cell_readers: list[Any] = [str] * len(reading.wanted)
+    cell_readers += [_value_of if name.startswith(FIELD) else str for name in options.extras]
     for line, row in rows:
         if isinstance(row, BadRecord):
             yield line, row
         elif len(row) == len(names) or (width <= len(row) and filled_width(row) <= width):
-            yield line, tuple(None if i is None else row[i] for i in columns)
+            yield line, tuple(None if i is None else read(row[i]) for i, read in zip(columns, cell_readers))
         elif filled_width(row):
             cells = f"the row has {len(row)} cells and the header {len(names)}"
             yield line, BadRecord(f"{cells}; quote cells with {layout.delimiter!r}, or give the true --delimiter")

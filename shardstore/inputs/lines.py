@@ -126,5 +126,6 @@ def split_text(data: bytes, split_on: str, options: ReadOptions) -> tuple[list[b
     if len(pieces) > 1 and not pieces[-1].strip():  # a closing marker starts no document
         pieces.pop()
     if split_on == "paragraph":
+        lines = [line + piece.count(b"\n", 0, len(piece) - len(piece.lstrip())) for line, piece in zip(lines, pieces)]
         pieces = [piece.strip(b"\r\n") for piece in pieces]
     return pieces, lines

@@ -15,6 +15,7 @@ _SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
 
 
 EXTRA = "extra: "  # keeps the columns of extras apart from those that the user names
+FIELD = "field: "  # likewise, for the fields of --keep and --where
 
 
 class Extra(NamedTuple):
@@ -48,7 +49,9 @@ class ReadOptions:
     )
     exclude: tuple[str, ...] | None = option(None, INPUT, "leave out these files and folders", "GLOB", **_SEVERAL)
     format: str | None = option(None, INPUT, "read every file as this (default: by content and name)", choices=FORMATS)
-    encoding: str | None = option(None, INPUT, "of files without a byte-order mark (default: UTF-8)", "NAME")
+    encoding: str | None = option(
+        None, INPUT, "the encoding of files without a byte-order mark (default: UTF-8)", "NAME"
+    )
     split_on: str = option(
         "marker", INPUT, "where plain text is cut into documents", choices=("marker", "file", "line", "paragraph")
     )
@@ -63,6 +66,7 @@ class ReadOptions:
         None, INPUT, "split of a dataset or a folder that has several (default: train)", "NAME"
     )
 
+    where: str | None = option(None, CHOICE, "take only the records that meet this, such as 'score >= 3'", "CONDITION")
     shuffle: int | None = option(None, CHOICE, "shuffle the documents of all inputs", "SEED", minimum=0)
     max_documents: int | None = option(None, CHOICE, "take at most this many documents", "N", minimum=1)
     max_tokens: int | None = option(None, CHOICE, "take whole documents up to this many tokens", "N", minimum=1)
@@ -106,6 +110,7 @@ class ReadOptions:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _globs(f"--{name}", getattr(self, name)))
         self._check_together()
+        _ = self.further_fields  # A condition that can't be read fails now.
 
     def _check_fields(self) -> None:
         if (self.chosen_field is None) != (self.rejected_field is None):
@@ -158,6 +163,15 @@ class ReadOptions:
         return tuple(name for name in names if name is not None)
 
     @property
+    def further_fields(self) -> list[str]:
+        """Those that don't become tokens."""
+        if self.where is None:
+            return []
+        from shardstore.columns.condition import condition_of
+
+        return condition_of(self.where).names
+
+    @property
     def extras(self) -> dict[str, Extra]:
         """The fields that a record may have beside those, by the name of their column in a `DocumentBatch`."""
         wanted = {}
@@ -171,7 +185,7 @@ class ReadOptions:
             wanted |= {"tools": self.tools_field, "chat_template_kwargs": None}
         if self.is_chat and self.tools_field is None:
             wanted["functions"] = None  # as OpenAI's older files have it
-        return {
+        return {FIELD + name: Extra(name, is_named=True) for name in self.further_fields} | {
             f"{EXTRA}{usual}": Extra(named or usual, is_named=bool(named))
             for usual, named in wanted.items()
             if named != "" and (named or usual not in self.fields)

@@ -37,7 +37,7 @@ def _checked(texts: Texts, origins: Origins, tally: Tally) -> DocumentBatch | No
 
 
 def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> DocumentBatch | None:
-    if not native.IS_COMPILED or not options.is_text:
+    if not native.IS_COMPILED or not options.is_text or options.extras:
         return None
     if isinstance(batch, Strings):
         numbers = batch.first.number + np.arange(len(batch.texts))
@@ -108,10 +108,11 @@ class _RecordParser:
             self.tally.count(BLANK, 1)
             return
         if isinstance(self.batch, Lines) and self.batch.split_on == "marker":
+            number += document.count("\n", 0, len(document) - len(document.lstrip()))
             document = document.strip()
         self.values.append(document)
         self.numbers.append(number)
-        self.other_fields.append(fields[count:])
+        self.other_fields.append(fields[count:] or [None] * len(self.columns))  # Plain text has none.
 
     def batches(self) -> Iterator[DocumentBatch]:
         for number, record in self._records():
@@ -129,7 +130,12 @@ def _parse_records(
     batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]
 ) -> Iterator[DocumentBatch]:
     documents = _parse_natively(batch, options, tally)
-    if documents is None:
+    if options.where:
+        from shardstore.inputs.where import passing
+
+        for parsed in _RecordParser(batch, options, tally, columns).batches():
+            yield from passing(parsed, options, tally)
+    elif documents is None:
         yield from _RecordParser(batch, options, tally, columns).batches()
     elif len(documents):
         yield documents

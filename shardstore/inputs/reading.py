@@ -46,13 +46,14 @@ class Reading:
     position: int = 0  # how many stored bytes have been read, for the progress bar
     unit: str = "line"
     depth: int = 0  # how many archives it lies within
+    archive: str = ""  # the outermost of them
 
     @property
     def first(self) -> Place:
         path, stretch = without_secrets(self.source.path), self.source.stretch
         if stretch and stretch.unit == "shards":  # nobody knows how many rows the earlier shards have
             path += f" (part {stretch.start + 1} of {stretch.total})"
-        return Place(path, self.unit, 1)
+        return Place(path, self.unit, 1, archive=self.archive)
 
     def reach(self, share: float) -> None:
         """For a format that doesn't tell its reader's position in bytes."""
@@ -65,7 +66,8 @@ class Reading:
         """For a file within this archive. The two share their tally."""
         validation = "leave" if is_held_out else self.source.validation
         source = Source(f"{self.first.path}/{name}", "member", validation=validation, is_source_file=is_source_file)
-        return Reading(source, self.options, self.wanted, self.tally, depth=self.depth + 1)
+        archive = self.archive or self.first.path
+        return Reading(source, self.options, self.wanted, self.tally, depth=self.depth + 1, archive=archive)
 
     def choose(self, survey: Survey) -> tuple[Key, ...]:
         """The keys of the wanted fields, and then those of the extras."""

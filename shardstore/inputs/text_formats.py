@@ -30,6 +30,8 @@ def _check_no_fields(reading: Reading, is_named_as_text: bool) -> None:
     # --text-field may be meant for the tables beside a file that is named as text.
     if any(reading.wanted) and (reading.options.text_field is None or not is_named_as_text):
         raise UnreadableError("it is plain text, which has no fields. If it is something else, say so with --format")
+    if reading.options.further_fields:
+        reading.tally.warn("Plain text and source files have no fields, so --keep and --where find nulls there.")
 
 
 def _read_plain_text(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:

@@ -143,6 +143,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The epoch that the Loader is in, counted from 0."""
         return self._cursor.epoch
 
     def _locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
@@ -265,7 +266,8 @@ class Loader:
     def inspect(self, step: int) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
         """This rank's batch at `step`, past or future, and for each row the documents that it holds. The state stays.
 
-        A document is {"source", "store", "split", "document"}: its name in a mixture, and where it is stored.
+        A document is {"source", "store", "split", "document", "origin"}: its name in a mixture, where it is stored, and
+        where it came from. In a selection, "document" counts within that, and "stored_document" within the split.
         A step taken with another global batch size has its rows divided among the present ranks.
         """
         self._follow_group()

@@ -17,6 +17,7 @@ import numpy as np
 from shardstore.device import Destination
 from shardstore.read.fetched import Plan
 from shardstore.read.rows import FIELDS, Outputs, RowReader
+from shardstore.read.selection import SelectedStream
 from shardstore.read.stream import Stream
 from shardstore.views.base import Batch, StoreView, View
 from shardstore.views.mixture import Mixture
@@ -39,7 +40,7 @@ class Rounds(NamedTuple):
         return -(((self.rows_so_far + step * self.step_rows) % self.round_rows - self.round_rows) // self.step_rows)
 
 
-def _streams(view: View) -> list[Stream]:
+def _streams(view: View) -> list[Stream | SelectedStream]:
     views = view.sources.values() if isinstance(view, Mixture) else [view]
     return [one.store.reader.stream for one in views if isinstance(one, StoreView)]
 

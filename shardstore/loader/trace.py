@@ -4,11 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from shardstore.read.store import Store
 from shardstore.views.base import View
 
 
+def _described(store: Store, number: int) -> dict[str, Any]:
+    described = {"document": number, "origin": store.origin(number)}
+    if store.reader.chosen is not None:
+        described["stored_document"] = int(store.reader.chosen[number])
+    return described
+
+
 def documents_of_rows(view: View, located: np.ndarray) -> list[list[dict[str, Any]]]:
-    """For each row, its documents in order. Each is {"source", "store", "split", "document"}."""
+    """For each row, its documents in order."""
     documents: list[list[dict[str, Any]]] = [[] for _ in located]
     if not documents:
         return documents
@@ -16,7 +24,7 @@ def documents_of_rows(view: View, located: np.ndarray) -> list[list[dict[str, An
         where = {"source": source, "store": str(store.path), "split": store.split}
         for row, start, stop in zip(rows.tolist(), starts.tolist(), stops.tolist()):
             first, later_starts = store.reader.boundaries.documents_in(start, max(stop, start + 1))
-            found = [where | {"document": number} for number in range(first, first + len(later_starts) + 1)]
+            found = [where | _described(store, number) for number in range(first, first + len(later_starts) + 1)]
             # Two spans in a row may be of one document.
             documents[row] += [document for document in found if document not in documents[row][-1:]]
     return documents

@@ -28,6 +28,7 @@ class BitsPerByte:
         self.reset()
 
     def reset(self) -> None:
+        """Forget all that was counted so far."""
         self._nats: Any = 0.0
         self._bytes: Any = 0
 

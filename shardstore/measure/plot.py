@@ -1,10 +1,11 @@
-"""A picture of `compare`'s rows."""
+"""Pictures of what `compare` and `stats` found."""
 
 import os
 from typing import Any
 
 from shardstore.checks import require
 from shardstore.errors import OptionError
+from shardstore.wording import one_line
 
 _PANELS = {"bytes_per_token": "Bytes per token (more is shorter)", "unigram_bits_per_byte": "Unigram bits per byte"}
 _MOST_GROUPS = 16
@@ -39,6 +40,33 @@ def plot(rows: list[dict[str, Any]], path: str) -> None:
     figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3), frameon=False)
     if len(groups) < len(sizes):
         figure.suptitle(f"The {_MOST_GROUPS} largest of {len(sizes) - 1} groups", fontsize=9)
+    _save(figure, path)
+
+
+def plot_stats(facts: dict[str, Any], path: str) -> None:
+    groups = facts["groups"]
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(12 if groups else 6, 4.5), layout="constrained")
+    panels = figure.subplots(1, 2 if groups else 1, squeeze=False)[0]
+    histogram = facts["lengths"]["histogram"]
+    for shift, key in ((-0.2, "documents"), (0.2, "tokens")):
+        shares = [100 * row[key] / facts[key] for row in histogram]
+        panels[0].bar([place + shift for place in range(len(shares))], shares, 0.4, label=f"% of {key}")
+    panels[0].set_xticks(range(len(histogram)), [f"{row['from']:,}+" for row in histogram], rotation=60)
+    panels[0].set_title("Documents by their length in tokens")
+    panels[0].legend(frameon=False)
+    if groups:
+        rows = groups["largest"][:_MOST_GROUPS]
+        bars = panels[1].barh(range(len(rows)), [100 * row["tokens"] / facts["tokens"] for row in rows])
+        panels[1].bar_label(bars, fmt="%.1f%%", padding=2, fontsize=8)
+        panels[1].set_yticks(range(len(rows)), [one_line(str(row["value"]))[-40:] for row in rows], parse_math=False)
+        panels[1].invert_yaxis()
+        panels[1].set_title(f"% of tokens by {one_line(groups['by'])}", parse_math=False)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    _save(figure, path)
+
+
+def _save(figure: Any, path: str) -> None:
     try:
         figure.savefig(path, dpi=110)
     except (OSError, ValueError) as error:

@@ -125,6 +125,6 @@ def tokenizing_distributed_data_loader_with_state_bos_bestfit(
 
 
 def tokenizing_distributed_data_loader_bos_bestfit(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, Any]]:
-    """The same, without the state: what `evaluate_bpb` takes."""
+    """Yield best-fit (inputs, targets) with no state, as nanochat's `evaluate_bpb` takes them."""
     batches = tokenizing_distributed_data_loader_with_state_bos_bestfit(*args, **kwargs)
     return ((inputs, targets) for inputs, targets, _ in batches)

@@ -55,7 +55,7 @@ def data_loader(
     resume_state_dict: dict[str, Any] | None = None,
     seed: int = 0,
 ) -> Iterator[tuple[Any, Any]]:
-    """The same, without the state: what `evaluate_bpb` takes."""
+    """Yield (inputs, targets) for ever, as `data_loader_with_state` does, but with no state."""
     batches = data_loader_with_state(store, B, T, split, device=device, resume_state_dict=resume_state_dict, seed=seed)
     return ((inputs, targets) for inputs, targets, _ in batches)
 
@@ -106,4 +106,5 @@ class ChatLoader:
 
     @property
     def last_step(self) -> bool:
+        """Whether the run's batches have all been trained on."""
         return self._loader.step > self.num_batches

@@ -62,9 +62,11 @@ class NanochatTokenizer:
         return self.tokenizer.vocab_size
 
     def get_vocab_size(self) -> int:
+        """The number of ids."""
         return self.tokenizer.vocab_size
 
     def get_special_tokens(self) -> set[str]:
+        """The spellings of the special tokens."""
         return set(self.tokenizer.special_tokens)
 
     def encode_special(self, text: str) -> int:
@@ -81,6 +83,7 @@ class NanochatTokenizer:
             ) from None
 
     def get_bos_token_id(self) -> int:
+        """The id that starts each document."""
         ids = self.tokenizer.special_ids
         named = "<|bos|>" in self.aliases or "bos" not in ids
         return self.encode_special("<|bos|>") if named else ids["bos"]
@@ -91,9 +94,11 @@ class NanochatTokenizer:
         return ids["pad"] if "pad" in ids else max(self.get_bos_token_id(), 0)
 
     def get_user_start_id(self) -> int:
+        """The id that starts a user's message."""
         return self.encode_special("<|user_start|>")
 
     def get_assistant_start_id(self) -> int:
+        """The id that starts a reply."""
         return self.encode_special("<|assistant_start|>")
 
     def _marker(self, marker: Any) -> list[int]:
@@ -114,12 +119,15 @@ class NanochatTokenizer:
     __call__ = encode
 
     def decode(self, ids: Any) -> str:
+        """The text of `ids`, with special tokens spelled out."""
         return self.tokenizer.decode(ids)
 
     def id_to_token(self, token: int) -> str:
+        """The text of one id."""
         return self.decode([token])
 
     def decode_single_token_bytes(self, token: int) -> bytes:
+        """The bytes of one id."""
         return self.tokenizer.piece(token)
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Two passes over every id of a build. NumPy makes them where the extension is missing, several times more slowly."""
+"""Passes over every id of a build or a search. Where the extension is missing, NumPy makes them more slowly."""
 
 from collections.abc import Sequence
 
@@ -35,3 +35,20 @@ def sum_by_id(table: np.ndarray, ids: np.ndarray) -> int:
     if native.IS_COMPILED:
         return native.extension.sum_by_id(table, np.ascontiguousarray(ids), ids.itemsize)
     return sum(int(table.take(ids[start : start + _STEP]).sum()) for start in range(0, len(ids), _STEP))
+
+
+def find_spelled(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, needle: bytes) -> np.ndarray:
+    """For each range of `ids`, whether its spellings, joined, contain `needle`.
+
+    >>> find_spelled(Texts.of(["ab", "c"]), np.array([0, 1, 1, 0]), np.array([0, 2]), np.array([2, 4]), b"bc")
+    array([ True, False])
+    """
+    if not native.IS_COMPILED:
+        pieces = np.array(list(map(bytes, spellings.views())), object)
+        ranges = zip(starts.tolist(), stops.tolist())
+        return np.array([needle in b"".join(pieces[ids[start:stop]].tolist()) for start, stop in ranges], bool)
+    ids = np.ascontiguousarray(ids if ids.dtype.str in ("<u2", "<i4", "<u4") else ids.astype("<u4"))
+    found = np.empty(len(starts), bool)
+    sequences = Texts(ids.view(np.uint8), starts * ids.itemsize, stops * ids.itemsize)
+    native.extension.find_spelled(spellings, sequences, ids.itemsize, needle, found)
+    return found

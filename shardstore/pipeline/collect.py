@@ -1,6 +1,5 @@
 """The end of a build: gather the receipts of a plan's tasks, and commit their shards."""
 
-import dataclasses
 import importlib
 from collections import Counter
 from typing import Any
@@ -44,17 +43,17 @@ def _receipts(plan: Plan, reads_shards: bool) -> list[tuple[Task, Receipt]]:
     return found
 
 
-def _total_tally(receipts: list[tuple[Task, Receipt]]) -> Tally:
+def _count_lines_from_the_start(receipts: list[tuple[Task, Receipt]]) -> None:
     """Each byte range counted its lines from its own start. Here they get the lines of the ranges before them."""
-    total = Tally()
     lines_so_far = 0
     for task, receipt in receipts:
         stretch = task.sources[0].stretch
         lines_before = lines_so_far if stretch and stretch.unit == "bytes" and stretch.start else 0
         lines_so_far = lines_before + receipt.line_count
-        places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
-        total.add(dataclasses.replace(receipt.tally, places=places))
-    return total
+        receipt.tally.places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
+        for shard in (shard for split in receipt.splits.values() for shard in split.shards):
+            if shard.sides:
+                shard.sides.lines_before = lines_before
 
 
 def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
@@ -88,7 +87,10 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
     """With `reads_shards`, their checksums are checked first: for shards that have waited since an earlier run."""
     folder, options, transaction = plan.job.folder, plan.job.options, plan.transaction()
     by_task = _receipts(plan, reads_shards)
-    receipts, tally = [receipt for _, receipt in by_task], _total_tally(by_task)
+    _count_lines_from_the_start(by_task)
+    receipts, tally = [receipt for _, receipt in by_task], Tally()
+    for receipt in receipts:
+        tally.add(receipt.tally)
     splits = join_by_name(receipt.splits for receipt in receipts)
     engines = sum((Counter(receipt.characters) for receipt in receipts), Counter[str]())
     summary = Summary(

@@ -20,7 +20,7 @@ from shardstore.tokenizer.load import load_tokenizer
 from shardstore.wording import join_names
 
 # These change nothing about which documents are read.
-_OF_THE_STORE = {"val", "val_seed", "shard_size", "append", "overwrite", "restart", "workers", "scheduler"}
+_OF_THE_STORE = {"val", "val_seed", "keep", "shard_size", "append", "overwrite", "restart", "workers", "scheduler"}
 
 
 def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: Amount) -> Iterator[DocumentBatch]:

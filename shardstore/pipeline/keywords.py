@@ -32,6 +32,7 @@ class ReadKeywords(_BadInputKeywords, total=False):
     multiline_cells: bool
     dataset_config: str | None
     dataset_split: str | None
+    where: str | None
     shuffle: int | None
     max_documents: int | None
     max_tokens: int | None
@@ -56,6 +57,7 @@ class WriterKeywords(_BadInputKeywords, total=False):
     special_text: Literal["text", "parse"]
     sentences: bool
     engine: Literal["auto", "reference"]
+    origins: bool
     shard_size: int | str
     compress: Literal["zstd", "none"] | None
     append: bool
@@ -67,6 +69,7 @@ class BuildKeywords(ReadKeywords, WriterKeywords, total=False):
     chat_template: str | os.PathLike[str] | None
     template_args: Mapping[str, Any] | None
     pair_separator: str | None
+    keep: str | Sequence[str] | None
     restart: bool
     workers: int | None
     scheduler: str | None

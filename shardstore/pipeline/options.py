@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardstore.errors import OptionError
-from shardstore.inputs.options import CHAT_FIELDS, CHOICE, PAIRS, ReadOptions, option
+from shardstore.inputs.options import CHAT_FIELDS, CHOICE, FIELD, PAIRS, ReadOptions, option
 
 TOKENS, STORE, RUNNING = "from text to ids", "the store", "running"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
@@ -21,6 +21,13 @@ def parse_size(size: int | str) -> int:
     if not match or float(match[1]) * _UNITS[match[2]] < 1:
         raise OptionError(f"A size is a number of bytes, or one like 512MB or 1GiB; got {size!r}.")
     return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _field_names(keep: Any) -> tuple[str, ...] | None:
+    names = [] if keep is None else list(keep) if isinstance(keep, list | tuple) else [keep]
+    if not all(isinstance(name, str) and name for name in names):
+        raise OptionError(f"--keep takes the names of fields, such as id url score; got {keep!r}.")
+    return tuple(dict.fromkeys(names)) or None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +57,10 @@ class BuildOptions(ReadOptions):
         None, PAIRS, "between prompt and completion (default: SEP, or a newline)", "TEXT"
     )
 
+    keep: tuple[str, ...] | None = option(
+        None, STORE, "keep these fields of each record as columns", "FIELD", action="extend", nargs="+"
+    )
+    origins: bool = option(True, STORE, "whether to record the input and the line of each document")
     shard_size: int | str = option("512MB", STORE, "the most that one shard holds", "SIZE")
     compress: str | None = option(
         None, STORE, "store the ids as seekable frames (default: raw)", choices=("zstd", "none")
@@ -63,6 +74,7 @@ class BuildOptions(ReadOptions):
     progress: bool = option(True, RUNNING, "show a progress bar")
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "keep", _field_names(self.keep))
         super().__post_init__()
         object.__setattr__(self, "shard_size", parse_size(self.shard_size))
         object.__setattr__(self, "compress", None if self.compress == "none" else self.compress)
@@ -102,6 +114,15 @@ class BuildOptions(ReadOptions):
     @property
     def is_chat(self) -> bool:
         return super().is_chat or self._names_a_layout
+
+    @property
+    def further_fields(self) -> list[str]:
+        return [*(self.keep or ()), *super().further_fields]
+
+    @property
+    def kept_columns(self) -> dict[str, str]:
+        """From each one's name in the store to its name in a `DocumentBatch`."""
+        return {name: FIELD + name for name in self.keep or ()}
 
     def affecting_bytes(self) -> dict[str, Any]:
         """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""

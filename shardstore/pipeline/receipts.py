@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardstore.format.index import DTYPES, Split, parse_split
+from shardstore.format.index import DTYPES, Split, parse_receipt_split
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount
@@ -54,7 +54,7 @@ class Receipt:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Receipt":
-        fields["splits"] = {name: parse_split(split) for name, split in fields["splits"].items()}
+        fields["splits"] = {name: parse_receipt_split(split) for name, split in fields["splits"].items()}
         fields["tally"] = Tally.from_json(fields["tally"])
         fields["budget"] = Amount(**fields["budget"])
         return cls(**fields)

@@ -17,7 +17,7 @@ from shardstore.records.documents import DocumentBatch
 from shardstore.workers.pool import free_core
 from shardstore.workers.progress import Progress
 from shardstore.write.shards import ShardForm
-from shardstore.write.splits import HoldOut, SplitWriter
+from shardstore.write.splits import HoldOut, Kept, SplitWriter
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
     hold_out = HoldOut(options.val, options.val_seed) if options.val else None
     with SplitWriter(job.folder, label, job.index, token_bytes, form, hold_out) as writer:
         for documents in limit.take(encoded()):
-            writer.add(documents, split)
+            writer.add(documents, split, Kept(options.origins, options.kept_columns))
         free_core()
         receipt.splits = writer.finish(is_shuffled=task.mode == "shuffled")
     receipt.characters = dict(encoder.characters)

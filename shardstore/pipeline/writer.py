@@ -26,15 +26,16 @@ from shardstore.tokenizer.engines.native import warn_if_not_compiled
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.write.bucket import folder_at
 from shardstore.write.shards import ShardForm
-from shardstore.write.splits import HoldOut, SplitWriter
+from shardstore.write.splits import HoldOut, Kept, SplitWriter
 from shardstore.write.summary import Summary, totals
 from shardstore.write.transaction import Transaction, describe_store
 
 
 class Writer:
-    """Writes in this process. Leaving the `with` block commits, as `close()` does; after an exception, nothing is.
+    """Write a store from texts or ids that your program makes.
 
-    It takes those options of `build` that concern tokens and the store.
+    It works in this process. Leaving the `with` block commits, as `close()` does. After an exception, nothing is
+    written. It takes those options of `build` that concern tokens and the store.
     """
 
     @shows_keywords(WriterKeywords)
@@ -50,7 +51,7 @@ class Writer:
             check_choice("An option of Writer", name, WriterKeywords.__annotations__)
         self._options = settings = BuildOptions(**options)
         self.tokenizer = with_markers(load_tokenizer(tokenizer), settings)
-        self.summary: Summary | None = None
+        self.summary: Summary | None = None  # what was written, once it is closed
         self._tally = Tally()
         self._text_count = self._token_document_count = 0
         self._encoder = encoder_for(self.tokenizer, settings, self._tally, datetime.now())
@@ -78,7 +79,7 @@ class Writer:
         check_choice("split", split, ("train", "val"))
         try:
             with self._folder.wrapping_os_errors():
-                self._splits.add(documents, split)
+                self._splits.add(documents, split, Kept(self._options.origins, {}))
         except BaseException:
             self._release()  # a shard may be half written
             raise

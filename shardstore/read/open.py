@@ -14,9 +14,9 @@ import xxhash
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.foreign import TokenFile, identify
-from shardstore.format.index import DTYPES, INDEX, SHARD_NAME, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
-from shardstore.format.stored import check_sizes, is_store, read_index
-from shardstore.read.split import Contents
+from shardstore.format.index import INDEX, SHARD_NAME, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
+from shardstore.format.stored import is_store, read_index
+from shardstore.read.split import Contents, own_contents
 from shardstore.read.store import Store
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
@@ -25,25 +25,6 @@ from shardstore.wording import join_names
 _TOKEN_FILES = (".bin", ".ds", ".npy")
 _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val")
 _SAMPLE = 4096
-
-
-def _own(storage: Storage, name: str) -> Contents:
-    folder, index = storage.root, read_index(storage)
-    if name not in index.splits:
-        hint = " Build with --val or --val-input to make one." if name == "val" else ""
-        raise StoreError(f"{folder} has no split {name!r}; it has: {join_names(index.splits)}.{hint}")
-    split, dtype, root = index.splits[name], DTYPES[index.dtype], storage.locate("")
-    check_sizes(storage, split.shards, dtype.itemsize)
-    shards = []
-    for shard in split.shards:
-        mask = root + shard.file("mask") if "mask" in shard.checksums else None
-        counts = shard.documents, shard.sequences
-        siblings = root + shard.file("idx"), mask
-        shards.append(
-            TokenFile(root + shard.file("bin"), shard.tokens, 0, *counts, *siblings, shard.checksums, shard.zstd_size)
-        )
-    bare = dataclasses.replace(index, splits={}), dataclasses.replace(split, shards=[])
-    return Contents(folder, name, "shardstore", dtype, *bare, shards)
 
 
 def _warn_if_contradicted(contents: Contents, dtype: np.dtype | None, framing: Framing) -> None:
@@ -212,7 +193,7 @@ def open(
             return Store(_foreign(location, split, _dtype(dtype), tokenizer, Framing(prefix, suffix)), io, tokenizer)
     except OSError as error:
         raise StoreError(f"Can't read {error.filename or location}: {error.strerror}.") from error
-    contents = _own(storage, split or "train")
+    contents = own_contents(storage, split or "train")
     _warn_if_contradicted(contents, _dtype(dtype), Framing(prefix, suffix))
     recorded = contents.index.tokenizer
     if tokenizer is not None and recorded is None and contents.index.vocab_size <= tokenizer.vocab_size:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardstore import native
+from shardstore.read.muted import Muted
 from shardstore.read.stream import Stream
 from shardstore.texts import offsets_of
 
@@ -82,14 +83,14 @@ def _write_from_copy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, out
 class RowReader:
     """The runs of many rows of one stream, of which each call writes some."""
 
-    __slots__ = ("runs", "shape", "stream")
+    __slots__ = ("muted", "runs", "shape", "stream")
 
-    def __init__(self, stream: Stream, runs: Runs, shape: Shape) -> None:
-        self.stream, self.runs, self.shape = stream, runs, shape
+    def __init__(self, stream: Stream, runs: Runs, shape: Shape, muted: Muted | None = None) -> None:
+        self.stream, self.runs, self.shape, self.muted = stream, runs, shape, muted
 
     def into_rows(self, rows: np.ndarray) -> "RowReader":
         """For a mixture, in whose batch row i of these is row `rows[i]`."""
-        return RowReader(self.stream, self.runs._replace(rows=rows[self.runs.rows]), self.shape)
+        return RowReader(self.stream, self.runs._replace(rows=rows[self.runs.rows]), self.shape, self.muted)
 
     def hint(self, first: int, stop: int) -> None:
         """Say that the runs from `first` to `stop` will be written soon."""
@@ -124,8 +125,23 @@ class RowReader:
 
     def write(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
         """Write the runs from `first` to `stop`. The outputs begin with the row `first_row`."""
-        if first == stop or self._write_in_place(first, stop, first_row, outputs):
-            return
+        if first < stop and not self._write_in_place(first, stop, first_row, outputs):
+            self._write_through_copy(first, stop, first_row, outputs)
+        if self.muted is not None:
+            self._mute(self.muted, first, stop, first_row, outputs)
+
+    def _mute(self, muted: Muted, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
+        rows, starts, stops, _ = (column[first:stop] for column in self.runs)
+        targets, labels = outputs[FIELDS.index("targets")], outputs[FIELDS.index("labels")]
+        ignore_index = self.shape[2]
+        for run, low, high in muted.overlaps(starts, stops):
+            column = int((stops - starts)[:run][rows[:run] == rows[run]].sum())  # at which the run starts
+            if labels is not None:
+                labels[rows[run] - first_row, column + low : column + high] = ignore_index
+            if targets is not None:
+                targets[rows[run] - first_row, max(column + low - 1, 0) : column + high - 1] = ignore_index
+
+    def _write_through_copy(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
         rows, starts, stops, skips_first = (column[first:stop] for column in self.runs)
         ids = self.stream.gather(starts, stops)
         scored = self.stream.scored(starts, stops) if self.stream.has_mask else None

@@ -1,19 +1,30 @@
 """`SplitReader`: all that the rest of the package may ask of an open split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from shardstore.errors import OptionError, StoreError
 from shardstore.format.foreign import TokenFile
-from shardstore.format.index import Index, Split
-from shardstore.format.stored import read_listed
+from shardstore.format.index import DTYPES, ORDERS, Index, Split
+from shardstore.format.serialize import checksum
+from shardstore.format.stored import check_sizes, read_index, read_listed
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
+from shardstore.read.details import DetailReader
 from shardstore.read.idx_boundaries import IdxBoundaries
+from shardstore.read.muted import Muted
+from shardstore.read.rows import RowReader, Runs, Shape
+from shardstore.read.selection import SelectedStream, document_spans, select
 from shardstore.read.stream import Stream
 from shardstore.storage.address import storage_at
+from shardstore.storage.base import Storage
+from shardstore.texts import offsets_of
+from shardstore.wording import join_names
+
+_DOCUMENTS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -29,32 +40,123 @@ class Contents:
     shards: list[TokenFile]
 
 
-class SplitReader:
-    """`stream` has the ids and the loss mask, and `boundaries` says where documents and sequences start in it."""
+def own_contents(storage: Storage, name: str) -> Contents:
+    folder, index = storage.root, read_index(storage)
+    if name not in index.splits:
+        hint = " Build with --val or --val-input to make one." if name == "val" else ""
+        raise StoreError(f"{folder} has no split {name!r}; it has: {join_names(index.splits)}.{hint}")
+    split, dtype, root = index.splits[name], DTYPES[index.dtype], storage.locate("")
+    check_sizes(storage, split.shards, dtype.itemsize)
+    shards = []
+    for shard in split.shards:
+        mask = root + shard.file("mask") if "mask" in shard.checksums else None
+        counts = shard.documents, shard.sequences
+        siblings = root + shard.file("idx"), mask
+        shards.append(
+            TokenFile(root + shard.file("bin"), shard.tokens, 0, *counts, *siblings, shard.checksums, shard.zstd_size)
+        )
+    bare = replace(index, splits={}), replace(split, shards=[])
+    return Contents(folder, name, "shardstore", dtype, *bare, shards)
 
-    def __init__(self, contents: Contents, *, mapped: bool, check: bool) -> None:
-        self.contents = contents
+
+def _selected_split(whole: Split, chosen: np.ndarray, tokens: int) -> Split:
+    steps = np.diff(chosen)
+    order = "input" if (steps == 1).all() else "scattered" if (steps > 0).all() else "shuffled"
+    fingerprint = checksum(whole.fingerprint.encode() + chosen.astype("<i8").tobytes())
+    return Split(tokens, len(chosen), None, None, max(order, whole.order, key=ORDERS.index), fingerprint)
+
+
+class SplitReader:
+    """`stream` has the ids and the loss mask, and `boundaries` says where documents and sequences start in it.
+
+    `chosen` makes it a selection, and `muted` takes the loss off documents. Both are numbers in the stored split.
+    """
+
+    def __init__(
+        self,
+        contents: Contents,
+        *,
+        mapped: bool,
+        check: bool,
+        chosen: np.ndarray | None = None,
+        muted: np.ndarray | None = None,
+    ) -> None:
+        self.contents = self.stored_contents = contents
         self.index = contents.index
         self.framing = contents.index.framing
         self.special_ids = contents.index.tokenizer.special_ids if contents.index.tokenizer else {}
         self.storage = storage_at(contents.path)
-        self.stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped, check=check)
-        self.has_mask = self.stream.has_mask
+        self._stored_stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped, check=check)
+        self.stream: Stream | SelectedStream = self._stored_stream
+        self.has_mask = self.stream.has_mask or muted is not None  # whether any token takes no loss
         self._mapped = mapped
+        self.chosen, self.muted = chosen, muted
+        self._muted_spans = None if muted is None else Muted(*document_spans(self._stored_boundaries, muted))
+        if chosen is not None:
+            self.stream, self.boundaries = select(self._stored_stream, self._stored_boundaries, chosen)
+            self.contents = replace(contents, split=_selected_split(contents.split, chosen, self.stream.length))
 
     @cached_property
     def boundaries(self) -> Boundaries:
-        paths = [shard.boundaries or "" for shard in self.stream.shards]
+        return self._stored_boundaries
+
+    @cached_property
+    def _stored_boundaries(self) -> Boundaries:
+        stream = self._stored_stream
+        paths = [shard.boundaries or "" for shard in stream.shards]
         if all(path.endswith(".idx") for path in paths):
-            return IdxBoundaries(self.stream, mapped=self._mapped, has_lines=self.index.sentences)
+            return IdxBoundaries(stream, mapped=self._mapped, has_lines=self.index.sentences)
         if all(paths):
-            return from_sidecars(self.stream)
+            return from_sidecars(stream)
         if markers := self.framing.prefix or self.framing.suffix:
-            return from_marker(self.stream, markers[0], before=bool(self.framing.prefix))
+            return from_marker(stream, markers[0], before=bool(self.framing.prefix))
         raise StoreError(
             f"{self.contents.path} doesn't record where its documents start. Open it with the id that follows each, as "
             "eos_id=..., or the one that precedes each, as bos_id=... (--eos-id, --bos-id)."
         )
+
+    def row_reader(self, runs: Runs, shape: Shape) -> RowReader:
+        if isinstance(self.stream, SelectedStream):
+            runs = self.stream.stored_runs(runs)
+        return RowReader(self._stored_stream, runs, shape, self._muted_spans)
+
+    def is_muted(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """For the ids of all the spans."""
+        flags = np.zeros((stops - starts).sum(), bool)
+        if self._muted_spans is not None:
+            if isinstance(self.stream, SelectedStream):
+                starts, stops = self.stream.stored(starts, stops)
+            offsets = offsets_of(stops - starts)
+            for span, low, high in self._muted_spans.overlaps(starts, stops):
+                flags[offsets[span] + low : offsets[span] + high] = True
+        return flags
+
+    def takes_loss(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """`stream.scored` is only the stored mask, which decides the rows, so that muting never moves them."""
+        scored = self.stream.scored(starts, stops)
+        return scored if self.muted is None else scored & ~self.is_muted(starts, stops)
+
+    @property
+    def documents(self) -> int:
+        return self.contents.split.documents or self.boundaries.documents
+
+    def stored_numbers(self, documents: np.ndarray | range) -> np.ndarray:
+        numbers = np.arange(documents.start, documents.stop) if isinstance(documents, range) else documents
+        return numbers if self.chosen is None else self.chosen[numbers]
+
+    def batches_of_documents(self) -> list[range]:
+        """All of them, in runs whose details fit in memory. For a whole store, those are its shards."""
+        edges = [*range(0, self.documents, _DOCUMENTS_AT_ONCE), self.documents]
+        if self.chosen is None and self.contents.format == "shardstore":
+            edges = self.details.first_documents.tolist()
+        return [range(first, stop) for first, stop in pairwise(edges)]
+
+    @cached_property
+    def details(self) -> DetailReader:
+        return DetailReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
+
+    def forget_details(self) -> None:
+        vars(self).pop("details", None)
 
     def read_listed(self, name: str) -> bytes:
         """One of the store's own files, checked against its checksum."""

@@ -1,17 +1,20 @@
 """`Store`: one split, as a stream of tokens and a list of documents."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardstore.checks import check_int, resolve_index
+from shardstore.checks import check_flag, check_int, resolve_index
 from shardstore.device import Destination, import_torch
-from shardstore.errors import StoreError
+from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.index import TOKEN_BYTES
-from shardstore.read.rows import RowReader, Runs
+from shardstore.order import hash64, permute
+from shardstore.read.choice import numbers_of
+from shardstore.read.rows import Runs
+from shardstore.read.selection import SelectedStream
 from shardstore.read.split import Contents, SplitReader
 from shardstore.read.stream import Stream
 
@@ -28,7 +31,7 @@ def _windows(count: int, seq_len: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
 class Tokens:
     """`store.tokens`: index or slice it like a read-only array."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream | SelectedStream) -> None:
         self._stream = stream
         self.dtype, self.shape = stream.dtype, (stream.length,)
 
@@ -76,35 +79,49 @@ class Store:
     """One split of a store, or of another tool's files, as it was when `shardstore.open` returned it."""
 
     def __init__(
-        self, contents: Contents, io: str = "mmap", tokenizer: "Tokenizer | None" = None, check: bool = True
+        self,
+        contents: Contents,
+        io: str = "mmap",
+        tokenizer: "Tokenizer | None" = None,
+        check: bool = True,
+        chosen: np.ndarray | None = None,
+        muted: np.ndarray | None = None,
     ) -> None:
         self._io, self._given, self._check = io, tokenizer, check
-        self.reader = SplitReader(contents, mapped=io == "mmap", check=check)  # for the rest of the package; not public
-        self.path, self.split, self.format = contents.path, contents.name, contents.format
-        self.dtype = contents.dtype
-        self.num_tokens: int = self.reader.stream.length
-        self.num_bytes: int | None = contents.split.bytes  # of the text in UTF-8, if known
-        self.vocab_size: int | None = contents.index.vocab_size or None
-        self.fingerprint: str = contents.split.fingerprint  # of the content, however it is sharded
-        self.tokens = Tokens(self.reader.stream)
+        # The reader is for the rest of the package, and isn't public.
+        self.reader = SplitReader(contents, mapped=io == "mmap", check=check, chosen=chosen, muted=muted)
+        contents = self.reader.contents
+        self.path = contents.path  # the folder, or the URL
+        self.split = contents.name  # such as "train"
+        self.format = contents.format  # "shardstore", or the name of another tool's format
+        self.dtype = contents.dtype  # the NumPy type of the stored ids
+        self.num_tokens: int = self.reader.stream.length  # framing included
+        self.num_bytes: int | None = contents.split.bytes  # the size of the text in UTF-8, if known
+        self.vocab_size: int | None = contents.index.vocab_size or None  # the largest id plus one, if known
+        self.fingerprint: str = contents.split.fingerprint  # a hash of the content, however it is sharded
+        self.tokens = Tokens(self.reader.stream)  # all ids in a row; index or slice it like a read-only array
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Paths and counts, never ids: the copy is the same snapshot, and maps what it needs by itself.
-        return type(self), (self.reader.contents, self._io, self._given, self._check)
+        reader = self.reader
+        return type(self), (reader.stored_contents, self._io, self._given, self._check, reader.chosen, reader.muted)
 
     def __repr__(self) -> str:
         return f"<Store {self.path} ({self.split}): {self.num_tokens:,} tokens of {self.dtype}>"
 
     @property
     def num_documents(self) -> int:
-        return self.reader.contents.split.documents or self.reader.boundaries.documents
+        """The number of documents in the split."""
+        return self.reader.documents
 
     @cached_property
     def documents(self) -> DocumentList:
+        """Each document's ids, framing included. Index or slice it like a list."""
         return DocumentList(self.reader)
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
+        """The tokenizer that the store was built with."""
         from shardstore.tokenizer.load import restore
 
         entry = self.reader.index.tokenizer
@@ -139,6 +156,97 @@ class Store:
         runs = Runs(row_numbers, starts, starts + widths, skips_first)
         destination = Destination.of(device)
         x, y = destination.empty((batch_size, seq_len)), destination.empty((batch_size, seq_len))
-        rows = RowReader(self.reader.stream, runs, (seq_len, 0, ignore_index))
-        rows.write(0, batch_size, 0, [x, y, None, None, None, None])
+        rows = self.reader.row_reader(runs, (seq_len, 0, ignore_index))
+        rows.write(0, len(rows.runs.rows), 0, [x, y, None, None, None, None])
         return destination.deliver(x), destination.deliver(y)
+
+    def origin(self, document: int) -> dict[str, Any] | None:
+        """Where a document came from, such as `{"input": "/data/a.jsonl", "line": 229}`; None if that isn't recorded.
+
+        Lines count from 1. A table has "row" in place of "line", and a file within an archive also has "member".
+        """
+        numbers = self.reader.stored_numbers(np.array([resolve_index(document, self.num_documents, "document")]))
+        return self.reader.details.origins(numbers).place(0).as_origin()
+
+    @property
+    def columns(self) -> Any:
+        """The kept and the added columns, as a pyarrow dataset in document order; None if there are none."""
+        from shardstore.read.columns import dataset_of
+
+        self.reader.forget_details()
+        return dataset_of(self.reader)
+
+    def add_column(self, name: str, values: Any, *, overwrite: bool = False) -> None:
+        """Write a column into the store. `values` is a list, an array or a tensor, with one for each document."""
+        from shardstore.write.add_column import add_column
+        from shardstore.write.bucket import folder_at
+
+        if self.format != "shardstore" or self.reader.chosen is not None:
+            raise OptionError("Only a whole store takes a column. Add it to the one that was opened, or convert this.")
+        add_column(folder_at(self.path), self.split, self.fingerprint, name, values, check_flag("overwrite", overwrite))
+        self.reader.forget_details()
+
+    def _changed(self, chosen: np.ndarray | None, muted: np.ndarray | None) -> "Store":
+        return Store(self.reader.stored_contents, self._io, self._given, self._check, chosen, muted)
+
+    def select(self, documents: Any) -> "Store":
+        """A store of just these documents, with no copy and with its own fingerprint.
+
+        `documents` is a boolean array, indices in the order that is wanted, or a condition such as "score >= 3".
+        """
+        numbers = numbers_of(documents, self.reader)
+        if not len(numbers):
+            raise OptionError(f"No document of {self.path} is selected, and a store can't be empty.")
+        if repeats := int((np.diff(np.sort(numbers)) == 0).sum()):
+            warn(f"{repeats:,} of the indices repeat others, so their documents come again. np.unique removes them.")
+        return self._changed(self.reader.stored_numbers(numbers), self.reader.muted)
+
+    def without(self, documents: Any) -> "Store":
+        """A store of all but these documents, which are given as for `select`."""
+        is_kept = np.ones(self.num_documents, bool)
+        is_kept[numbers_of(documents, self.reader)] = False
+        return self if is_kept.all() else self.select(is_kept)
+
+    def mute(self, documents: Any) -> "Store":
+        """The same store, in which these documents take no loss. They are given as for `select`.
+
+        Rows, their order and the fingerprint stay, so a running job's state still fits.
+        """
+        muted = self.reader.stored_numbers(numbers_of(documents, self.reader))
+        if not len(muted):
+            return self
+        return self._changed(
+            self.reader.chosen, np.union1d(muted, muted if self.reader.muted is None else self.reader.muted)
+        )
+
+    def random_documents(self, count: int, seed: int = 0) -> np.ndarray:
+        """The indices of a random sample, with no repeats. It has all the documents if there are no more."""
+        positions = np.arange(min(check_int("count", count), self.num_documents))
+        return permute(positions, self.num_documents, hash64(check_int("seed", seed, 0)))
+
+    def duplicates(self, *, progress: bool = True) -> np.ndarray:
+        """The indices of all documents that are exact copies of an earlier one, ready for `without`."""
+        from shardstore.read.explore.duplicates import hashes_of, later_copies
+
+        return later_copies(hashes_of(self.reader, progress))
+
+    def search(self, text: str, *, progress: bool = True) -> np.ndarray:
+        """The indices of the documents that contain `text`, however it was cut into tokens."""
+        from shardstore.read.explore.search import Search
+
+        return Search(self.reader, self.tokenizer, text).documents(progress)
+
+    def overlap(self, texts: Iterable[str], n: int = 13, *, progress: bool = True) -> np.ndarray:
+        """A row (text index, document index) for each text and document that share a run of `n` tokens."""
+        from shardstore.read.explore.overlap import overlap
+
+        return overlap(self.reader, self.tokenizer, texts, check_int("n", n), progress)
+
+    def stats(self, by: str | None = None, *, progress: bool = True) -> dict[str, Any]:
+        """Lengths, token counts, repetition and duplicates, as plain JSON values. docs/data.md lists the keys.
+
+        Tokens are summed for each input, or for each value of the column `by`.
+        """
+        from shardstore.read.explore.stats import stats
+
+        return stats(self.reader, self.tokenizer if self.reader.index.tokenizer else None, by, progress)

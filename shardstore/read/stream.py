@@ -25,6 +25,17 @@ from shardstore.texts import offsets_of
 Ranges = tuple[list[int], list[int], list[int]]  # of each: the shard, and its first byte and its end in a file
 
 
+def cut_at_edges(
+    edges: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each piece: which span it is of, which edge it follows, its start and its stop."""
+    firsts = edges[1:-1].searchsorted(starts, "right")
+    counts = np.maximum(edges[1:-1].searchsorted(stops, "left") - firsts, 0) + 1
+    spans = np.repeat(np.arange(len(starts)), counts)
+    numbers = firsts[spans] + np.arange(len(spans)) - offsets_of(counts)[spans]
+    return spans, numbers, np.maximum(starts[spans], edges[numbers]), np.minimum(stops[spans], edges[numbers + 1])
+
+
 class Stream:
     def __init__(
         self, storage: Storage, shards: list[TokenFile], dtype: np.dtype, *, mapped: bool, check: bool
@@ -69,10 +80,7 @@ class Stream:
         numbers = self.edges[1:-1].searchsorted(starts, "right")
         if (stops <= self.edges[1:][numbers]).all():
             return numbers, starts, stops
-        counts = np.maximum(self.edges[1:-1].searchsorted(stops, "left") - numbers, 0) + 1
-        span = np.repeat(np.arange(len(starts)), counts)
-        numbers = numbers[span] + np.arange(len(span)) - offsets_of(counts)[span]
-        return numbers, np.maximum(starts[span], self.edges[numbers]), np.minimum(stops[span], self.edges[numbers + 1])
+        return cut_at_edges(self.edges, starts, stops)[1:]
 
     def _id_ranges(self, starts: np.ndarray, stops: np.ndarray) -> Ranges:
         numbers, starts, stops = self.pieces(starts, stops)

@@ -13,6 +13,7 @@ from shardstore.errors import StoreError
 from shardstore.format.idx import check_idx, parse_idx
 from shardstore.format.index import BUILD, DTYPES, INDEX, WORK, Index, Shard
 from shardstore.format.serialize import checksum
+from shardstore.format.side_files import side_file_faults, with_side_files
 from shardstore.format.stored import raw_blocks, read_build_file, read_history, read_index, read_listed
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.storage.address import storage_at
@@ -86,7 +87,9 @@ def _sums_fault(storage: Storage, shard: Shard, sums: bytes, adds: bool) -> str 
 def _shard_faults(storage: Storage, shard: Shard, index: Index, adds: bool) -> list[str | None]:
     hashers = {extension: BlockHasher() for extension in shard.checksums}
     faults = list(_file_faults(storage, shard, index, hashers))
-    return faults if any(faults) else [_sums_fault(storage, shard, sums_bytes(hashers, shard.checksums), adds)]
+    if not any(faults):
+        faults = [_sums_fault(storage, shard, sums_bytes(hashers, shard.checksums), adds)]
+    return [*faults, *side_file_faults(storage, shard)]
 
 
 def unchecked_shards(path: str | os.PathLike[str]) -> int:
@@ -115,6 +118,10 @@ def verify(
             read_listed(storage, name, expected)
         except StoreError:
             faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
+    try:
+        index = with_side_files(index, storage)
+    except StoreError as error:
+        faults.append(str(error))
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda shard: _shard_faults(storage, shard, index, adds), index.shards()):
             faults += filter(None, found)

@@ -1,7 +1,7 @@
 """Where documents came from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Place(NamedTuple):
     unit: str  # "line" or "row"
     number: int  # from 1; 0 for the input as a whole
     start_byte: int = 0
+    archive: str = ""  # If it is set, `path` is this archive's, a slash, and the name of a member.
 
     def at(self, number: int) -> "Place":
         return self._replace(number=number)
@@ -24,8 +25,24 @@ class Place(NamedTuple):
     def after_lines(self, count: int) -> "Place":
         return self._replace(number=self.number + count, start_byte=0) if self.number else self
 
+    @property
+    def stored_unit(self) -> str:
+        return "line" if self.unit == "line" else "row"
+
+    def as_input(self) -> dict[str, str]:
+        if self.archive:
+            return {"input": self.archive, "member": self.path[len(self.archive) + 1 :]}
+        return {"input": self.path}
+
+    def as_origin(self) -> dict[str, Any] | None:
+        """What `Store.origin` gives."""
+        return {**self.as_input(), self.stored_unit: self.number} if self.path else None
+
     def __str__(self) -> str:
         return f"{self.path}, {self.unit} {self.number}" if self.number else self.path
+
+
+NOWHERE = Place("", "line", 0)  # for a document that came with no origin
 
 
 class Origins(NamedTuple):
@@ -39,6 +56,19 @@ class Origins(NamedTuple):
     def within(cls, first: Place, numbers: Sequence[int] | np.ndarray) -> "Origins":
         """For documents that are all of one input."""
         return cls([first], np.zeros(len(numbers), np.int32), np.asarray(numbers, np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Origins"]) -> "Origins":
+        """It lists each input once, and none that has no document."""
+        inputs: dict[Place, int] = {}
+        input_numbers = []
+        for part in parts:
+            used, places = np.unique(part.input_numbers, return_inverse=True)
+            whole_inputs = [part.inputs[number]._replace(number=0, start_byte=0) for number in used.tolist()]
+            input_numbers.append(
+                np.array([inputs.setdefault(one, len(inputs)) for one in whole_inputs], np.int32)[places]
+            )
+        return cls(list(inputs), np.concatenate(input_numbers), np.concatenate([part.numbers for part in parts]))
 
     def place(self, i: int) -> Place:
         return self.inputs[self.input_numbers[i]].at(int(self.numbers[i]))

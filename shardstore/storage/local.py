@@ -62,7 +62,9 @@ class LocalStorage(Storage):
                 os.close(descriptor)
 
     def write(self, name: str, data: bytes) -> None:
-        write_atomically(Path(self.locate(name)), data)
+        path = Path(self.locate(name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
 
     def put(self, file: Path, name: str) -> None:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)

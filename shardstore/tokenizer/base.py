@@ -55,16 +55,14 @@ def utf8_size(text: str) -> int:
 class Tokenizer(ABC):
     """A tokenizer with nothing switched on: no framing, padding, truncation or dropout. See `load_tokenizer`."""
 
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # "huggingface", "tiktoken", "sentencepiece", "bytes" or "composite"
     library: ClassVar[str]  # what defines the ids
-    name: str
+    name: str  # what it was loaded by
     vocab_size: int  # the largest id, plus one
     special_tokens: dict[str, int]  # the control tokens, by spelling
     special_ids: dict[str, int]  # by role: those of ROLES that it has
-    chat_template: str | None = None
-    tool_template: str | None = (
-        None  # for conversations with tools, if the model has one of its own. No store keeps it.
-    )
+    chat_template: str | None = None  # in Jinja, if it has one
+    tool_template: str | None = None  # for conversations with tools, if the model has one. No store keeps it.
     adds_bos: bool | None = None  # whether the model's own configuration puts a BOS before a text, if it says
     cut_points: re.Pattern[str] | None = None  # a text may be cut after each match without changing its ids
 

@@ -59,7 +59,7 @@ class View(ABC):
 
     @property
     def epoch(self) -> int:
-        """The one that `view[i]` sees."""
+        """The epoch that `view[i]` sees. Only a `MaskedLM` or a `Mixture` has other rows in each."""
         return self._epoch.get()
 
     @epoch.setter

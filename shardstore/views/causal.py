@@ -38,7 +38,7 @@ class CausalView(StoreView):
         yield Spans(None, self.store, *self._spans(located))
 
     def _reader(self, located: np.ndarray) -> RowReader:
-        return RowReader(self.store.reader.stream, self._runs(located), (self.seq_len, self.pad_id, self.ignore_index))
+        return self.store.reader.row_reader(self._runs(located), (self.seq_len, self.pad_id, self.ignore_index))
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
         return [self._reader(located)] if type(self).read is CausalView.read else None

@@ -15,7 +15,9 @@ from shardstore.views.causal import DEFAULT_FIELDS, CausalView
 
 
 class Chunks(CausalView):
-    """Row i starts at token i * stride; the stride is `seq_len` unless given, and 1 means every offset.
+    """Rows of equal length, cut from the stream of tokens wherever documents start or end.
+
+    Row i starts at token i * stride; the stride is `seq_len` unless given, and 1 means every offset.
 
     `tail="pad"` adds a padded row for the tokens that full rows leave over. With `cross_documents=False`, a document's
     first token takes no loss.

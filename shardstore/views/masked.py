@@ -31,8 +31,9 @@ _TRIES = 8
 
 
 class MaskedLM(StoreView):
-    """`[CLS] A [SEP]`, or with `pairs` `[CLS] A [SEP] B [SEP]`, where A and B are lines or documents of the store.
+    """Rows for BERT's pretraining, which are masked anew in each epoch.
 
+    A row is `[CLS] A [SEP]`, or with `pairs` `[CLS] A [SEP] B [SEP]`, where A and B are lines or documents.
     The pair's label follows Hugging Face: 0 for the true order, 1 for a random second line (nsp) or a swap (sop).
     """
 
@@ -93,7 +94,7 @@ class MaskedLM(StoreView):
         order = "input" if self._sentences else self.store.reader.contents.split.order
         fix = "Build it with --sentences, which keeps a document's lines together."
         if order in ("shuffled", "scattered"):
-            how = "were shuffled" if order == "shuffled" else "were picked one by one by --val"
+            how = "were shuffled" if order == "shuffled" else "were picked one by one, by --val or a selection"
             raise OptionError(f"The lines of {where} {how}, so neighbours there aren't true pairs. {fix}")
         if order == "gaps":
             warn(f"--val took single lines out of {where}, so about that share of its true pairs skip a line. {fix}")
@@ -234,6 +235,12 @@ class MaskedLM(StoreView):
             "token_type_ids": is_real & (columns > separators[:, :1]),
             **dict.fromkeys(PAIR_LABELS.values(), is_false_pair),
         }
+        if self.store.reader.muted is not None:
+            is_muted = np.zeros_like(is_text)
+            is_muted[is_text] = self.store.reader.is_muted(starts, stops)
+            fields["labels"][is_muted] = self.ignore_index
+            pair_labels = np.where(is_muted.any(axis=1), self.ignore_index, is_false_pair)
+            fields |= dict.fromkeys(PAIR_LABELS.values(), pair_labels)
         return {field: fields[field] for field in self.fields}
 
     def identity(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
     kind = str(_table(entry, f"[sources.{name}]").get("view", "chunks")).lower()
     check_choice(f"The view of {name}", kind, _VIEWS)
     view, options = _VIEWS[kind]
-    _table(entry, f"[sources.{name}]", ["path", "split", "weight", "view", *options])
+    _table(entry, f"[sources.{name}]", ["path", "split", "weight", "view", "where", *options])
     path = entry.get("path")
     if not isinstance(path, str):
         raise OptionError(f'[sources.{name}] needs the store, as path = "...".')
@@ -44,6 +44,8 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
         entry.get("split"),
         storage_options=options_of_storage,
     )
+    if "where" in entry:
+        store = store.select(entry["where"])
     return view(store, seq_len, **{key: entry[key] for key in options if key in entry}, **shared)
 
 

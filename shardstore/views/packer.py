@@ -90,7 +90,7 @@ class Packer:
         else:
             kept = self.length if self.overflow == "truncate" else 0
             pieces = np.stack([starts, np.where(is_long, starts + kept, stops)], 1)
-        if self.store.reader.has_mask:
+        if self.store.reader.stream.has_mask:
             pieces = np.concatenate([pieces[~is_long], self._scored_rows(pieces[is_long])])
             pieces = pieces[np.argsort(pieces[:, 0], kind="stable")]
         return pieces[pieces[:, 1] > pieces[:, 0]]

@@ -21,7 +21,9 @@ _FIELDS = tuple(f"{side}_{field}" for side in SIDES for field in ("input_ids", "
 
 
 class Preferences(StoreView):
-    """Each side is padded to `seq_len`. Its labels aren't shifted, and leave the prompt out.
+    """A row for each preference pair, with its chosen and its rejected side.
+
+    Each side is padded to `seq_len`. Its labels aren't shifted, and leave the prompt out.
 
     `overflow="truncate"` cuts a long pair's prompt, and drops the pair if that isn't enough; "drop" always drops it.
     `stats` counts both.
@@ -52,7 +54,7 @@ class Preferences(StoreView):
                 is_kept[pair] = heads[pair] + cuts[pair] < prompt_length
         self._starts, self._stops, self._heads, self._cuts = (one[is_kept] for one in (starts, stops, heads, cuts))
 
-        self.stats = {
+        self.stats = {  # how many pairs were kept, cut and left out
             "pairs": len(self),
             "truncated_pairs": int(np.count_nonzero(self._cuts)),
             "truncated_tokens": int(self._cuts.sum()),  # of each prompt, counted once
@@ -98,7 +100,7 @@ class Preferences(StoreView):
             ids = np.full(is_real.shape, self.pad_id, np.int32)
             ids[is_real] = stream.gather(starts.ravel(), stops.ravel())
             is_scored = np.zeros_like(is_real)
-            is_scored[is_real] = stream.scored(starts.ravel(), stops.ravel())
+            is_scored[is_real] = self.store.reader.takes_loss(starts.ravel(), stops.ravel())
             is_scored[:, 0] = False  # Nothing predicts it.
             labels = np.where(is_scored, ids, np.int32(self.ignore_index))
             batch |= {f"{side}_input_ids": ids, f"{side}_labels": labels, f"{side}_attention_mask": is_real}

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardstore.format.index import BUILD, INDEX, WORK, Index
+from shardstore.format.side_files import side_files_bytes
 from shardstore.storage.base import Storage
 
 
@@ -26,6 +27,10 @@ class Commit(NamedTuple):
     moves: list[list[str]]  # of the new shards' files, from the work folder to the store
     has_new_files: bool  # whether the files that the index lists were staged, and aren't the old store's
     deletions: list[str]
+
+    @property
+    def side_list(self) -> bytes | None:
+        return side_files_bytes(self.new)
 
     @property
     def waiting_names(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Write a run of documents as shards. Ids stream to disk; only lengths and masks wait in memory."""
+"""Write a run of documents as shards. Ids stream to disk; only lengths, masks and details wait in memory."""
 
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -12,9 +12,11 @@ from shardstore.format.index import Shard, Split, name_digest
 from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
+from shardstore.records.details import Details
 from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import scratch_name, sync_file
 from shardstore.write.folder import Folder
+from shardstore.write.side_files import side_files_of
 
 
 class ShardForm(NamedTuple):
@@ -41,8 +43,9 @@ class ShardWriter:
         self.lengths: list[np.ndarray] = []
         self.counts: list[np.ndarray] = []
         self.masks: list[np.ndarray | int] = []  # a number stands for that many scored tokens
+        self.details: list[Details] = []
 
-    def add(self, documents: TokenBatch) -> None:
+    def add(self, documents: TokenBatch, details: Details) -> None:
         starts, first = documents.token_offsets, 0
         while first < len(documents):
             stop = int(np.searchsorted(starts, starts[first] + self.capacity - self.tokens, "right")) - 1
@@ -51,6 +54,7 @@ class ShardWriter:
                 continue
             stop = max(stop, first + 1)  # a document larger than a shard gets its own
             self._write(documents.between(first, stop))
+            self.details.append(details.between(first, stop))
             first = stop
 
     def _write(self, documents: TokenBatch) -> None:
@@ -84,8 +88,9 @@ class ShardWriter:
         name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
         hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
         siblings[SUMS] = sums_bytes(hashers, checksums)
-        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size)
-        shard = self.folder.keep_shard(Path(file.name), siblings, shard, self.split_name)
+        sides, side_files = side_files_of(self.details)
+        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, sides)
+        shard = self.folder.keep_shard(Path(file.name), siblings | side_files, shard, self.split_name)
         self.split.shards.append(shard)
         self.split.tokens += shard.tokens
         self.split.documents += shard.documents

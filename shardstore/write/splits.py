@@ -1,6 +1,6 @@
 """`SplitWriter`: send encoded documents to the train or the val split, and count their bytes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from shardstore.format.index import DTYPES, Index, Split
 from shardstore.native.arrays import sum_by_id
+from shardstore.records.details import Details
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.tokens import TokenBatch
 from shardstore.texts import Texts
@@ -40,6 +41,21 @@ class HoldOut(NamedTuple):
         return hashes < int(self.share * 2.0**64)
 
 
+class Kept(NamedTuple):
+    """Which details of the documents go into the store."""
+
+    origins: bool
+    columns: Mapping[str, str]  # from each one's name in the store to its name in a batch
+
+    def details_of(self, documents: DocumentBatch) -> Details:
+        origins = documents.origins if self.origins else None
+        if not self.columns:
+            return Details(origins)
+        from shardstore.columns.tables import table_of
+
+        return Details(origins, table_of({name: documents.columns[key] for name, key in self.columns.items()}))
+
+
 class SplitWriter:
     """Writes shards named LABEL-SPLIT-... into `folder`. Leaving its `with` block removes any that is unfinished."""
 
@@ -60,20 +76,21 @@ class SplitWriter:
             self.framing_bytes *= 2
         self.writers: dict[str, ShardWriter] = {}
 
-    def add(self, documents: DocumentBatch, split: str) -> None:
+    def add(self, documents: DocumentBatch, split: str, kept: Kept) -> None:
         parts = {split: documents}
         if self.hold_out and split == "train":
             is_held = self.hold_out.picks(documents.values)
             parts = {"train": documents.where(~is_held), "val": documents.where(is_held)}
         for name, part in parts.items():
-            self.add_tokens(part.encoded, name, None if part.text_sizes is None else int(part.text_sizes.sum()))
+            text_size = None if part.text_sizes is None else int(part.text_sizes.sum())
+            self.add_tokens(part.encoded, kept.details_of(part), name, text_size)
 
-    def add_tokens(self, tokens: TokenBatch, split: str, text_size: int | None) -> None:
+    def add_tokens(self, tokens: TokenBatch, details: Details, split: str, text_size: int | None) -> None:
         if not len(tokens):
             return
         if split not in self.writers:
             self.writers[split] = ShardWriter(self.folder, self.label, split, self.dtype, self.form)
-        self.writers[split].add(tokens)
+        self.writers[split].add(tokens, details)
         totals = self.writers[split].split
         totals.bytes = None if text_size is None or totals.bytes is None else totals.bytes + text_size
         in_table = sum_by_id(self.token_bytes, tokens.ids) - self.framing_bytes * len(tokens)

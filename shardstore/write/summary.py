@@ -9,26 +9,31 @@ from shardstore.wording import counted, join_names, printable
 
 @dataclass(frozen=True)
 class Summary:
+    """What a build, a conversion or a copy did. Printing it gives the report that the command line shows."""
+
     path: Any  # a Path, or a URL as a string
     splits: dict[str, dict[str, Any]]  # what was added to each: documents, tokens, bytes, table_bytes, shards
-    counts: dict[str, int] = field(default_factory=dict)  # of what was skipped or changed, by cause
-    places: list[str] = field(default_factory=list)  # of the first bad or changed records
+    counts: dict[str, int] = field(default_factory=dict)  # how much was skipped or changed, by cause
+    places: list[str] = field(default_factory=list)  # where the first bad or changed records are
     passed_over: list[str] = field(default_factory=list)  # files and splits that weren't read
-    read_as: list[str] = field(default_factory=list)
+    read_as: list[str] = field(default_factory=list)  # the formats and the fields that were read
     engines: dict[str, int] = field(default_factory=dict)  # characters, by engine
     repeated: bool = False  # the store had this build already, so nothing was done
     markers: str = ""  # which tokens frame each document
 
     @property
     def documents(self) -> int:
+        """How many were added, in all splits."""
         return sum(split.get("documents", 0) for split in self.splits.values())
 
     @property
     def tokens(self) -> int:
+        """How many were added, in all splits, framing included."""
         return sum(split["tokens"] for split in self.splits.values())
 
     def to_json(self) -> dict[str, Any]:
-        """Release 1 fails on a key that it doesn't know here, so later ones stand beside this in build.json."""
+        """The summary as plain JSON values, as build.json keeps it."""
+        # Release 1 fails on a key that it doesn't know here, so later ones stand beside this in build.json.
         return {key: value for key, value in vars(self).items() if key not in ("path", "repeated", "markers")}
 
     def __str__(self) -> str:

@@ -7,13 +7,25 @@ from typing import Any
 from shardstore import __version__
 from shardstore.errors import BuildError, StoreError
 from shardstore.format.fingerprint import join_splits
-from shardstore.format.index import BUILD, DTYPES, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry, dtype_for
+from shardstore.format.index import (
+    BUILD,
+    DTYPES,
+    SIDE_FILES,
+    TOKEN_BYTES,
+    Framing,
+    Index,
+    Split,
+    TokenizerEntry,
+    dtype_for,
+)
 from shardstore.format.serialize import checksum, json_bytes, npy_bytes
+from shardstore.format.side_files import with_side_files
 from shardstore.format.stored import check_sizes, read_history, read_index
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
+from shardstore.write.side_files import align_columns
 from shardstore.write.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -38,6 +50,10 @@ def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     return Summary(folder.path, **record["summary"], repeated=True, markers=record.get("markers", ""))
 
 
+def leftovers(old: Index | None, new: Index) -> list[str]:
+    return sorted({SIDE_FILES, *old.paths()} - new.paths()) if old else []
+
+
 class Transaction:
     """One write to a folder, which the caller has locked. `index` describes the new data, and has no splits yet.
 
@@ -58,9 +74,17 @@ class Transaction:
     def summary_of(self, record: dict[str, Any]) -> Summary:
         return summary_of(self.folder, record)
 
+    def _with_side_files(self, old: Index) -> Index:
+        try:
+            return with_side_files(old, self.folder.storage)
+        except StoreError:
+            if self.overwrite:
+                return old
+            raise
+
     def _old_index(self) -> Index | None:
         try:
-            return read_index(self.folder.storage) if self.folder.has_store() else None
+            return self._with_side_files(read_index(self.folder.storage)) if self.folder.has_store() else None
         except StoreError as error:
             fix = "Which files are the store's can't be told, so remove them yourself, or choose another folder."
             raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
@@ -76,7 +100,7 @@ class Transaction:
                     "Use the store's tokenizer and framing, or build a second store."
                 )
             return old
-        replaced = {*self.index.files, BUILD} - ({*old.files, BUILD} if old else set())
+        replaced = {*self.index.files, BUILD, SIDE_FILES} - ({*old.files, BUILD, SIDE_FILES} if old else set())
         if foreign := sorted(name for name in replaced if self.folder.holds(name)):
             raise BuildError(
                 f"{path} holds {join_names(foreign)}, which a store would replace. Move that, or choose another folder."
@@ -119,6 +143,7 @@ class Transaction:
             folder.discard()
             raise already_there(folder)
         kept = old if self.append else None
+        align_columns(folder.shard_storage, added, kept.shards() if kept else [])
         new, moves = self._new_index(kept or self.index, added)
         index_bytes = new.to_bytes()
         versions = {"shardstore": __version__} | (versions or {})
@@ -126,6 +151,6 @@ class Transaction:
         if summary.markers:
             record["markers"] = summary.markers
         history = read_history(folder.storage) if kept else []
-        deletions = sorted(old.paths() - new.paths()) if old else []
+        deletions = leftovers(old, new)
         folder.commit(Commit(new, index_bytes, json_bytes({"builds": [*history, record]}), moves, not kept, deletions))
         log.info("Committed %d tokens to %s.", summary.tokens, folder.path)

@@ -19,7 +19,7 @@ def _with_input(fields: tuple[Any, ...], text: Any) -> tuple[Any, ...]:
 
 def records_of(documents: DocumentBatch, options: ReadOptions) -> tuple[list[Record], list[Note]]:
     """Each `input` is joined to its prompt here, or noted as left out."""
-    columns = {name.removeprefix(EXTRA): documents.columns[name] for name in options.extras}
+    columns = {name.removeprefix(EXTRA): documents.columns[name] for name in options.extras if name.startswith(EXTRA)}
     records, notes = [], []
     for i, value in enumerate(documents.values):
         extras = {name: column[i] for name, column in columns.items() if column[i] not in (None, "", [], "[]")}

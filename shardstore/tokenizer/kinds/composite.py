@@ -14,7 +14,9 @@ PAD, SEP, EOS = 0, 1, 2
 
 
 class CompositeTokenizer(Tokenizer):
-    """PAD 0, SEP 1, EOS 2, then the completion's ids, then the prompt's.
+    """Two tokenizers in one space of ids, one for prompts and one for completions.
+
+    The ids are PAD 0, SEP 1, EOS 2, then the completion's ids, then the prompt's.
 
     With `completion="bytes"`, byte b is b + 3 and the prompt's ids start at 259. Each side is anything that
     `load_tokenizer` takes. `encode` reads its text as a prompt.
@@ -23,12 +25,12 @@ class CompositeTokenizer(Tokenizer):
     kind = library = "composite"
 
     def __init__(self, prompt: object, completion: object = "bytes") -> None:
-        self.sides = {"prompt": load_single(prompt), "completion": load_single(completion)}
+        self.sides = {"prompt": load_single(prompt), "completion": load_single(completion)}  # the two tokenizers
         if any(side.kind == self.kind for side in self.sides.values()):
             raise TokenizerError(COMPOSITE_SIDE)
         low = self.sides["completion"]
         start = 0 if low.kind == "bytes" else 3  # the byte tokenizer already leaves three ids free
-        self.offsets = {"completion": start, "prompt": start + low.vocab_size}
+        self.offsets = {"completion": start, "prompt": start + low.vocab_size}  # what is added to each side's ids
         self.name = f"{self.sides['prompt'].name} + {low.name}"
         self.vocab_size = self.offsets["prompt"] + self.sides["prompt"].vocab_size
         self.special_tokens = {"<pad>": PAD, "<sep>": SEP, "<eos>": EOS}

@@ -6,6 +6,7 @@
 #include "../arrays.h"
 #include "../encoder.h"
 #include "../jsonl.h"
+#include "../search.h"
 #include "../sums.h"
 #include "gather_call.h"
 
@@ -237,6 +238,25 @@ static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == OK ? PyLong_FromUnsignedLongLong(total) : raise_for(status);
 }
 
+static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *spellings_object, *sequences_object, *needle_object, *found_object;
+    unsigned id_size;
+    if (!PyArg_ParseTuple(args, "OOIOO", &spellings_object, &sequences_object, &id_size, &needle_object,
+                          &found_object)) {
+        return NULL;
+    }
+    Arguments arguments = {0};
+    Texts spellings = read_texts(&arguments, spellings_object);
+    Texts sequences = read_texts(&arguments, sequences_object);
+    Text needle = read_buffer(&arguments, needle_object, 1);
+    size_t size;
+    uint8_t *found = read_writable(&arguments, found_object, 1, &size);
+    bool fits = size == sequences.count;
+    Status status;
+    RUN(status, arguments, fits ? find_spelled(&spellings, &sequences, id_size, needle, found) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
 static Status sum_each_block(Text file, uint32_t *sums, size_t count) {
     if (count != (file.size + CHECKED_BLOCK - 1) / CHECKED_BLOCK) return BAD_ARGUMENT;
     for (size_t block = 0; block < count; block++) sums[block] = sum_of_block(file, block);
@@ -261,11 +281,17 @@ static PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyMethodDef FUNCTIONS[] = {
-    {"new_model", new_model, METH_O, NULL},           {"new_encoder", new_encoder, METH_VARARGS, NULL},
-    {"encode", encode, METH_VARARGS, NULL},           {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
-    {"check_texts", check_texts, METH_VARARGS, NULL}, {"join_ranges", join, METH_VARARGS, NULL},
-    {"sum_by_id", sum, METH_VARARGS, NULL},           {"gather", gather_rows, METH_VARARGS, NULL},
-    {"sum_blocks", sum_blocks, METH_VARARGS, NULL},   {NULL, NULL, 0, NULL},
+    {"new_model", new_model, METH_O, NULL},
+    {"new_encoder", new_encoder, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},
+    {"read_jsonl", read_jsonl, METH_VARARGS, NULL},
+    {"check_texts", check_texts, METH_VARARGS, NULL},
+    {"join_ranges", join, METH_VARARGS, NULL},
+    {"sum_by_id", sum, METH_VARARGS, NULL},
+    {"gather", gather_rows, METH_VARARGS, NULL},
+    {"sum_blocks", sum_blocks, METH_VARARGS, NULL},
+    {"find_spelled", find, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef DEFINITION = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = FUNCTIONS};

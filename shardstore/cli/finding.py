@@ -1,0 +1,109 @@
+"""search and overlap."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from shardstore.cli.flags import add_exploring, add_options, command, count, given, opened
+from shardstore.inputs.options import ERRORS, INPUT, ReadOptions
+from shardstore.wording import counted, described_origin, one_line
+
+_CONTEXT = 60  # bytes on each side of a match
+
+
+def _limit(arguments: Any) -> int | None:
+    from shardstore.checks import check_int
+
+    if arguments.limit is None:
+        return None if arguments.json else 20
+    return check_int("--limit", arguments.limit, 0)
+
+
+def _origins(store: Any, documents: Any) -> list[Any]:
+    origins = store.reader.details.origins(documents)
+    return [origins.place(i).as_origin() for i in range(len(documents))]
+
+
+def _where(document: int, origin: Any) -> str:
+    return f"document {document}" + (f" ({described_origin(origin)})" if origin else "")
+
+
+def _print_rest(total: int, shown: int) -> None:
+    if shown < total:
+        print(f"and {total - shown:,} more, which --limit or --json lists")
+
+
+def _search(arguments: Any) -> None:
+    from shardstore.read.explore.search import Search
+
+    store, limit = opened(arguments), _limit(arguments)
+    search = Search(store.reader, store.tokenizer, arguments.text)
+    found = search.documents(arguments.progress)
+    matches = []
+    for document, origin in zip(found[:limit].tolist(), _origins(store, found[:limit])):
+        context = dict(zip(("before", "match", "after"), search.context(document, _CONTEXT)))
+        matches.append({"document": document, "origin": origin, **context})
+    if arguments.json:
+        return print(json.dumps({"documents": len(found), "of": store.num_documents, "matches": matches}, indent=2))
+    print(f"Found in {len(found):,} of {counted(store.num_documents, 'documents')}.")
+    for match in matches:
+        print(one_line(_where(match["document"], match["origin"])))
+        print(one_line(f"  {match['before']}[[{match['match']}]]{match['after']}"))
+    _print_rest(len(found), len(matches))
+
+
+def _overlap(arguments: Any) -> None:
+    import numpy as np
+
+    from shardstore.errors import InputError
+    from shardstore.inputs.documents import document_batches
+    from shardstore.inputs.find import find
+    from shardstore.records.origins import Origins
+
+    store, limit, options = opened(arguments), _limit(arguments), ReadOptions.of(given(arguments, ReadOptions))
+    batches: list[Origins] = []
+
+    def texts() -> Iterator[str]:
+        for documents in document_batches(find(arguments.benchmarks, options), options):
+            batches.append(documents.origins)
+            yield from documents.values
+
+    pairs = store.overlap(texts(), arguments.n, progress=arguments.progress)
+    if not batches:
+        raise InputError("The benchmark files hold no text. Check them, and --text-field.")
+    items, shown = Origins.joined(batches), pairs[:limit]
+    totals = {"n": arguments.n, "items": len(items.numbers), "items_found": len(np.unique(pairs[:, 0]))}
+    totals |= {"documents_found": len(np.unique(pairs[:, 1]))}
+    rows = [
+        {"item": item, "item_origin": items.place(item).as_origin(), "document": document, "origin": origin}
+        for (item, document), origin in zip(shown.tolist(), _origins(store, shown[:, 1]))
+    ]
+    if arguments.json:
+        return print(json.dumps(totals | {"pairs": rows}, indent=2))
+    print(
+        f"{totals['items_found']:,} of {counted(totals['items'], 'items')} share a run of {arguments.n} tokens with "
+        f"{counted(totals['documents_found'], 'documents')}."
+    )
+    for row in rows:
+        print(one_line(f"  {described_origin(row['item_origin'])}: {_where(row['document'], row['origin'])}"))
+    _print_rest(len(pairs), len(rows))
+
+
+def add_commands(commands: Any) -> None:
+    limit = {"type": count, "metavar": "N", "help": "list at most this many (default: 20; with --json, all)"}
+    summary = "Find the documents that contain a text, however it was cut into tokens."
+    parser = command(commands, "search", _search, summary, "shardstore search corpus 'lorem ipsum'")
+    add_exploring(parser)
+    parser.add_argument("text", metavar="TEXT", help="put -- before a text that starts with a dash")
+    parser.add_argument("--limit", **limit)
+
+    summary = "Find the test items that share a run of tokens with a document."
+    example = "shardstore overlap corpus test.jsonl --text-field question"
+    parser = command(commands, "overlap", _overlap, summary, example)
+    add_exploring(parser)
+    parser.add_argument("benchmarks", nargs="+", metavar="BENCHMARK_FILE", help="anything that `build` reads")
+    parser.add_argument("-n", type=count, default=13, help="the tokens in a run (default: 13)")
+    parser.add_argument("--limit", **limit)
+    of_reading = [field.name for field in dataclasses.fields(ReadOptions) if field.metadata["group"] in (INPUT, ERRORS)]
+    add_options(parser, ReadOptions, only=of_reading)

@@ -1,0 +1,79 @@
+"""show."""
+
+import json
+import sys
+from itertools import groupby
+from typing import Any
+
+from shardstore.cli.flags import add_foreign, command, count, opened
+from shardstore.errors import OptionError
+from shardstore.wording import described_origin, printable
+
+
+def _text_of(store: Any, number: int, ids: list[int], scored: list[bool]) -> str:
+    boundaries, lines = store.reader.boundaries, []
+    spans = [boundaries.sequence_span(sequence) for sequence in boundaries.sequences_of(number)]
+    for side, (start, stop) in enumerate(spans):
+        if store.reader.index.preferences:
+            lines.append(("--- chosen", "--- rejected")[side])
+        runs = groupby(range(start - spans[0][0], stop - spans[0][0]), scored.__getitem__)
+        texts = [(takes_loss, store.tokenizer.decode([ids[i] for i in run])) for takes_loss, run in runs]
+        lines.append("".join(f"[[{text}]]" if takes_loss else text for takes_loss, text in texts))
+    return "\n".join(lines)
+
+
+def _facts(store: Any, number: int, wants_ids: bool) -> dict[str, Any]:
+    ids = store.documents[number].tolist()
+    number %= store.num_documents
+    scored = [False] * len(ids)
+    if store.reader.has_mask:
+        edges = store.reader.boundaries.document_edges(number, number + 1)
+        scored = store.reader.takes_loss(edges[:1], edges[1:]).tolist()
+    facts = {"split": store.split, "document": number, "tokens": len(ids), "origin": store.origin(number)}
+    facts["masked"] = any(scored)
+    if wants_ids or store.reader.index.tokenizer is None:
+        return facts | {"ids": ids}
+    return facts | {"text": _text_of(store, number, ids, scored)}
+
+
+def _print(facts: dict[str, Any], documents: int) -> None:
+    heading = f"{facts['split']} document {facts['document']:,} of {documents:,}: {facts['tokens']:,} tokens"
+    if facts["origin"]:
+        heading += f", from {described_origin(facts['origin'])}"
+    if facts["masked"]:
+        heading += "; [[...]] takes loss"
+    print(printable(heading), file=sys.stderr)
+    print(printable(facts["text"]) if "text" in facts else " ".join(map(str, facts["ids"])), flush=True)
+
+
+def _show(arguments: Any) -> None:
+    if arguments.sample is not None and arguments.document is not None:
+        raise OptionError("Give either a document's number or --sample.")
+    store = opened(arguments)
+    numbers = [arguments.document or 0]
+    if arguments.sample is not None:
+        numbers = store.random_documents(arguments.sample, arguments.seed).tolist()
+    shown = (_facts(store, number, arguments.ids) for number in numbers)
+    if arguments.json:
+        return print(json.dumps(next(shown) if arguments.sample is None else list(shown), indent=2))
+    for facts in shown:
+        _print(facts, store.num_documents)
+
+
+def add_commands(commands: Any) -> None:
+    examples = """
+        shardstore show corpus 17
+        shardstore show corpus --sample 5
+        shardstore show corpus --split val --ids
+        """
+    summary = "Print a document and its origin, with control characters escaped."
+    parser = command(commands, "show", _show, summary, examples)
+    add = parser.add_argument
+    add("store", metavar="STORE")
+    add("document", nargs="?", type=int, metavar="DOCUMENT", help="its number (default: 0)")
+    add("--split", metavar="NAME", help="(default: train)")
+    add("--sample", type=count, metavar="N", help="print this many random documents")
+    add("--seed", type=count, default=0, help="of the sample (default: 0)")
+    add("--ids", action="store_true", help="print the ids, not the text")
+    add("--json", action="store_true", help="print JSON")
+    add_foreign(parser)

@@ -1,0 +1,106 @@
+"""From a field's values to a typed column, and from parts of different types to one.
+
+JSON has no schema, so each batch finds its own types, and these are widened as batches are joined: null goes with any
+type, and whole numbers with fractions. A column that mixes other kinds, such as numbers and texts, becomes text. So
+does a column of JSON objects.
+"""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_MIXED = {b"shardstore": b"mixed"}  # marks a column in which other values had to become text
+
+
+def as_text(values: Iterable[Any]) -> Any:
+    def text_of(value: Any) -> str | None:
+        if isinstance(value, bool | int | float | list | tuple | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        return None if value is None else str(value)
+
+    return pa.array(map(text_of, values), pa.string())
+
+
+def _has_objects(kind: Any) -> bool:
+    return pa.types.is_struct(kind) or (pa.types.is_list(kind) and _has_objects(kind.value_type))
+
+
+def _column_of(name: str, values: Sequence[Any]) -> tuple[Any, Any]:
+    """Its field and its array."""
+    kinds = set(map(type, values)) - {type(None)}
+    try:
+        array = pa.array(values) if len(kinds) <= 1 or kinds == {int, float} else None  # Arrow takes True for 1.0.
+    except (pa.ArrowException, OverflowError):
+        array = None
+    if array is None or _has_objects(array.type):
+        return pa.field(name, pa.string(), metadata=None if kinds <= {dict, list} else _MIXED), as_text(values)
+    return pa.field(name, array.type), array
+
+
+def table_of(columns: Mapping[str, Sequence[Any]]) -> Any:
+    fields, arrays = zip(*(_column_of(name, values) for name, values in columns.items()))
+    return pa.table(list(arrays), schema=pa.schema(fields))
+
+
+def _common_field(fields: list[Any]) -> Any:
+    if not any(field.metadata == _MIXED for field in fields):
+        try:
+            return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
+        except pa.ArrowException:
+            pass
+    return pa.field(fields[0].name, pa.string(), metadata=_MIXED)
+
+
+def common_schema(schemas: Iterable[Any]) -> Any:
+    by_name: dict[str, list[Any]] = {}
+    for field in (field for schema in schemas for field in schema):
+        by_name.setdefault(field.name, []).append(field)
+    return pa.schema(map(_common_field, by_name.values()))
+
+
+def mixed_names(schema: Any) -> list[str]:
+    return [field.name for field in schema if field.metadata == _MIXED]
+
+
+def conform(table: Any, schema: Any, rows: int) -> Any:
+    """The table's `rows`, with the types of a wider schema. A column that it lacks is null, as all are for no table."""
+    arrays = []
+    for field in schema:
+        if table is None or field.name not in table.column_names:
+            arrays.append(pa.nulls(rows, field.type))
+        elif field.type == pa.string() and table[field.name].type != pa.string():
+            arrays.append(as_text(table[field.name].to_pylist()))
+        else:
+            arrays.append(table[field.name].cast(field.type, safe=False))
+    return pa.table(arrays, schema=schema)
+
+
+def join_tables(tables: Sequence[Any]) -> Any:
+    schema = common_schema(table.schema for table in tables)
+    return pa.concat_tables([conform(table, schema, len(table)) for table in tables])
+
+
+def schema_text(schema: Any) -> str:
+    """As Parquet itself records an Arrow schema."""
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def parse_schema(text: str) -> Any:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def parquet_bytes(table: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table.combine_chunks(), sink, compression="zstd", write_page_checksum=True)
+    return sink.getvalue().to_pybytes()
+
+
+def parse_parquet(data: bytes, names: Sequence[str] | None = None) -> Any:
+    """Of the `names`, those that the file has."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    present = [name for name in file.schema_arrow.names if names is None or name in names]
+    return file.read(present, use_threads=False).select(present)  # To Parquet, "a" also means a column "a.b".

@@ -1,0 +1,77 @@
+"""Which documents the caller means: by a boolean array, by indices, or by a condition."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardstore.errors import OptionError, OutOfRangeError, RecordError
+from shardstore.read.split import SplitReader
+from shardstore.wording import join_names
+
+
+def _known_names(reader: SplitReader) -> tuple[list[str], list[str]]:
+    """The store's columns; and what every store can tell, unless a column has taken the name."""
+    columns = reader.details.schema().names
+    others = ["tokens", "input"] if reader.details.has_origins else ["tokens"]
+    return columns, [name for name in others if name not in columns]
+
+
+def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range, Any]]:
+    """Runs of documents, each with an Arrow table of these columns."""
+    import pyarrow as pa
+
+    reader.forget_details()  # A column may have been added since.
+    details, (columns, others) = reader.details, _known_names(reader)
+    if unknown := [name for name in names if name not in columns + others]:
+        raise OptionError(
+            f"{reader.contents.path} has no column {unknown[0]!r}. It has: {join_names(columns + others, 30)}. "
+            "Build with --keep, or use add_column."
+        )
+    stored_names = [name for name in names if name in columns]
+    if stored_names:
+        details.warn_of_missing_columns()
+    for documents in reader.batches_of_documents():
+        numbers, arrays = reader.stored_numbers(documents), {}
+        if stored_names:
+            table = details.columns(numbers, stored_names)
+            arrays = dict(zip(table.column_names, table.columns))
+        if "tokens" in names and "tokens" in others:
+            arrays["tokens"] = np.diff(reader.boundaries.document_edges(documents.start, documents.stop))
+        if "input" in names and "input" in others:
+            origins = details.origins(numbers)
+            paths = [place.as_input()["input"].encode(errors="replace") or None for place in origins.inputs]
+            arrays["input"] = pa.array(paths, pa.large_string()).take(origins.input_numbers)
+        yield documents, pa.table(arrays)
+
+
+def judge(text: str, reader: SplitReader) -> tuple[np.ndarray, np.ndarray]:
+    """For each document: whether it meets the condition, and whether a null leaves that open."""
+    from shardstore.columns.condition import condition_of
+
+    condition = condition_of(text)
+    try:
+        passes, is_open = zip(*(condition.judge(table) for _, table in tables_of(reader, condition.names)))
+    except RecordError as error:
+        raise OptionError(f"In {reader.contents.path}, {error}.") from None
+    return np.concatenate(passes), np.concatenate(is_open)
+
+
+def numbers_of(documents: Any, reader: SplitReader) -> np.ndarray:
+    if isinstance(documents, str):
+        return np.flatnonzero(judge(documents, reader)[0])
+    if isinstance(documents, set | frozenset):
+        documents = sorted(documents)
+    given, count = np.atleast_1d(documents.cpu() if hasattr(documents, "cpu") else documents), reader.documents
+    if given.ndim != 1 or (len(given) and given.dtype.kind not in "biu"):
+        raise OptionError(
+            "Give the documents as a flat list of indices, as a boolean array with no nulls, or as a condition; "
+            f"got {given.dtype} of shape {given.shape}."
+        )
+    if given.dtype == bool:
+        if len(given) != count:
+            raise OptionError(f"A boolean array needs a value for each of the {count:,} documents; got {len(given):,}.")
+        return np.flatnonzero(given)
+    if len(given) and not -count <= int(given.min()) <= int(given.max()) < count:
+        raise OutOfRangeError(f"Documents run from 0 to {count - 1:,}; got {given.min():,} to {given.max():,}.")
+    return given.astype(np.int64) % count

@@ -1,0 +1,136 @@
+"""Which texts share a run of n tokens with which documents.
+
+1. Hash every run of n tokens in the texts. Sort the hashes, and set a bit for each in a filter.
+2. Go through the store once, and hash every run there. The filter turns nearly all of them away.
+3. Look the rest up among the sorted hashes, and compare their tokens, so that no chance collision counts.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice, pairwise
+
+import numpy as np
+
+from shardstore.errors import OptionError, warn
+from shardstore.read.explore.scan import Block, scan
+from shardstore.read.split import SplitReader
+from shardstore.texts import offsets_of
+from shardstore.tokenizer.base import Tokenizer, join_flat
+from shardstore.tokenizer.engines.engine import Engine
+
+_MULTIPLIER = 0x9E3779B97F4A7C15
+_STEP = 1 << 15  # runs that are hashed at once, which stay in a core's cache
+_MOST_COMPARED = 1 << 18  # pairs of runs at once
+_TEXTS_AT_ONCE = 4096
+
+
+def run_hashes(ids: np.ndarray, n: int) -> np.ndarray:
+    """For each run of n ids, the sum of id[k] * MULTIPLIER ** (n - k).
+
+    Two runs of 2 make one of 4, and so on. For n = 13 = 0b1101, the widths are 1, 2, 3, 6, 12 and 13.
+    """
+    singles = ids.astype(np.uint64) * np.uint64(_MULTIPLIER)
+    hashes, width = singles, 1
+    for bit in bin(n)[3:]:
+        hashes = hashes[:-width] * np.uint64(pow(_MULTIPLIER, width, 1 << 64)) + hashes[width:]
+        width *= 2
+        if bit == "1":
+            hashes = hashes[:-1] * np.uint64(_MULTIPLIER) + singles[width:]
+            width += 1
+    return hashes
+
+
+def _lies_within_one(edges: np.ndarray, starts: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """For runs at these starts: the sequence that each starts in, and whether it also ends there."""
+    sequences = edges.searchsorted(starts, "right") - 1
+    return sequences, starts + n <= edges[sequences + 1]
+
+
+def _first_of_each(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """The places of the runs, ordered by hash, without those that their owner has had already. `owners` ascend."""
+    order = np.argsort(hashes, kind="stable")
+    hashes, owners = hashes[order], owners[order]
+    return order[np.append(True, (hashes[1:] != hashes[:-1]) | (owners[1:] != owners[:-1]))[: len(order)]]
+
+
+class _Runs:
+    """All runs of n tokens in the texts."""
+
+    def __init__(self, ids: np.ndarray, lengths: np.ndarray, n: int) -> None:
+        self.ids, self.n = ids, n
+        counts = np.maximum(lengths - n + 1, 0)
+        texts = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
+        starts = np.arange(len(texts)) + np.repeat(offsets_of(lengths)[:-1] - offsets_of(counts)[:-1], counts)
+        hashes = run_hashes(ids, n)[starts]
+        order = _first_of_each(hashes, texts)
+        self.hashes, self.starts, self.texts = hashes[order], starts[order], texts[order]
+
+        bits = max(len(self.hashes).bit_length() + 6, 16)  # so that at most one bit in 64 is set
+        self.shift, self.filter = np.uint64(64 - bits), np.zeros(1 << (bits - 3), np.uint8)
+        np.bitwise_or.at(self.filter, *self._filter_bits(self.hashes))
+
+    def _filter_bits(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = (hashes >> self.shift).view(np.int64)
+        return places >> 3, np.uint8(1) << (places.astype(np.uint8) & np.uint8(7))
+
+    def _candidates(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and the hashes of the runs that pass the filter."""
+        starts, kept = [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
+        for first in range(0, len(ids) - self.n + 1, _STEP):
+            hashes = run_hashes(ids[first : first + _STEP + self.n - 1], self.n)
+            bytes_, bits = self._filter_bits(hashes)
+            passed = np.flatnonzero(self.filter.take(bytes_) & bits)
+            starts.append(first + passed)
+            kept.append(hashes[passed])
+        return np.concatenate(starts), np.concatenate(kept)
+
+    def pairs_in(self, block: Block) -> np.ndarray:
+        ids = block.ids()
+        starts, hashes = self._candidates(ids)
+        # A run may go on from one line of a document to the next, but not from one side of a pair to the other.
+        is_paired = block.reader.index.preferences
+        owners, is_whole = _lies_within_one(block.sequence_edges if is_paired else block.document_edges, starts, self.n)
+        documents = block.documents_of(owners) if is_paired else block.first_document + owners
+        order = np.flatnonzero(is_whole)[_first_of_each(hashes[is_whole], documents[is_whole])]
+        starts, hashes, documents = starts[order], hashes[order], documents[order]
+
+        firsts = self.hashes.searchsorted(hashes, "left")
+        counts = self.hashes.searchsorted(hashes, "right") - firsts  # of the texts that have each run
+        cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _MOST_COMPARED, prepend=-1, append=-1))
+        pairs = np.zeros((0, 2), np.int64)
+        for low, high in pairwise(cuts.tolist()):
+            here = np.repeat(np.arange(low, high), counts[low:high])
+            there = firsts[here] + np.arange(len(here)) - offsets_of(counts[low:high])[here - low]
+            is_same = np.ones(len(here), bool)
+            for offset in range(self.n):
+                is_same &= ids[starts[here] + offset] == self.ids[self.starts[there] + offset]
+            found = np.stack([self.texts[there], documents[here]], axis=1)[is_same]
+            pairs = _distinct(np.concatenate([pairs, found]))
+        return pairs
+
+
+def _distinct(pairs: np.ndarray) -> np.ndarray:
+    pairs = pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))]
+    return pairs[np.append(True, (pairs[1:] != pairs[:-1]).any(axis=1))[: len(pairs)]]
+
+
+def _encoded(tokenizer: Tokenizer, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
+        raise OptionError("overlap takes an iterable of texts. For one, pass [text]; of a table, pass a column.")
+    engine, rest = Engine(tokenizer), iter(texts)
+    parts = [engine.encode([])]
+    while batch := list(islice(rest, _TEXTS_AT_ONCE)):
+        if others := [text for text in batch if not isinstance(text, str)]:
+            raise OptionError(f"overlap takes texts; got {others[0]!r:.60}.")
+        parts.append(engine.encode(batch))
+    return join_flat(parts)
+
+
+def overlap(reader: SplitReader, tokenizer: Tokenizer, texts: Iterable[str], n: int, progress: bool) -> np.ndarray:
+    ids, lengths = _encoded(tokenizer, texts)
+    if short := int((lengths < n).sum()):
+        warn(
+            f"{short:,} of {len(lengths):,} texts have fewer than {n} tokens, so they can't be found. Lower n for them."
+        )
+    if short == len(lengths):
+        return np.zeros((0, 2), np.int64)
+    return _distinct(np.concatenate(list(scan(reader, _Runs(ids, lengths, n).pairs_in, "Comparing", progress))))

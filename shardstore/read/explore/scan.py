@@ -1,0 +1,87 @@
+"""Go through a split once, a block of whole documents at a time, on all cores.
+
+Threads do the work, since hashing, NumPy and the native code release the GIL. Only a few blocks are in memory at once.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardstore.read.split import SplitReader
+from shardstore.workers.pool import usable_cores
+from shardstore.workers.progress import Bar
+
+T = TypeVar("T")
+BLOCK_TOKENS = 1 << 20  # about; a longer document is a block of its own
+_DOCUMENTS_AT_ONCE = 1 << 16
+_LEAST_AHEAD = 16  # blocks, which keeps a bucket busy
+
+
+@dataclass
+class Block:
+    reader: SplitReader
+    first_document: int
+    first_token: int
+    sequence_offsets: np.ndarray  # each document's first sequence, and then their number
+    sequence_edges: np.ndarray  # each sequence's first token, counted from the block's, and then the block's length
+    plans: Any = None  # which hold fetched bytes in memory
+
+    @property
+    def span(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([self.first_token]), np.array([self.first_token + self.sequence_edges[-1]])
+
+    @property
+    def document_edges(self) -> np.ndarray:
+        return self.sequence_edges[self.sequence_offsets]
+
+    def ids(self) -> np.ndarray:
+        return self.reader.stream.slice(self.first_token, self.first_token + int(self.sequence_edges[-1]))
+
+    def documents_of(self, sequences: np.ndarray) -> np.ndarray:
+        """From the block's numbers of sequences to the split's numbers of documents."""
+        return self.first_document + self.sequence_offsets.searchsorted(sequences, "right") - 1
+
+
+def _blocks(reader: SplitReader) -> Iterator[Block]:
+    boundaries = reader.boundaries
+    for first in range(0, reader.documents, _DOCUMENTS_AT_ONCE):
+        sequences = boundaries.document_firsts(first, min(first + _DOCUMENTS_AT_ONCE, reader.documents))
+        edges = boundaries.sequence_edges(int(sequences[0]), int(sequences[-1]))
+        sequences = sequences - sequences[0]
+        cuts = np.flatnonzero(np.diff(edges[sequences[:-1]] // BLOCK_TOKENS, prepend=-1, append=-1))
+        for start, stop in pairwise(cuts.tolist()):
+            own = edges[sequences[start] : sequences[stop] + 1]
+            yield Block(
+                reader, first + start, int(own[0]), sequences[start : stop + 1] - sequences[start], own - own[0]
+            )
+
+
+def scan(reader: SplitReader, work: Callable[[Block], T], label: str, progress: bool) -> Iterator[T]:
+    """The results of `work`, in the order of the blocks."""
+    stream, cores = reader.stream, usable_cores()
+    bar = Bar(label, stream.length * stream.dtype.itemsize, progress)
+    pool = ThreadPoolExecutor(cores, "shardstore-scan")
+    running: deque[tuple[Block, Future[T]]] = deque()
+
+    def oldest_result() -> T:
+        block, future = running.popleft()
+        result = future.result()
+        bar.show(int(block.span[1][0]) * stream.dtype.itemsize)
+        return result
+
+    try:
+        for block in _blocks(reader):
+            block.plans = stream.plan(*block.span)
+            running.append((block, pool.submit(work, block)))
+            if len(running) >= max(2 * cores, _LEAST_AHEAD):
+                yield oldest_result()
+        while running:
+            yield oldest_result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        bar.close()

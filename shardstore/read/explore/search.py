@@ -1,0 +1,112 @@
+"""Find a text however it was cut into tokens: spell each document out as bytes, and look for the text's bytes there.
+
+A store has only what its tokenizer kept. So the text goes through the tokenizer and back first. Under BERT's,
+"Don't" then becomes "don ' t", just as it did in the documents.
+"""
+
+import weakref
+
+import numpy as np
+
+from shardstore.errors import OptionError, StoreError
+from shardstore.native.arrays import find_spelled
+from shardstore.read.explore.scan import Block, scan
+from shardstore.read.split import SplitReader
+from shardstore.texts import Texts
+from shardstore.tokenizer.base import Tokenizer
+
+LONGEST = 100_000  # characters
+_ANCHOR = "0"  # stands before the text, because some tokenizers put a space before a text's first word
+_spellings: weakref.WeakKeyDictionary[Tokenizer, Texts] = weakref.WeakKeyDictionary()
+
+
+def _mark(token: int) -> bytes:
+    """For a special token, bytes that no UTF-8 has. Otherwise "end" would be found in every <|endoftext|>."""
+    return b"\xff" + bytes(0xF5 + int(digit) for digit in str(token)) + b"\xff"
+
+
+def _spellings_of(tokenizer: Tokenizer) -> Texts:
+    if tokenizer not in _spellings:
+        pieces = list(map(tokenizer.piece, range(tokenizer.vocab_size)))
+        for token in [*tokenizer.special_tokens.values(), tokenizer.special_ids.get("unk")]:
+            if token is not None:
+                pieces[token] = _mark(token)
+        _spellings[tokenizer] = Texts.of_bytes(pieces)
+    return _spellings[tokenizer]
+
+
+def _spelled(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None:
+    """None if the tokenizer has no token for some of it."""
+    ids = tokenizer.encode(text, special_text=special_text)
+    if tokenizer.special_ids.get("unk") in ids:
+        return None
+    return _spellings_of(tokenizer)[np.array(ids, np.int64)].joined().tobytes()
+
+
+def _needle(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None:
+    """What the text's bytes are in the middle of a document."""
+    after = _ANCHOR if text[-1].isspace() else ""  # Some drop the space at a text's end.
+    anchor = (_spelled(tokenizer, _ANCHOR, "text") or b"").rstrip(b" ")
+    spelled = _spelled(tokenizer, _ANCHOR + text + after, special_text)
+    if anchor and spelled and spelled.startswith(anchor):
+        needle = spelled[len(anchor) :].rstrip(b" ").removesuffix(after.encode())
+        return needle if text[0].isspace() else needle.lstrip(b" ")
+    spelled = _spelled(tokenizer, text, special_text)
+    return spelled and spelled.strip(b" ")
+
+
+class Search:
+    def __init__(self, reader: SplitReader, tokenizer: Tokenizer, text: str) -> None:
+        if not isinstance(text, str) or not 0 < len(text) <= LONGEST:
+            raise OptionError(f"Search for a text of 1 to {LONGEST:,} characters; got {text!r:.60}.")
+        if reader.index.sentences and "\n" in text:
+            raise OptionError("This store keeps each line on its own, without its line break. Search for one line.")
+        self.reader, self.tokenizer, self.spellings = reader, tokenizer, _spellings_of(tokenizer)
+        sides = getattr(tokenizer, "sides", {"": tokenizer}).values()  # A composite tokenizer has two.
+        found = [_needle(side, text, special_text) for side in sides for special_text in ("text", "parse")]
+        self.needles = list(dict.fromkeys(filter(None, found)))
+        if not self.needles:
+            raise OptionError(
+                f"The store's tokenizer has no tokens for {text!r:.60}, or for a part of it, so the store can't tell "
+                "where that stood. Search for the text around it."
+            )
+
+    def _without_framing(self, block: Block, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts, stops = block.sequence_edges[:-1].copy(), block.sequence_edges[1:].copy()
+        for token in self.reader.framing.prefix:
+            starts += (starts < stops) & (ids.take(starts, mode="clip") == token)
+        for token in reversed(self.reader.framing.suffix):
+            stops -= (starts < stops) & (ids.take(stops - 1, mode="clip") == token)
+        return starts, stops
+
+    def _documents_in(self, block: Block) -> np.ndarray:
+        ids = block.ids()
+        if not len(ids):
+            return np.zeros(0, np.int64)
+        starts, stops = self._without_framing(block, ids)
+        try:
+            found = [find_spelled(self.spellings, ids, starts, stops, needle) for needle in self.needles]
+        except (IndexError, ValueError):
+            raise StoreError(f"{self.reader.contents.path} has ids that its tokenizer lacks. Check -t.") from None
+        return np.unique(block.documents_of(np.flatnonzero(np.any(found, axis=0))))
+
+    def documents(self, progress: bool) -> np.ndarray:
+        return np.concatenate(list(scan(self.reader, self._documents_in, "Searching", progress)))
+
+    def context(self, document: int, width: int) -> tuple[str, str, str]:
+        """A document's first match, between about `width` bytes of what comes before and after it."""
+        boundaries = self.reader.boundaries
+        for sequence in boundaries.sequences_of(document):
+            ids = self.reader.stream.slice(*boundaries.sequence_span(sequence)).astype(np.int64)
+            data = self.spellings[ids].joined().tobytes()
+            for needle in self.needles:
+                if (at := data.find(needle)) >= 0:
+                    parts = data[max(at - width, 0) : at], needle, data[at + len(needle) :][:width]
+                    before, match, after = map(self._readable, parts)
+                    return before, match, after
+        return "", "", ""
+
+    def _readable(self, data: bytes) -> str:
+        for spelling, token in self.tokenizer.special_tokens.items() if b"\xff" in data else ():
+            data = data.replace(_mark(token), spelling.encode())
+        return data.decode(errors="ignore")  # It may start or end within a character.
