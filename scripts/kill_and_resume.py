@@ -75,7 +75,7 @@ CONVERT = "convert -o OUT --shard-size 48KB --workers 1"
 OLD_STORE = f"{BUILD} old.jsonl -t bytes"
 SOURCES = [
     "train-tokenizer text.jsonl -o bpe.json --vocab-size 300",
-    "build text.jsonl -o raw -t bytes --shard-size 48KB --val 0.1",
+    "build text.jsonl -o raw -t bytes --shard-size 48KB --val 0.1 --keep title",
     "build text.jsonl -o packed -t bpe.json --shard-size 48KB --compress zstd",
     "copy raw s3://sources/raw",
 ]
@@ -93,12 +93,14 @@ SCENARIOS = [
     Scenario("build", f"{BUILD} text.jsonl -t bpe.json --val 0.1"),
     Scenario("build zstd", f"{BUILD} text.jsonl.zst -t bytes --compress zstd"),
     Scenario("build shuffle", f"{BUILD} text.jsonl -t bytes --shuffle 1 --max-tokens 40000"),
+    Scenario("build columns", f"{BUILD} text.jsonl -t bytes --keep title --where title>'e'"),
     Scenario("build pairs", f"{BUILD} old.jsonl -t bytes --prompt-field title --completion-field text"),
     Scenario("build append", f"{BUILD} text.jsonl -t bytes --append --compress zstd", OLD_STORE),
     Scenario("build overwrite", f"{BUILD} text.jsonl -t bpe.json --overwrite", OLD_STORE),
     Scenario("convert", f"{CONVERT} raw --shuffle 0 --compress zstd"),
     Scenario("convert append", f"{CONVERT} raw --append", OLD_STORE),
     Scenario("convert overwrite", f"{CONVERT} packed --overwrite", OLD_STORE),
+    Scenario("convert dedup", f"{CONVERT} raw raw --dedup --where tokens>100"),
     Scenario("convert export", "convert raw -o OUT --to megatron", suits_buckets=False),
     Scenario("copy", "copy raw OUT --compress zstd"),
     Scenario("copy overwrite", "copy packed OUT --compress none --overwrite", OLD_STORE),

@@ -23,6 +23,7 @@ settings.load_profile("quick")
 QUICK_FILES = {
     "test_arguments.py",
     "test_compatibility.py",
+    "test_conditions.py",
     "test_damage.py",
     "test_engine.py",
     "test_fields.py",
@@ -32,6 +33,7 @@ QUICK_FILES = {
     "test_mixture.py",
     "test_own_views.py",
     "test_parsers.py",
+    "test_release_2.py",
     "test_store.py",
     "test_views.py",
 }

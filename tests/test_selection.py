@@ -187,3 +187,9 @@ def test_repeated_indices_are_kept_with_a_warning(store):
     with pytest.warns(ss.ShardstoreWarning, match="repeat"):
         assert documents(store.select([-1, 299])) == [documents(store)[-1]] * 2
     assert store.without([]) is store.mute([]) is store
+
+
+def test_nanochats_loader_takes_a_selection(store):
+    x, y = next(ss.nanochat.data_loader(store.select([0, 1]).mute([0]), 1, 500, device="cpu"))
+    assert y[y >= 0].tolist() == store.documents[1].tolist()
+    assert x[0, :5].tolist() == store.documents[0][:5].tolist()

@@ -19,7 +19,7 @@ from shardstore.checks import check_int
 from shardstore.device import to_device
 from shardstore.errors import OptionError, StateError
 from shardstore.loader.ranks import rank_and_world_size
-from shardstore.read.open import open as open_store
+from shardstore.nanochat.loaders import split_of
 from shardstore.read.store import Store
 from shardstore.texts import offsets_of
 
@@ -99,8 +99,7 @@ def tokenizing_distributed_data_loader_with_state_bos_bestfit(
     `store` is a store's path, or an open store of it. `tokenizer_threads` is taken and not needed. In the state,
     `pq_idx` is the step, `rg_idx` the documents read in this epoch, and `epoch` counts from 1.
     """
-    if not isinstance(store, Store) or store.split != split:
-        store = open_store(store.path if isinstance(store, Store) else store, split)
+    store = split_of(store, split)
     bos, rows, width = _bos_of(store), check_int("B", B), check_int("T", T) + 1
     buffer = _Buffer(
         store, check_int("buffer_size", buffer_size), check_int("tokenizer_batch_size", tokenizer_batch_size)

@@ -7,8 +7,16 @@ from shardstore.checks import check_int
 from shardstore.errors import OptionError, StateError
 from shardstore.loader import Loader
 from shardstore.read.open import open as open_store
+from shardstore.read.store import Store
 from shardstore.views.chunks import Chunks
 from shardstore.views.packed import Packed
+
+
+def split_of(store: Any, split: str) -> Store:
+    """Take a path, or an open store such as a selection."""
+    if not isinstance(store, Store):
+        return open_store(store, split)
+    return store if store.split == split else open_store(store.path, split)
 
 
 def data_loader_with_state(
@@ -26,7 +34,7 @@ def data_loader_with_state(
     Text is read as `Chunks`, so every token is a target once an epoch; chat and pairs are `Packed`. The val split isn't
     shuffled. In the state, `pq_idx` is the step, `rg_idx` the row within the epoch, and `epoch` counts from 1.
     """
-    opened = open_store(store, split)
+    opened = split_of(store, split)
     view = (
         Packed(opened, T, ignore_index=-1) if opened.reader.has_mask else Chunks(opened, T, tail="pad", ignore_index=-1)
     )
@@ -79,7 +87,7 @@ class ChatLoader:
         num_batches: int = -1,
         seed: int = 0,
     ) -> None:
-        opened = open_store(store, split)
+        opened = split_of(store, split)
         if not opened.reader.has_mask:
             raise OptionError(f"{opened.path} holds no conversations. Build it with --messages-field and --roles.")
         view = Packed(opened, T, "truncate", ignore_index=-1)
