@@ -36,7 +36,9 @@ def data_loader_with_state(
     """
     opened = split_of(store, split)
     view = (
-        Packed(opened, T, ignore_index=-1) if opened.reader.has_mask else Chunks(opened, T, tail="pad", ignore_index=-1)
+        Packed(opened, T, ignore_index=-1)
+        if opened.reader.stream.has_mask
+        else Chunks(opened, T, tail="pad", ignore_index=-1)
     )
     loader = Loader(view, B, shuffle=split == "train", seed=seed, epochs=None, tail="pad", device=device)
     if resume_state_dict is not None:
@@ -88,7 +90,7 @@ class ChatLoader:
         seed: int = 0,
     ) -> None:
         opened = split_of(store, split)
-        if not opened.reader.has_mask:
+        if not opened.reader.stream.has_mask:
             raise OptionError(f"{opened.path} holds no conversations. Build it with --messages-field and --roles.")
         view = Packed(opened, T, "truncate", ignore_index=-1)
         # A rank whose batch was all padding would have a loss of NaN.
