@@ -31,7 +31,7 @@ INTERNAL = {
     "Chunks": "with_started_row",
     "Mixture": "counts in_lanes lanes resumed rows_of_source saved_stages",
     "Store": "reader",
-    "Tokenizer": "cut_points encode_flat files library tool_template with_special_ids",
+    "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
     "View": "FIELDS has_windows locate read_located row_readers rows_in_window spans with_fields",
 }
 MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Store", "Summary", "Tokenizer", "View"}  # so no constructor is shown

@@ -43,6 +43,8 @@ def test_search_finds_what_python_finds(gpt2, text, start, length):
 @pytest.mark.parametrize("family", MAKERS)
 def test_search_misses_nothing_under_any_tokenizer(tmp_path, family):
     tokenizer = tokenizer_of(family)
+    some = range(0, tokenizer.vocab_size, 1 + tokenizer.vocab_size // 3000)
+    assert tokenizer.all_pieces()[:: some.step] == list(map(tokenizer.piece, some))
     store = store_of(tmp_path, TEXTS, tokenizer, eos=False)
     rng, tried = np.random.default_rng(0), 0
     for document, text in enumerate(TEXTS[6:], 6):

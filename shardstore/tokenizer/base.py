@@ -85,6 +85,9 @@ class Tokenizer(ABC):
     def _vocabulary(self) -> Any:
         """What the ids mean, as JSON that doesn't depend on how the tokenizer was saved."""
 
+    def all_pieces(self) -> list[bytes]:
+        return list(map(self.piece, range(self.vocab_size)))
+
     def _byte_lengths(self) -> np.ndarray:
         return np.array([len(self.piece(token)) for token in range(self.vocab_size)], np.int32)
 

@@ -40,6 +40,13 @@ BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + i): byte for i, by
 _FALLBACK = re.compile("<0x[0-9A-F]{2}>")
 
 
+def bytes_of(spelled: str) -> bytes | None:
+    """What a byte-level vocabulary's characters stand for; None if one of them is no such character."""
+    if not BYTE_OF.keys() >= set(spelled):
+        return None
+    return spelled.translate({ord(character): byte for character, byte in BYTE_OF.items()}).encode("latin-1")
+
+
 def steps(spec: Spec, part: str) -> list[Spec]:
     """The normalizer, pre_tokenizer, post_processor or decoder, with its sequences flattened."""
 

@@ -6,34 +6,44 @@
 #define WINDOW 16384   /* bytes that are spelled before each search, so that they are still in the cache */
 #define SHORT_TOKEN 16 /* Copying this many bytes is one instruction, whatever the token's true size. */
 
-static inline Status spell(const Texts *spellings, uint32_t id, Buffer *window) {
-    Text token;
-    if (id >= spellings->count) return BAD_ARGUMENT;
-    TRY(text_at(spellings, id, &token));
-    size_t readable = spellings->data.size - (size_t)(token.bytes - spellings->data.bytes);
-    if (token.size > SHORT_TOKEN || readable < SHORT_TOKEN) return append(window, token.bytes, token.size);
-    memcpy(window->bytes + window->size, token.bytes, SHORT_TOKEN);
-    window->size += token.size;
+/* Spells ids from `*next` on, until the window has `full` bytes or the ids end. It is called with a constant `id_size`,
+ * so the compiler makes one tight loop for each. It works on copies, which a store of bytes can't change. */
+static inline Status spell(Texts spellings, Text ids, size_t id_size, size_t *next, Buffer *window, size_t full) {
+    uint8_t *out = window->bytes;
+    size_t size = window->size, at = *next;
+    for (; at < ids.size / id_size && size < full; at++) {
+        uint32_t id = 0;
+        memcpy(&id, ids.bytes + at * id_size, id_size);
+        Text token;
+        if (id >= spellings.count) return BAD_ARGUMENT;
+        TRY(text_at(&spellings, id, &token));
+        size_t readable = spellings.data.size - (size_t)(token.bytes - spellings.data.bytes);
+        if (token.size <= SHORT_TOKEN && readable >= SHORT_TOKEN) {
+            memcpy(out + size, token.bytes, SHORT_TOKEN); /* The window isn't full, so its padding has room. */
+        } else {
+            window->size = size;
+            TRY(append(window, token.bytes, token.size));
+            out = window->bytes;
+        }
+        size += token.size;
+    }
+    window->size = size;
+    *next = at;
     return OK;
 }
 
-/* It is called with a constant `id_size`, so the compiler makes one tight loop for each. */
-static inline Status search(const Texts *spellings, Text ids, size_t id_size, Text needle, Buffer *window,
-                            uint8_t *found) {
-    size_t count = ids.size / id_size, full = needle.size + WINDOW;
+static Status search(const Texts *spellings, Text ids, size_t id_size, Text needle, Buffer *window, uint8_t *found) {
+    size_t full = needle.size + WINDOW;
     TRY(empty_and_reserve(window, full));
     *found = false;
-    for (size_t next = 0; next < count;) {
-        /* While the window isn't full, its padding has room for a short token. `append` makes room for a long one. */
-        for (; next < count && window->size < full; next++) {
-            uint32_t id = 0;
-            memcpy(&id, ids.bytes + next * id_size, id_size);
-            TRY(spell(spellings, id, window));
+    for (size_t next = 0; next < ids.size / id_size && !*found;) {
+        if (id_size == 2) {
+            TRY(spell(*spellings, ids, 2, &next, window, full));
+        } else {
+            TRY(spell(*spellings, ids, 4, &next, window, full));
         }
-        if (memmem(window->bytes, window->size, needle.bytes, needle.size) != NULL) {
-            *found = true;
-            break;
-        }
+        *found = memmem(window->bytes, window->size, needle.bytes, needle.size) != NULL;
+
         /* A match may have begun in the last bytes. */
         size_t kept = smaller(window->size, needle.size - 1);
         memmove(window->bytes, window->bytes + window->size - kept, kept);
@@ -47,11 +57,7 @@ static Status search_each(const Texts *spellings, const Texts *sequences, size_t
     for (size_t i = 0; i < sequences->count; i++) {
         Text ids;
         TRY(text_at(sequences, i, &ids));
-        if (id_size == 2) {
-            TRY(search(spellings, ids, 2, needle, window, &found[i]));
-        } else {
-            TRY(search(spellings, ids, 4, needle, window, &found[i]));
-        }
+        TRY(search(spellings, ids, id_size, needle, window, &found[i]));
     }
     return OK;
 }

@@ -27,7 +27,7 @@ def _mark(token: int) -> bytes:
 
 def _spellings_of(tokenizer: Tokenizer) -> Texts:
     if tokenizer not in _spellings:
-        pieces = list(map(tokenizer.piece, range(tokenizer.vocab_size)))
+        pieces = tokenizer.all_pieces()
         for token in [*tokenizer.special_tokens.values(), tokenizer.special_ids.get("unk")]:
             if token is not None:
                 pieces[token] = _mark(token)
@@ -63,7 +63,9 @@ class Search:
             raise OptionError("This store keeps each line on its own, without its line break. Search for one line.")
         self.reader, self.tokenizer, self.spellings = reader, tokenizer, _spellings_of(tokenizer)
         sides = getattr(tokenizer, "sides", {"": tokenizer}).values()  # A composite tokenizer has two.
-        found = [_needle(side, text, special_text) for side in sides for special_text in ("text", "parse")]
+        found = [_needle(side, text, "text") for side in sides]
+        if any(spelling in text for spelling in tokenizer.special_tokens):
+            found += [_needle(side, text, "parse") for side in sides]
         self.needles = list(dict.fromkeys(filter(None, found)))
         if not self.needles:
             raise OptionError(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -169,11 +170,24 @@ class HuggingFaceTokenizer(Tokenizer):
         merges = self.spec["model"].get("merges", [])
         return merges if not merges or isinstance(merges[0], str) else list(map(" ".join, merges))
 
-    def _byte_lengths(self) -> np.ndarray:
-        model = self.spec["model"]
-        is_marked = any(model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"))
+    def _has_a_character_for_each_byte(self) -> bool:
+        marks = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
+        return structure.is_byte_level(self.spec) and not any(self.spec["model"].get(key) for key in marks)
+
+    def all_pieces(self) -> list[bytes]:
         ids = list(self.vocab.values())
-        if structure.is_byte_level(self.spec) and not is_marked:  # each character is a byte
+        if len(set(ids)) != len(self.spec["model"]["vocab"]):
+            return super().all_pieces()
+        read: Iterable[bytes] = map(self._read_piece, self.vocab)
+        if self._has_a_character_for_each_byte() and (data := structure.bytes_of("".join(self.vocab))):
+            offsets = list(accumulate(map(len, self.vocab), initial=0))
+            read = (data[start:stop] for start, stop in pairwise(offsets))
+        pieces = dict(zip(ids, read)) | {token: self.piece(token) for token in self.added}
+        return [pieces.get(token, b"") for token in range(self.vocab_size)]
+
+    def _byte_lengths(self) -> np.ndarray:
+        model, ids = self.spec["model"], list(self.vocab.values())
+        if self._has_a_character_for_each_byte():
             return self._lengths_of(ids, self.vocab)
         if len(set(ids)) == len(model["vocab"]):
             return self._lengths_of(ids, map(self._read_piece, self.vocab))
