@@ -102,10 +102,14 @@ class Fetcher:
         return stored
 
     def _checked_data(self, number: int, start: int, stop: int) -> bytes:
-        """Both requests take the same connection in turn, since opening another costs more than the wait."""
-        data = self._data(number, start, stop)
+        """Both requests take the same connection in turn, since opening another costs more than the wait.
+
+        The checksums come first, so that their wait passes while the trainer is still busy with the round before.
+        """
         has_sums = self.sums is not None and number not in self._has_no_sums
-        if has_sums and (stored := self._sums(number, start, stop)) is not None:
+        stored = self._sums(number, start, stop) if has_sums else None
+        data = self._data(number, start, stop)
+        if stored is not None:
             shard = self.shards[number]
             key = key_of((shard.checksums or {}).get(self.extension, ""))
             compare_blocks(shard.file(self.extension), data, stored, key, start // BLOCK)
