@@ -87,6 +87,9 @@ def pairs_of(loader: Any) -> Iterator[tuple[Any, Any]]:
 
 def import_seconds(reader: str) -> float:
     """For the reader and its S3 client. torch is there already."""
+    import torch
+
+    torch.set_num_threads(1)
     began = time.perf_counter()
     for module in (
         ["litdata", "obstore"] if reader == "litdata" else ["shardstore.loader", "shardstore.read.open", "s3fs"]

@@ -171,11 +171,23 @@ class Bucket(NamedTuple):
         """
         for path in folder.rglob("*.*"):
             target = f"/buckets/{BUCKET}/{path.relative_to(folder.parent)}?maxMB={piece_megabytes}"
-            headers = {"Content-Length": str(path.stat().st_size), "Content-Type": "application/octet-stream"}
-            connection = http.client.HTTPConnection(HOST, self.ports["filer.port"], blocksize=READ_SIZE)
-            with path.open("rb") as file, contextlib.closing(connection):
-                connection.request("PUT", target, file, headers)
-                assert connection.getresponse().status == http.HTTPStatus.CREATED
+            for _ in range(5):  # A server that has just started may refuse.
+                status, message = self._put(path, target)
+                if status == http.HTTPStatus.CREATED:
+                    break
+                print(f"Uploading {path.name}: {status} {message}", file=sys.stderr)
+                time.sleep(2)
+            else:
+                sys.exit("SeaweedFS takes no uploads.")
+
+    def _put(self, path: Path, target: str) -> tuple[int, str]:
+        # It would compress the pieces of anything but an image.
+        headers = {"Content-Length": str(path.stat().st_size), "Content-Type": "image/x-raw"}
+        connection = http.client.HTTPConnection(HOST, self.ports["filer.port"], blocksize=READ_SIZE)
+        with path.open("rb") as file, contextlib.closing(connection):
+            connection.request("PUT", target, file, headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode(errors="replace")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Count what one rank fetches under each view, on a store far larger than a round. Nothing here is timed.
+"""Count what one rank fetches under each view, on stores much larger than a round. Nothing here is timed.
 
 The large stores take no disk: their shards are links to those of a small one. They are opened through fsspec's
 `local://`, so they are read as a bucket is.
