@@ -360,3 +360,18 @@ def test_a_template_of_another_model_gets_a_warning(tmp_path):
     source, template = write(tmp_path / "in.jsonl", [{"m": [ASK, DONE]}]), stock.FOLDER / "llama3.jinja"
     with pytest.warns(ss.ShardstoreWarning, match="which is no token of"):
         build(source, tmp_path / "out", SMOL, messages_field="m", chat_template=template)
+
+
+def test_copies_of_a_chat_that_differ_in_unprinted_keys_land_in_one_split(tmp_path):
+    def chat(question, copy):
+        call = {"id": f"call_{copy}", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        calling = {"role": "assistant", "content": None, "tool_calls": [call]}
+        result = {"role": "tool", "tool_call_id": f"call_{copy}", "content": "1"}
+        return {"messages": [{"role": "user", "content": f"{question}?", "time": copy}, calling, result, DONE]}
+
+    path = write(tmp_path / "in.jsonl", [chat(question, copy) for question in range(20) for copy in range(3)])
+    build(
+        path, tmp_path / "out", SMOL, messages_field="messages", chat_template=stock.FOLDER / "qwen2_5.jinja", val=0.4
+    )
+    facts = ss.open(tmp_path / "out").stats()
+    assert (facts["val_in_train"]["documents"], facts["duplicates"]["documents"]) == (0, facts["documents"] * 2 // 3)

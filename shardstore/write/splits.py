@@ -17,6 +17,18 @@ from shardstore.texts import Texts
 from shardstore.write.folder import Folder
 from shardstore.write.shards import ShardForm, ShardWriter
 
+_SAID = ("role", "content", "from", "value")  # the keys of a message, in OpenAI's layout and in ShareGPT's
+
+
+def _only_what_is_said(value: Any) -> Any:
+    """Two copies of a chat may differ in the ids of their tool calls, which most templates never print."""
+    if isinstance(value, list | tuple):
+        return list(map(_only_what_is_said, value))
+    if not isinstance(value, dict):
+        return value
+    keys = _SAID if "role" in value or "from" in value else value
+    return {key: _only_what_is_said(value[key]) for key in keys if value.get(key) is not None}
+
 
 def _bytes_of(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
@@ -24,8 +36,8 @@ def _bytes_of(value: Any) -> bytes:
     if isinstance(value, str):
         return value.encode()
     try:
-        return orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
-    except orjson.JSONEncodeError:  # It is nested more than 255 deep, or has a huge integer.
+        return orjson.dumps(_only_what_is_said(value), default=str, option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONEncodeError, RecursionError):  # It is nested more than 255 deep, or has a huge integer.
         return repr(value).encode()
 
 
