@@ -20,14 +20,15 @@ import shardstore as ss
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    default = "(default: %(default)s)"
     parser.add_argument("store", help="with a train and a val split")
     parser.add_argument("--out", type=Path, required=True, help="folder for the checkpoint")
-    parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--batch-size", type=int, default=32, help="of all processes together")
-    parser.add_argument("--seq-len", type=int, default=128)
-    parser.add_argument("--width", type=int, default=128)
-    parser.add_argument("--layers", type=int, default=4)
-    parser.add_argument("--save-every", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=1000, help=default)
+    parser.add_argument("--batch-size", type=int, default=32, help=f"of all processes together {default}")
+    parser.add_argument("--seq-len", type=int, default=128, help=default)
+    parser.add_argument("--width", type=int, default=128, help=default)
+    parser.add_argument("--layers", type=int, default=4, help=default)
+    parser.add_argument("--save-every", type=int, default=100, help=default)
     return parser
 
 

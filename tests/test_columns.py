@@ -117,6 +117,8 @@ def test_where_counts_what_it_leaves_out_and_comes_before_a_budget(tmp_path, cli
     assert texts_of(tmp_path / "b") == expected[:5]
     cli("build", saved(tmp_path, kind), "-o", tmp_path / "c", "-t", "bytes", "--keep", "id", "score")
     assert "fail --where: 72" in cli("convert", tmp_path / "c", "-o", tmp_path / "d", "--where", "score >= 3").out
+    assert "score: 3" in cli("show", tmp_path / "d").err
+    assert "score" not in printed.partition("read as:")[2].splitlines()[0]
     assert ss.open(tmp_path / "d").fingerprint == ss.open(tmp_path / "a").fingerprint
 
 

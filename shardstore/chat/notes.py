@@ -11,7 +11,8 @@ class Note(NamedTuple):
 _LOOK = "Look at a document with `shardstore show`."
 LEFT_OUT = Note(
     "messages or tool calls that the layout leaves out",
-    f"The chat template or role spec has no place for some messages or tool calls, so they aren't stored. {_LOOK}",
+    f"The chat template or role spec has no place for some messages or tool calls, so they aren't stored. "
+    f"{_LOOK} To keep them, give another --chat-template.",
 )
 REASONING_LEFT_OUT = Note(
     "reasoning that the layout leaves out",
@@ -20,7 +21,8 @@ REASONING_LEFT_OUT = Note(
 )
 TOOL_LEFT_OUT = Note(
     "tool definitions that the layout leaves out",
-    "The chat template or role spec has no place for tool definitions, so the model won't see which tools there are.",
+    "The chat template or role spec has no place for tool definitions, so the model won't see which tools there are. "
+    "To keep them, give another --chat-template.",
 )
 ODD_ARGUMENTS = Note(
     "tool calls whose arguments are no JSON object",

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, count, opened
 from shardstore.errors import OptionError
-from shardstore.wording import described_origin, printable
+from shardstore.wording import described_origin, one_line, printable
 
 
 def _text_of(store: Any, number: int, ids: list[int], scored: list[bool]) -> str:
@@ -23,6 +23,8 @@ def _text_of(store: Any, number: int, ids: list[int], scored: list[bool]) -> str
 
 
 def _facts(store: Any, number: int, wants_ids: bool) -> dict[str, Any]:
+    import numpy as np
+
     ids = store.documents[number].tolist()
     number %= store.num_documents
     scored = [False] * len(ids)
@@ -31,6 +33,8 @@ def _facts(store: Any, number: int, wants_ids: bool) -> dict[str, Any]:
         scored = store.reader.takes_loss(edges[:1], edges[1:]).tolist()
     facts = {"split": store.split, "document": number, "tokens": len(ids), "origin": store.origin(number)}
     facts["masked"] = any(scored)
+    if store.reader.details.has_columns:
+        [facts["columns"]] = store.reader.details.columns(np.array([number])).to_pylist()
     if wants_ids or store.reader.index.tokenizer is None:
         return facts | {"ids": ids}
     return facts | {"text": _text_of(store, number, ids, scored)}
@@ -43,6 +47,8 @@ def _print(facts: dict[str, Any], documents: int) -> None:
     if facts["masked"]:
         heading += "; [[...]] takes loss"
     print(printable(heading), file=sys.stderr)
+    for name, value in facts.get("columns", {}).items():
+        print(one_line(f"  {name}: {value!s:.200}"), file=sys.stderr)
     print(printable(facts["text"]) if "text" in facts else " ".join(map(str, facts["ids"])), flush=True)
 
 
@@ -55,7 +61,7 @@ def _show(arguments: Any) -> None:
         numbers = store.random_documents(arguments.sample, arguments.seed).tolist()
     shown = (_facts(store, number, arguments.ids) for number in numbers)
     if arguments.json:
-        return print(json.dumps(next(shown) if arguments.sample is None else list(shown), indent=2))
+        return print(json.dumps(next(shown) if arguments.sample is None else list(shown), indent=2, default=str))
     for facts in shown:
         _print(facts, store.num_documents)
 
@@ -66,7 +72,7 @@ def add_commands(commands: Any) -> None:
         shardstore show corpus --sample 5
         shardstore show corpus --split val --ids
         """
-    summary = "Print a document and its origin, with control characters escaped."
+    summary = "Print a document with its origin and its columns, with control characters escaped."
     parser = command(commands, "show", _show, summary, examples)
     add = parser.add_argument
     add("store", metavar="STORE")

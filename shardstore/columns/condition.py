@@ -30,7 +30,7 @@ _COMPARISONS = {
 }
 _STRING_OR_QUOTED_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`""")
 _WORDS = {"true": True, "false": False, "null": None}  # as JSON spells them
-_HOW = "Write it like \"score >= 3 and language == 'en'\", with a name such as `my field` in backticks"
+_HOW = "Write it like \"score >= 3 and language == 'en'\", with texts in quotes and an odd `name` in backticks"
 
 
 def _is_text(value: Any) -> bool:
@@ -175,7 +175,7 @@ class Condition:
             tree = ast.parse(f"({_STRING_OR_QUOTED_NAME.sub(stand_in, text)}\n)", mode="eval")
             self._test = reader.test(tree.body)
         except (SyntaxError, TypeError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-            reason = error.msg if isinstance(error, SyntaxError) else error
+            reason = "its syntax is wrong" if isinstance(error, SyntaxError) else error
             raise OptionError(f"Can't read the condition {text!r:.200}: {reason}. {_HOW}.") from None
         if not reader.names:
             raise OptionError(f"The condition {text!r:.200} names no field. {_HOW}.")

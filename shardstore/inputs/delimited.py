@@ -116,7 +116,7 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
         raise UnreadableError(TOO_LARGE, source.dropped[0])
     columns = choose_columns(names, layout.rows[rows_above:], reading)
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in columns if i is not None)}")
+    tally.read_as.add(f"{kind} column {' and '.join(names[i] for i in reading.tokenized(columns) if i is not None)}")
     tally.count("rows above a header", sum(bool(filled_width(row)) for row in layout.rows[: layout.header_row]))
 
     is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in layout.header[1:])  # as in "id, text"

@@ -1,6 +1,6 @@
 """`Reading`: what the readers of all formats share while one source is read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from shardstore.errors import RecordError
 from shardstore.inputs.fields import choose, choose_extra, dotted, pick
 from shardstore.inputs.limits import check_depth
-from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.options import FIELD, ReadOptions
 from shardstore.inputs.raw import BadRecord, Key, OptionalKey, UnreadableError
 from shardstore.inputs.source import Source
 from shardstore.inputs.survey import SAMPLE, Survey
@@ -80,10 +80,17 @@ class Reading:
                 )
         return keys
 
+    def tokenized(self, chosen: Sequence[T]) -> list[T]:
+        """Of what `choose` gave, all but the fields of --keep and --where."""
+        names = [""] * len(self.wanted) + list(self.options.extras)
+        return [one for one, name in zip(chosen, names) if not name.startswith(FIELD)]
+
     def keys_for(self, survey: Survey, label: str) -> tuple[Key, ...]:
         """`label` is such as "JSONL field", for the summary."""
         keys = self.choose(survey)
-        present = [dotted(key) for key in keys if not isinstance(key, OptionalKey) or key[:1] in survey.fields]
+        present = [
+            dotted(key) for key in self.tokenized(keys) if not isinstance(key, OptionalKey) or key[:1] in survey.fields
+        ]
         self.tally.read_as.add(f"{label} {' and '.join(present)}".removesuffix(" field "))
         return keys
 

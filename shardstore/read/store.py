@@ -107,7 +107,9 @@ class Store:
         return type(self), (reader.stored_contents, self._io, self._given, self._check, reader.chosen, reader.muted)
 
     def __repr__(self) -> str:
-        return f"<Store {self.path} ({self.split}): {self.num_tokens:,} tokens of {self.dtype}>"
+        chosen, muted = self.reader.chosen, self.reader.muted
+        notes = [f", {len(one):,} {what}" for one, what in ((chosen, "selected"), (muted, "muted")) if one is not None]
+        return f"<Store {self.path} ({self.split}): {self.num_tokens:,} tokens of {self.dtype}{''.join(notes)}>"
 
     @property
     def num_documents(self) -> int:
@@ -163,7 +165,7 @@ class Store:
     def origin(self, document: int) -> dict[str, Any] | None:
         """Where a document came from, such as `{"input": "/data/a.jsonl", "line": 229}`; None if that isn't recorded.
 
-        Lines count from 1. A table has "row" in place of "line", and a file within an archive also has "member".
+        Parquet has "row" in place of "line", and both count from 1. A file within an archive also has "member".
         """
         numbers = self.reader.stored_numbers(np.array([resolve_index(document, self.num_documents, "document")]))
         return self.reader.details.origins(numbers).place(0).as_origin()
