@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from bucket import SECRET
-from helpers import BERT, DATA, documents, real_texts, store_of
+from helpers import BERT, DATA, build, documents, real_texts, store_of, write
 from torch.utils.data import DataLoader
 
 import shardstore as ss
@@ -236,3 +236,16 @@ def test_a_store_behind_http(local, tmp_path, monkeypatch):
         with pytest.raises(ss.BuildError, match="read-only"):
             ss.copy(local.path, url)
         server.shutdown()
+
+
+def test_long_documents_are_looked_at_together_when_a_view_is_made(bucket, tmp_path):
+    rows = [{"prompt": "p" * 3000, "chosen": f"{i}", "rejected": "no"} for i in range(300)]
+    path = write(tmp_path / "in.jsonl", rows)
+    build(path, pairs := bucket.new_url(), prompt_field="prompt", completion_field="chosen")
+    build(
+        path, preferences := bucket.new_url(), prompt_field="prompt", chosen_field="chosen", rejected_field="rejected"
+    )
+    bucket.reset()
+    with pytest.warns(ss.ShardstoreWarning, match="nothing to score"):
+        assert len(ss.Packed(ss.open(pairs), 2000)) == len(ss.Preferences(ss.open(preferences), 64)) == 300
+    assert len(bucket.log) < 15

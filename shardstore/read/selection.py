@@ -85,6 +85,9 @@ class SelectedStream:
     def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Plan | None]:
         return self.whole.plan(*self.stored(starts, stops))
 
+    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Plan | None:
+        return self.whole.plan_masks(*self.stored(starts, stops))
+
     def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         return self.whole.gather(*self.stored(starts, stops))
 

@@ -104,9 +104,10 @@ class Stream:
     def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Plan | None]:
         """Start to fetch these spans, if the shards aren't read in place. They stay for as long as the result does."""
         plans = [self.ids.plan(*self._id_ranges(starts, stops))] if self.is_fetched else []
-        if self.is_remote and self.has_mask:
-            plans.append(self.masks.plan(*self._mask_ranges(starts, stops)))
-        return plans
+        return [*plans, self.plan_masks(starts, stops)]
+
+    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Plan | None:
+        return self.masks.plan(*self._mask_ranges(starts, stops)) if self.is_remote and self.has_mask else None
 
     def map_shards(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Map the files that hold these spans, and ask for their .sums."""

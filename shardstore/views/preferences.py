@@ -17,6 +17,7 @@ from shardstore.read.store import Store
 from shardstore.views.base import Batch, Spans, StoreView
 
 SIDES = ("chosen", "rejected")
+_FETCHED_PAIRS = 1024
 _FIELDS = tuple(f"{side}_{field}" for side in SIDES for field in ("input_ids", "labels", "attention_mask"))
 
 
@@ -49,9 +50,12 @@ class Preferences(StoreView):
         heads = np.zeros(len(cuts), np.int64)  # how many tokens stay before the cut
         is_kept = cuts == 0
         if overflow == "truncate":
-            for pair in np.flatnonzero(cuts).tolist():
-                heads[pair], prompt_length = self._prompt(starts[pair], stops[pair])
-                is_kept[pair] = heads[pair] + cuts[pair] < prompt_length
+            long_pairs = np.flatnonzero(cuts)
+            for some in np.split(long_pairs, range(_FETCHED_PAIRS, len(long_pairs), _FETCHED_PAIRS)):
+                _held = store.reader.stream.plan(starts[some, 0], stops[some, 1])  # so that they are fetched at once
+                for pair in some.tolist():
+                    heads[pair], prompt_length = self._prompt(starts[pair], stops[pair])
+                    is_kept[pair] = heads[pair] + cuts[pair] < prompt_length
         self._starts, self._stops, self._heads, self._cuts = (one[is_kept] for one in (starts, stops, heads, cuts))
 
         self.stats = {  # how many pairs were kept, cut and left out
