@@ -117,7 +117,7 @@ def test_without_origins_it_is_none(tmp_path):
     assert contents(tmp_path / "a").keys() == contents(tmp_path / "b").keys()
 
 
-@pytest.mark.parametrize("pattern", ["train/*.origins", "side-files.json"])
+@pytest.mark.parametrize("pattern", ["train/*.origins", "shard-details.json"])
 def test_damage_is_an_error_and_training_goes_on(tmp_path, pattern):
     store_of(tmp_path, ["a", "b"])
     [file] = tmp_path.glob(pattern)

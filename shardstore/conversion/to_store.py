@@ -54,9 +54,9 @@ def _request_key(record: dict[str, Any], stores: list[Store], target: Target) ->
     """The same key means the same shards. Other tools' files are fingerprinted by a sample, so times count."""
     files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
     times = [os.stat(file).st_mtime_ns for file in files]
-    sides = [store.reader.details.sides for store in stores]
+    detail_files = [store.reader.details.files for store in stores]
     muted = [None if store.reader.muted is None else checksum(store.reader.muted.tobytes()) for store in stores]
-    return checksum(json_bytes([__version__, record, times, sides, muted, target.index, list(target.form)]))
+    return checksum(json_bytes([__version__, record, times, detail_files, muted, target.index, list(target.form)]))
 
 
 def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 FEATURES = {"mask", "preferences", "zstd"}
 INDEX = "index.json"
 BUILD = "build.json"
-SIDE_FILES = "side-files.json"
+DETAILS = "shard-details.json"
 TOKEN_BYTES = "token_bytes.npy"
 WORK = ".shardstore-build"
 DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
@@ -31,8 +31,8 @@ def dtype_for(vocab_size: int) -> str:
 
 
 @dataclass
-class SideFiles:
-    """What a shard has beside its ids. side-files.json holds this, and the index doesn't."""
+class DetailFiles:
+    """What a shard has beside its ids. shard-details.json holds this, and the index doesn't."""
 
     origins: str | None = None  # the file's extension: CHECKSUM.origins
     lines_before: int = 0  # to add to its numbers, if its worker started in the middle of a file
@@ -51,7 +51,7 @@ class Shard:
     sequences: int
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
     zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
-    sides: SideFiles | None = field(default=None, compare=False)
+    details: DetailFiles | None = field(default=None, compare=False)
 
     def file(self, extension: str) -> str:
         if extension == "bin" and self.zstd_size:
@@ -60,10 +60,10 @@ class Shard:
 
     def files(self) -> list[str]:
         """With the .sums, which a shard of release 1 lacks."""
-        return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.side_files()
+        return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.detail_files()
 
-    def side_files(self) -> list[str]:
-        return [self.file(extension) for extension in self.sides.extensions()] if self.sides else []
+    def detail_files(self) -> list[str]:
+        return [self.file(extension) for extension in self.details.extensions()] if self.details else []
 
     def size(self, extension: str, itemsize: int) -> int:
         """The exact size in bytes of one of the shard's files, as it is stored."""
@@ -118,8 +118,8 @@ class Index:
     def paths(self) -> set[str]:
         """Every file that the index names."""
         shards = self.shards()
-        side_list = [SIDE_FILES] if any(shard.sides for shard in shards) else []
-        return {*self.files, *side_list, *(file for shard in shards for file in shard.files())}
+        details_list = [DETAILS] if any(shard.details for shard in shards) else []
+        return {*self.files, *details_list, *(file for shard in shards for file in shard.files())}
 
     def layout(self) -> dict[str, Any]:
         """What two stores must share for their documents to stand in one."""
@@ -141,7 +141,7 @@ class Index:
             requires.append("zstd")
         fields = orjson.loads(orjson.dumps(fields))
         for shard in (shard for split in fields["splits"].values() for shard in split["shards"]):
-            del shard["sides"]
+            del shard["details"]
             if shard["zstd_size"] is None:
                 del shard["zstd_size"]
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
@@ -220,10 +220,10 @@ def parse_split(raw: Any) -> Split:
 
 
 def parse_receipt_split(raw: Any) -> Split:
-    """Unlike the index, a receipt has each shard's side files."""
+    """Unlike the index, a receipt has each shard's detail files."""
     split = parse_split(raw)
     for shard, entry in zip(split.shards, raw["shards"]):
-        shard.sides = SideFiles(**entry["sides"]) if entry.get("sides") else None
+        shard.details = DetailFiles(**entry["details"]) if entry.get("details") else None
     return split
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,8 @@ def evaluate_bpb(
 
 def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | None]:
     """A causal `transformers` model that has the store's tokenizer, and the longest context that it takes."""
-    transformers, theirs, ours = require("transformers", "transformers"), load_tokenizer(name), store.tokenizer
+    transformers = require("transformers", "transformers")
+    theirs, ours = load_tokenizer(Path(name) if Path(name, "config.json").exists() else name), store.tokenizer
     if theirs.fingerprint != ours.fingerprint:
         sides = [{"fingerprint": one.fingerprint, "vocabulary size": one.vocab_size} for one in (ours, theirs)]
         raise TokenizerError(

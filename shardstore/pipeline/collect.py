@@ -52,8 +52,8 @@ def _count_lines_from_the_start(receipts: list[tuple[Task, Receipt]]) -> None:
         lines_so_far = lines_before + receipt.line_count
         receipt.tally.places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
         for shard in (shard for split in receipt.splits.values() for shard in split.shards):
-            if shard.sides:
-                shard.sides.lines_before = lines_before
+            if shard.details:
+                shard.details.lines_before = lines_before
 
 
 def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:

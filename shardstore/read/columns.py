@@ -44,11 +44,11 @@ def dataset_of(reader: SplitReader) -> Any:
         return None
     details.warn_of_missing_columns()
     schema = details.schema()
-    key = checksum(json_bytes([reader.contents.split.fingerprint, details.stems, details.sides]))
+    key = checksum(json_bytes([reader.contents.split.fingerprint, details.stems, details.files]))
     is_in_place, whole_schema = reader.chosen is None and not reader.stream.is_remote, schema_text(schema)
     paths = []
     for number, documents in enumerate(reader.batches_of_documents()):
-        if is_in_place and details.sides[number].schema == whole_schema:
+        if is_in_place and details.files[number].schema == whole_schema:
             paths.append(_own_file(reader, number))
         else:
             paths.append(_cached_file(reader, documents, cache_folder() / "columns" / key))

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from shardstore.errors import warn
+from shardstore.format.details import read_detail_file, read_detail_files, stem_of
 from shardstore.format.foreign import TokenFile
-from shardstore.format.index import SideFiles
+from shardstore.format.index import DetailFiles
 from shardstore.format.origins import parse_origins
-from shardstore.format.side_files import read_side_file, read_side_files, stem_of
 from shardstore.records.origins import NOWHERE, Origins
 from shardstore.storage.base import Storage
 from shardstore.texts import offsets_of
@@ -23,12 +23,12 @@ _MOST_HELD = 10_000_000  # origins, of 12 bytes each
 class DetailReader:
     def __init__(self, storage: Storage, shards: list[TokenFile], *, is_store: bool) -> None:
         self.storage = storage
-        listed, root = read_side_files(storage) if is_store else {}, storage.locate("")
+        listed, root = read_detail_files(storage) if is_store else {}, storage.locate("")
         self.stems = [stem_of(shard.path.removeprefix(root)) for shard in shards]
-        self.sides = [listed.get(stem, SideFiles()) for stem in self.stems]
+        self.files = [listed.get(stem, DetailFiles()) for stem in self.stems]
         self.first_documents = offsets_of(np.array([shard.documents or 0 for shard in shards]))
-        self.has_origins = any(sides.origins for sides in self.sides)
-        self.has_columns = any(sides.columns for sides in self.sides)
+        self.has_origins = any(files.origins for files in self.files)
+        self.has_columns = any(files.columns for files in self.files)
         self._held: OrderedDict[int, Origins] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -45,15 +45,15 @@ class DetailReader:
         return groups, np.argsort(order, kind="stable")
 
     def _origins_in(self, shard: int, documents: np.ndarray) -> Origins:
-        sides = self.sides[shard]
-        if not sides.origins:
+        files = self.files[shard]
+        if not files.origins:
             return Origins.within(NOWHERE, np.zeros(len(documents), np.int64))
         with self._lock:
             if shard not in self._held:
-                data = read_side_file(self.storage, f"{self.stems[shard]}.{sides.origins}")
+                data = read_detail_file(self.storage, f"{self.stems[shard]}.{files.origins}")
                 while sum(len(held.numbers) + 20 * len(held.inputs) for held in self._held.values()) > _MOST_HELD:
                     self._held.popitem(last=False)
-                self._held[shard] = parse_origins(data, sides.lines_before)
+                self._held[shard] = parse_origins(data, files.lines_before)
             return self._held[shard].select(documents)
 
     def origins(self, documents: np.ndarray) -> Origins:
@@ -65,11 +65,11 @@ class DetailReader:
     def schema(self) -> Any:
         from shardstore.columns.tables import common_schema, parse_schema
 
-        return common_schema(map(parse_schema, dict.fromkeys(sides.schema for sides in self.sides if sides.schema)))
+        return common_schema(map(parse_schema, dict.fromkeys(files.schema for files in self.files if files.schema)))
 
     def documents_without_columns(self) -> int:
         counts = np.diff(self.first_documents).tolist()
-        return sum(count for count, sides in zip(counts, self.sides) if self.has_columns and not sides.columns)
+        return sum(count for count, files in zip(counts, self.files) if self.has_columns and not files.columns)
 
     def warn_of_missing_columns(self) -> None:
         if count := self.documents_without_columns():
@@ -79,7 +79,7 @@ class DetailReader:
             )
 
     def columns_file(self, shard: int) -> str:
-        return f"{self.stems[shard]}.{self.sides[shard].columns}"
+        return f"{self.stems[shard]}.{self.files[shard].columns}"
 
     def columns(self, documents: np.ndarray, names: Sequence[str] | None = None) -> Any:
         """An Arrow table with a row for each of the documents, of which there is at least one."""
@@ -92,7 +92,7 @@ class DetailReader:
         parts = []
         for shard, own in groups:
             table = None
-            if self.sides[shard].columns:
-                table = parse_parquet(read_side_file(self.storage, self.columns_file(shard)), names)
+            if self.files[shard].columns:
+                table = parse_parquet(read_detail_file(self.storage, self.columns_file(shard)), names)
             parts.append(conform(table.take(own) if table and table.num_columns else None, schema, len(own)))
         return pa.concat_tables(parts).take(order)

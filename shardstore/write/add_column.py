@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from shardstore.columns.tables import parse_schema, table_of
 from shardstore.errors import BuildError, OptionError, StoreError
+from shardstore.format.details import with_detail_files
 from shardstore.format.index import BUILD, INDEX, Shard, Split
 from shardstore.format.serialize import json_bytes
-from shardstore.format.side_files import with_side_files
 from shardstore.format.stored import read_index
+from shardstore.write.details import read_columns, write_columns
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
-from shardstore.write.side_files import read_columns, write_columns
 
 
 def _array_of(name: str, values: Any) -> Any:
@@ -29,7 +29,7 @@ def _array_of(name: str, values: Any) -> Any:
 
 
 def _has_column(shard: Shard, name: str) -> bool:
-    return bool(shard.sides and shard.sides.schema and name in parse_schema(shard.sides.schema).names)
+    return bool(shard.details and shard.details.schema and name in parse_schema(shard.details.schema).names)
 
 
 def _with_column(table: Any, name: str, array: Any) -> Any:
@@ -56,7 +56,7 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
         folder.recover()
         if folder.plan.exists():
             raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
-        index = with_side_files(read_index(storage), storage)
+        index = with_detail_files(read_index(storage), storage)
         if split not in index.splits or index.splits[split].fingerprint != fingerprint:
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")
         _check_fits(index.splits[split], name, array, overwrite)

@@ -15,8 +15,8 @@ from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.records.details import Details
 from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import scratch_name, sync_file
+from shardstore.write.details import detail_files_of
 from shardstore.write.folder import Folder
-from shardstore.write.side_files import side_files_of
 
 
 class ShardForm(NamedTuple):
@@ -88,9 +88,9 @@ class ShardWriter:
         name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
         hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
         siblings[SUMS] = sums_bytes(hashers, checksums)
-        sides, side_files = side_files_of(self.details)
-        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, sides)
-        shard = self.folder.keep_shard(Path(file.name), siblings | side_files, shard, self.split_name)
+        details, detail_files = detail_files_of(self.details)
+        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, details)
+        shard = self.folder.keep_shard(Path(file.name), siblings | detail_files, shard, self.split_name)
         self.split.shards.append(shard)
         self.split.tokens += shard.tokens
         self.split.documents += shard.documents

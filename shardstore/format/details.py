@@ -1,7 +1,7 @@
-"""side-files.json: which shards have origins and columns.
+"""shard-details.json: which shards have *detail files*, that is, origins and columns.
 
 It stands apart from the index, so that release 1 can append without losing it, and so that a column can be added to a
-finished store. A side file has its checksum in its name, so one replacement of this list commits any change.
+finished store. A detail file has its checksum in its name, so one replacement of this list commits any change.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import json
 import re
 
 from shardstore.errors import StoreError
-from shardstore.format.index import SIDE_FILES, Index, Shard, SideFiles
+from shardstore.format.index import DETAILS, DetailFiles, Index, Shard
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.storage.base import Storage
 
@@ -21,27 +21,27 @@ def stem_of(shard_path: str) -> str:
     return shard_path.removesuffix(".zst").removesuffix(".bin")
 
 
-def side_files_bytes(index: Index) -> bytes | None:
+def detail_files_bytes(index: Index) -> bytes | None:
     """None if no shard has any."""
-    shards = {stem_of(shard.path): vars(shard.sides) for shard in index.shards() if shard.sides}
+    shards = {stem_of(shard.path): vars(shard.details) for shard in index.shards() if shard.details}
     if not shards:
         return None
     return json_bytes({"version": VERSION, "shards": shards, "checksum": checksum(json_bytes(shards))})
 
 
-def read_side_files(storage: Storage) -> dict[str, SideFiles]:
+def read_detail_files(storage: Storage) -> dict[str, DetailFiles]:
     """By the stem of each shard. After release 1 has written to the store, it may lack shards or name former ones."""
-    path = storage.locate(SIDE_FILES)
+    path = storage.locate(DETAILS)
     try:
-        fields = json.loads(storage.read(SIDE_FILES))
+        fields = json.loads(storage.read(DETAILS))
         if fields["version"] > VERSION:
             raise StoreError(f"{path} is of a later shardstore. Upgrade it.")
         if checksum(json_bytes(fields["shards"])) != fields["checksum"]:
             raise ValueError("it doesn't match its own checksum")
-        listed = {stem: SideFiles(**entry) for stem, entry in fields["shards"].items()}
-        for extension in (extension for sides in listed.values() for extension in sides.extensions()):
+        listed = {stem: DetailFiles(**entry) for stem, entry in fields["shards"].items()}
+        for extension in (extension for details in listed.values() for extension in details.extensions()):
             if not re.fullmatch(r"[0-9a-f]{16}\.\w+", extension):
-                raise ValueError(f"{extension!r:.60} is no name of a side file")
+                raise ValueError(f"{extension!r:.60} is no name of a detail file")
         return listed
     except (FileNotFoundError, NotADirectoryError):
         return {}
@@ -50,16 +50,16 @@ def read_side_files(storage: Storage) -> dict[str, SideFiles]:
         raise StoreError(f"{path} is damaged: {error}. {fix}") from None
 
 
-def with_side_files(index: Index, storage: Storage) -> Index:
-    """The index, in which each shard now knows its side files."""
-    listed, splits = read_side_files(storage), {}
+def with_detail_files(index: Index, storage: Storage) -> Index:
+    """The index, in which each shard now knows its detail files."""
+    listed, splits = read_detail_files(storage), {}
     for name, split in index.splits.items():
-        shards = [dataclasses.replace(shard, sides=listed.get(stem_of(shard.path))) for shard in split.shards]
+        shards = [dataclasses.replace(shard, details=listed.get(stem_of(shard.path))) for shard in split.shards]
         splits[name] = dataclasses.replace(split, shards=shards)
     return dataclasses.replace(index, splits=splits)
 
 
-def read_side_file(storage: Storage, name: str) -> bytes:
+def read_detail_file(storage: Storage, name: str) -> bytes:
     """`name` ends with CHECKSUM.origins or CHECKSUM.parquet."""
     path, fix = storage.locate(name), "If the store was changed, open it again; otherwise restore the file."
     try:
@@ -71,11 +71,11 @@ def read_side_file(storage: Storage, name: str) -> bytes:
     return data
 
 
-def side_file_faults(storage: Storage, shard: Shard) -> list[str]:
+def detail_file_faults(storage: Storage, shard: Shard) -> list[str]:
     faults = []
-    for name in shard.side_files():
+    for name in shard.detail_files():
         try:
-            read_side_file(storage, name)
+            read_detail_file(storage, name)
         except StoreError:
             faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
     return faults

@@ -5,55 +5,55 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardstore.errors import warn
-from shardstore.format.index import Shard, SideFiles, Split
+from shardstore.format.details import read_detail_file
+from shardstore.format.index import DetailFiles, Shard, Split
 from shardstore.format.origins import origins_bytes
 from shardstore.format.serialize import checksum
-from shardstore.format.side_files import read_side_file
 from shardstore.records.details import Details
 from shardstore.records.origins import Origins
 from shardstore.storage.base import Storage
 from shardstore.wording import join_names
 
 
-def _with_columns(sides: SideFiles, table: Any) -> tuple[SideFiles, bytes]:
+def _with_columns(details: DetailFiles, table: Any) -> tuple[DetailFiles, bytes]:
     from shardstore.columns.tables import parquet_bytes, schema_text
 
     data = parquet_bytes(table)
-    return dataclasses.replace(sides, columns=f"{checksum(data)}.parquet", schema=schema_text(table.schema)), data
+    return dataclasses.replace(details, columns=f"{checksum(data)}.parquet", schema=schema_text(table.schema)), data
 
 
-def side_files_of(batches: Sequence[Details]) -> tuple[SideFiles | None, dict[str, bytes]]:
+def detail_files_of(batches: Sequence[Details]) -> tuple[DetailFiles | None, dict[str, bytes]]:
     """For a shard of these batches: its entry, and its files by extension."""
-    sides, files = SideFiles(), {}
+    details, files = DetailFiles(), {}
     if origins := [batch.origins for batch in batches if batch.origins is not None]:
         data = origins_bytes(Origins.joined(origins))
-        sides.origins = f"{checksum(data)}.origins"
-        files[sides.origins] = data
+        details.origins = f"{checksum(data)}.origins"
+        files[details.origins] = data
     if tables := [batch.columns for batch in batches if batch.columns is not None]:
         from shardstore.columns.tables import join_tables
 
-        sides, data = _with_columns(sides, join_tables(tables))
-        files[str(sides.columns)] = data
-    return sides if files else None, files
+        details, data = _with_columns(details, join_tables(tables))
+        files[str(details.columns)] = data
+    return details if files else None, files
 
 
 def read_columns(storage: Storage, shard: Shard) -> Any:
     """None if it has none."""
     from shardstore.columns.tables import parse_parquet
 
-    if not shard.sides or not shard.sides.columns:
+    if not shard.details or not shard.details.columns:
         return None
-    return parse_parquet(read_side_file(storage, shard.file(shard.sides.columns)))
+    return parse_parquet(read_detail_file(storage, shard.file(shard.details.columns)))
 
 
 def write_columns(storage: Storage, shard: Shard, table: Any) -> None:
     """Give the shard a new file of columns. The old one stays until nothing lists it."""
-    shard.sides, data = _with_columns(shard.sides or SideFiles(), table)
-    storage.write(shard.file(str(shard.sides.columns)), data)
+    shard.details, data = _with_columns(shard.details or DetailFiles(), table)
+    storage.write(shard.file(str(shard.details.columns)), data)
 
 
 def _schemas(shards: Sequence[Shard]) -> list[str]:
-    return list(dict.fromkeys(shard.sides.schema for shard in shards if shard.sides and shard.sides.schema))
+    return list(dict.fromkeys(shard.details.schema for shard in shards if shard.details and shard.details.schema))
 
 
 def align_columns(storage: Storage, added: dict[str, Split], earlier: Sequence[Shard]) -> None:
@@ -67,7 +67,7 @@ def align_columns(storage: Storage, added: dict[str, Split], earlier: Sequence[S
 
     schema = common_schema(map(parse_schema, _schemas([*earlier, *shards])))
     for shard in shards:
-        if not shard.sides or shard.sides.schema != schema_text(schema):
+        if not shard.details or shard.details.schema != schema_text(schema):
             write_columns(storage, shard, conform(read_columns(storage, shard), schema, shard.documents))
     if mixed := mixed_names(schema):
         warn(f"Values of several kinds, such as numbers and texts, are all kept as text in: {join_names(mixed)}.")
