@@ -30,3 +30,19 @@ def test_a_copy_keeps_its_drafts_in_the_work_folder(tmp_path, monkeypatch):
     ss.copy(source, tmp_path / "copy")
     assert drafts
     assert [draft for draft in drafts if ".shardstore-build" not in draft] == []
+
+
+def test_an_export_that_is_cut_off_between_its_files_goes_on(tmp_path, store, monkeypatch):
+    replace = os.replace
+
+    def fail_at_the_idx(draft, target):
+        if str(target).endswith("train.idx"):
+            raise KeyboardInterrupt
+        replace(draft, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", fail_at_the_idx)
+        ss.convert(store, tmp_path, to="megatron")
+    assert (tmp_path / "train.bin").exists()
+    ss.convert(store, tmp_path, to="megatron")
+    assert sorted(os.listdir(tmp_path)) == ["train.bin", "train.idx"]

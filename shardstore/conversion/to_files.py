@@ -11,8 +11,10 @@ from shardstore.conversion import export, gather
 from shardstore.conversion.sources import Splits
 from shardstore.errors import BuildError, OptionError, warn
 from shardstore.format.index import Index
+from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import is_store
 from shardstore.read.store import Store
+from shardstore.storage.disk import read_json, write_atomically
 from shardstore.wording import join_names
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
@@ -69,7 +71,10 @@ def to_files(
     dtype = np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4" if to == "llmc" else "<i4")
     stems = ["data_{}_" + "[0-9]" * 6 + ".bin"] if to == "llmc" else ["{}.bin", "{}.idx"]
     old = [path for name in splits for stem in stems for path in folder.path.glob(stem.format(name))]
-    if old and not overwrite:
+    # While the files take their place, this lists them. So the next run knows those of a killed one for its own.
+    unfinished = folder.path / ".shardstore-export.json"
+    own_names = read_json(unfinished) or []
+    if any(path.name not in own_names for path in old) and not overwrite:
         raise BuildError(f"{folder.path} already holds {join_names([path.name for path in old])}. Give --overwrite.")
     written = {}
     with _draft_folder(folder) as draft:
@@ -82,9 +87,13 @@ def to_files(
             else:
                 export.write_nanogpt(draft, split, gather.tokens(stores, seed, vocab_size, dtype))
             written[split] = {"tokens": total, "shards": len(list(draft.glob("*.bin"))) - before}
-        new = [path.replace(folder.path / path.name) for path in sorted(draft.iterdir())]
+        names = sorted(path.name for path in draft.iterdir())
+        write_atomically(draft / unfinished.name, json_bytes(sorted({*names, *own_names})))
+        (draft / unfinished.name).replace(unfinished)
+        new = [(draft / name).replace(folder.path / name) for name in names]
     for path in set(old) - set(new):  # a trainer's glob would take a leftover shard for data
         path.unlink()
+    unfinished.unlink()
     if others := [
         path.name for name in {"train", "val"} - splits.keys() for path in folder.path.glob(stems[0].format(name))
     ]:
