@@ -103,7 +103,7 @@ assert "numpy" not in sys.modules
 store = ss.open(sys.argv[1])
 store.documents[0], store.token_bytes, next(iter(ss.Loader(ss.Packed(store, 8), 2, numpy=True)))
 assert dict(os.environ) == before
-print(*sorted({"torch", "datasets", "pyarrow", "tokenizers", "fsspec", "jinja2"} & sys.modules.keys()))
+print(*sorted({"torch", "datasets", "pyarrow", "tokenizers", "fsspec", "jinja2", "ssl"} & sys.modules.keys()))
 """
     assert run_python(code, store.path).strip() == ""
 

@@ -1,6 +1,6 @@
 """How a store is built. Each option is declared once, for Python and the command line."""
 
-import dataclasses
+import functools
 import numbers
 import re
 from dataclasses import dataclass
@@ -126,8 +126,7 @@ class BuildOptions(ReadOptions):
 
     def affecting_bytes(self) -> dict[str, Any]:
         """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""
-        defaults = dataclasses.asdict(BuildOptions())
-        chosen = dataclasses.asdict(self).items()
+        defaults, chosen = vars(_default_options()), vars(self).items()
         changed = {name: value for name, value in chosen if name not in _RUN_OPTIONS and value != defaults[name]}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}  # as JSON
 
@@ -141,3 +140,8 @@ class BuildOptions(ReadOptions):
         if self.replace_invalid:
             return f"{self.on_error} and replace"
         return self.on_error
+
+
+@functools.cache
+def _default_options() -> BuildOptions:
+    return BuildOptions()

@@ -17,7 +17,6 @@ from shardstore.storage.base import Storage
 from shardstore.storage.clients import REQUESTS_AT_ONCE, SILENCE, is_s3, new_client, size_by_range
 from shardstore.storage.daemon_pool import DaemonPool
 from shardstore.storage.retries import Retries, is_http, is_missing
-from shardstore.storage.signed import SignedReader
 from shardstore.storage.url import Url
 
 T = TypeVar("T")
@@ -25,7 +24,7 @@ LONGEST_READ = 8 << 20  # bytes in one request
 PATIENCE = 120  # seconds for such a request
 _clients: dict[tuple[int, str, str], Any] = {}
 _making_client: dict[int, threading.Lock] = {}  # by process
-_signed_readers: dict[int, SignedReader] = {}  # by the id of a client
+_signed_readers: dict[int, Any] = {}  # by the id of a client
 _pools: dict[int, DaemonPool] = {}
 
 
@@ -78,6 +77,8 @@ class RemoteStorage(Storage):
 
     def _fetch_range(self, address: str, start: int, stop: int) -> bytes:
         if is_s3(self.root):
+            from shardstore.storage.signed import SignedReader  # here, since TLS takes long to import
+
             client = self.client
             if id(client) not in _signed_readers:
                 _signed_readers[id(client)] = SignedReader(client)
