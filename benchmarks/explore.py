@@ -3,6 +3,7 @@
 import json
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 from functools import partial
@@ -66,20 +67,31 @@ def beside_decoding(path: Path, text: str) -> dict:
 
 
 def write_items(path: Path) -> Path:
-    """One in a hundred is a passage of the corpus. The others are passages with their words in a random order."""
-    texts, rng = [text for text in ss.read_documents(ensure()) if len(text) > 1000], np.random.default_rng(0)
+    """Of 50 words each. One in a hundred is a passage of the corpus's prose, and the others have its words shuffled."""
+    lines = (
+        line for text in ss.read_documents(ensure(), where="source in ('python', 'own')") for line in text.splitlines()
+    )
+    words = [word for line in lines if line[:1].isalpha() for word in line.split()]
+    rng = np.random.default_rng(0)
     with path.open("w") as file:
-        for number in range(ITEMS):
-            text = texts[rng.integers(len(texts))]
-            passage = text[rng.integers(len(text) - 300) :][:300]
-            item = passage if number % 100 == 0 else " ".join(rng.permutation(passage.split()).tolist())
-            file.write(json.dumps({"text": item}) + "\n")
+        for number, first in enumerate(rng.integers(len(words) - 50, size=ITEMS).tolist()):
+            passage = words[first : first + 50]
+            item = passage if number % 100 == 0 else rng.permutation(passage).tolist()
+            file.write(json.dumps({"text": " ".join(item)}) + "\n")
     return path
+
+
+def measured(command: list) -> tuple[float, float]:
+    """Seconds and peak MB. The peak that the kernel gives a parent would include this process's own."""
+    began = time.perf_counter()
+    status = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return time.perf_counter() - began, int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def commands(store: Path, items: Path) -> dict[str, list]:
     def python(call: str) -> list:
-        return [sys.executable, "-c", f"import sys, shardstore; shardstore.open(sys.argv[1], io='pread').{call}", store]
+        code = f"import sys, shardstore; shardstore.open(sys.argv[1], io='pread').{call}"
+        return [sys.executable, "-c", f"{code}; print(open('/proc/self/status').read())", store]
 
     return {
         "open": python("num_documents"),
@@ -95,7 +107,7 @@ def at_ten_times(small: Path, large: Path) -> list[dict]:
     """Whole processes. They read without maps, whose pages would count as memory."""
     items, rows = write_items(STORES / "items.jsonl"), []
     for (name, on_small), on_large in zip(commands(small, items).items(), commands(large, items).values()):
-        (seconds, memory), (more_seconds, more_memory) = timed(on_small), timed(on_large)
+        (seconds, memory), (more_seconds, more_memory) = measured(on_small), measured(on_large)
         rows.append({"job": name, "s": seconds, "s at 10 x": more_seconds, "MB": memory, "MB at 10 x": more_memory})
     return rows
 
@@ -109,7 +121,7 @@ def memory_of_a_document() -> list[dict]:
         timed([*SHARDSTORE, "build", lines, "-o", STORES / "short", "-t", GPT2, "--split-on", "line", "--overwrite"])
         ss.open(STORES / "short").add_column("source", ["a", "linux"] * (count // 2))
         jobs = commands(STORES / "short", STORES / "items.jsonl")
-        peaks.append({name: timed(command)[1] for name, command in jobs.items()})
+        peaks.append({name: measured(command)[1] for name, command in jobs.items()})
     more = counts[1] - counts[0]
     return [{"job": name, "bytes a document": 1e6 * (peaks[1][name] - peaks[0][name]) / more} for name in peaks[0]]
 
@@ -138,7 +150,7 @@ def main() -> None:
     report("search", [beside_decoding(small, text) for text in QUERIES])
     report("exploring", at_ten_times(small, large))
     report("memory of a document", memory_of_a_document())
-    report("details", cost_of_details(15))
+    report("details", cost_of_details(21))
     shutil.rmtree(STORES)
 
 

@@ -3,13 +3,14 @@
 import json
 import shutil
 
+import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import DATA, SMOL, build, contents, real_texts, run_python, texts_of, write
+from helpers import DATA, SMOL, build, contents, real_texts, run_python, store_of, texts_of, write
 
 import shardstore as ss
 
@@ -75,8 +76,8 @@ def test_types_widen_across_shards_and_a_mix_becomes_text_with_a_warning(tmp_pat
         assert len({pq.read_schema(file).to_string() for file in tmp_path.glob("out/train/*.parquet")}) == 1
 
 
-def test_a_cell_is_a_number_only_if_it_is_spelled_plainly(tmp_path):
-    table = "text,zip,hash,score,good\na,007,12e4,0.50,TRUE\nb,010,13e4,,false\nc,011,14e4,3,true\n"
+def test_a_cell_is_a_number_only_if_nothing_is_lost(tmp_path):
+    table = "text,zip,hash,score,good\na,007,12e4,0.5,TRUE\nb,010,13e4,,false\nc,011,14e4,3,true\n"
     build(write(tmp_path / "in.csv", table), tmp_path / "out", keep=["zip", "hash", "score", "good"])
     assert ss.open(tmp_path / "out").columns.to_table().to_pydict() == {
         "zip": ["007", "010", "011"],
@@ -93,7 +94,7 @@ def test_a_field_that_is_not_there_is_named(tmp_path):
         build(saved(tmp_path, "parquet"), tmp_path / "b", where="scroe > 1")
     with pytest.warns(ss.ShardstoreWarning, match="have no fields"):
         build(write(tmp_path / "a.txt", "a"), tmp_path / "c", keep="id", shuffle=0)
-    with pytest.raises(ss.BuildError, match="lack a value for --where: 120"):
+    with pytest.raises(ss.BuildError, match=r"lack a value for --where: 120.*no field 'scroe'"):
         build(saved(tmp_path, "jsonl"), tmp_path / "d", where="scroe > 1")
 
 
@@ -217,3 +218,83 @@ def test_columns_and_origins_in_a_bucket(tmp_path, bucket):
     assert sorted(store.reader.storage.list("")) == sorted(
         name.replace(".bin", ".bin.zst") for name in contents(tmp_path / "copy")
     )
+
+
+def test_ids_that_look_like_numbers_keep_their_spelling(tmp_path):
+    path = write(tmp_path / "in.csv", "text,id\na,2101.00010\nb,2101.12345\nc,1234\n")
+    with pytest.warns(ss.ShardstoreWarning, match="kept as text"):
+        build(path, tmp_path / "out", keep="id")
+    assert [row["id"] for row in rows_of(ss.open(tmp_path / "out"))] == ["2101.00010", "2101.12345", "1234"]
+    assert list(ss.read_documents(path, where="id in ('01234', '2101.00010')")) == ["a"]
+
+
+def test_a_verdict_does_not_depend_on_the_neighbours(tmp_path):
+    path = write(tmp_path / "in.jsonl", [{"text": "a", "v": ["newsletter"]}, {"text": "b", "v": "news"}])
+    assert list(ss.read_documents(path, where="'news' in v")) == ["b"]
+
+
+@pytest.mark.parametrize("shuffle", [None, 3])
+def test_arrows_types_are_kept(tmp_path, shuffle):
+    table = pa.table(
+        {
+            "score": pa.array([0.1, 0.7, None], pa.float32()),
+            "hash": [b"\xff\x00", b"\xfe", None],
+            "id": pa.array([2**63 + 1, 1, 2], pa.uint64()),
+            "time": pa.array([1, 2, 3], pa.timestamp("ns", "UTC")),
+        }
+    )
+    pq.write_table(table.append_column("text", [list("abc")]), tmp_path / "in.parquet")
+    build(tmp_path / "in.parquet", tmp_path / "out", keep=table.column_names, shuffle=shuffle, shard_size=1)
+    store = ss.open(tmp_path / "out")
+    assert store.columns.to_table().sort_by("time").equals(table)
+    assert store.select("score >= 0.7").num_documents == 1
+    assert list(ss.read_documents(tmp_path / "in.parquet", where="score >= 0.7")) == ["b"]
+
+
+def test_a_streamed_dataset_has_its_fields(tmp_path):
+    stream = datasets.Dataset.from_list(RECORDS[:5]).to_iterable_dataset()
+    build(stream, tmp_path, keep=["id", "meta.language"], where="score >= 3")
+    assert rows_of(ss.open(tmp_path)) == [{"id": "003", "meta.language": "b"}, {"id": "004", "meta.language": "a"}]
+
+
+@pytest.mark.filterwarnings("ignore:Values of several kinds")
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(1, 0.5, [1.0, 0.5]), (None, 2, [None, 2]), (1, "a", ["1", "a"]), (2**53 + 1, 0.5, [str(2**53 + 1), "0.5"])],
+)
+def test_an_append_gives_the_earlier_files_the_wider_type_and_rounds_nothing(tmp_path, first, second, expected):
+    for name, value in {"a": first, "b": second}.items():
+        build(write(tmp_path / f"{name}.jsonl", [{"text": name, "v": value}]), tmp_path / "out", keep="v", append=True)
+    tables = map(pq.read_table, sorted(tmp_path.glob("out/train/*.parquet")))
+    assert pa.concat_tables(tables)["v"].to_pylist() == expected
+    assert (ss.open(tmp_path / "out").columns.to_table()["v"].to_pylist(), ss.verify(tmp_path / "out")) == (
+        expected,
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pd.Series(["a", np.nan], dtype=object), ["a", None]),
+        (pd.Series(["a", pd.NA], dtype="category"), ["a", None]),
+        ([np.float64(0.5), 0], [0.5, 0]),
+        ([np.True_, False], [True, False]),
+        (list(torch.ones(2)), [1, 1]),
+        (torch.ones(2, dtype=torch.bfloat16), [1, 1]),
+        (pa.array(["a", "b"], pa.string_view()), ["a", "b"]),
+    ],
+)
+def test_add_column_takes_values_as_people_have_them(tmp_path, values, expected):
+    store = store_of(tmp_path, ["a", "b"])
+    store.add_column("v", values)
+    assert [row["v"] for row in rows_of(store.select([0, 1]))] == expected
+    with pytest.raises(ss.OptionError, match="of one kind"):
+        store.add_column("mixed", [1, "a"])
+
+
+def test_an_open_store_tells_that_it_was_overwritten(tmp_path):
+    store = store_of(tmp_path, ["a"])
+    store_of(tmp_path, ["b"], overwrite=True)
+    with pytest.raises(ss.StoreError, match="overwritten"):
+        store.origin(0)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.columns.condition import Condition
+from shardstore.errors import RecordError
 
 ROWS = [(score, language) for score in (None, -1, 0, 2.5, 3) for language in (None, "", "de", "en")]
 TABLE = pa.table({"score": [row[0] for row in ROWS], "language": [row[1] for row in ROWS]})
@@ -52,6 +53,17 @@ def test_a_condition_agrees_with_sql(text):
         ("'a' in a", "a", [["a"], ["ab"]]),
         ("a == 0.1", "a", pa.array([0.1, 0.2], pa.float32())),
         ("a is None", "a", [float("nan"), 1.0]),
+        ("a != 3", "a", [1.0, float("nan")]),
+        ("None != a", "a", [1, None]),
+        ("a in ('x', None)", "a", [None, "y"]),
+        ("a >= '10'", "a", ["10", "9"]),
+        ("a != '01'", "a", [1, None]),
+        ("a == 1234567890123456789", "a", ["1234567890123456789", "1234567890123456788"]),
+        ("a > 1", "a", pa.array([2**63 + 1, 0], pa.uint64())),
+        ("a > 0.5", "a", pa.array([1, 0], pa.uint64())),
+        ("'a' in a", "a", pa.array([["a"], []], pa.large_list(pa.string()))),
+        ("a >= '2024-01-01'", "a", ["2024-01-01T10:00", "2023-12-31"]),
+        ("a >= '2024-01-01'", "a", pa.array([2 * 10**9, 10**9], pa.timestamp("s", "UTC"))),
         ("a in ['x']", "a", pa.array(["x", "y"]).dictionary_encode()),
         ("a >= '2024-01-01'", "a", [datetime.datetime(2024, 6, 1), datetime.datetime(2023, 6, 1)]),
     ],
@@ -83,3 +95,9 @@ def test_the_first_value_passes_and_the_second_does_not(text, name, values):
 def test_anything_else_is_refused_with_an_example(text):
     with pytest.raises(ss.OptionError, match="Write it like"):
         Condition(text)
+
+
+def test_texts_are_never_put_in_a_wrong_order():
+    assert Condition("a > b").judge(pa.table({"a": ["10", ".5"], "b": ["9", ".7"]}))[0].tolist() == [True, False]
+    with pytest.raises(RecordError, match="'2/15/2024' is not a date"):
+        Condition("a >= '2024-04-01'").judge(pa.table({"a": ["2/15/2024"]}))

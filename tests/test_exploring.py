@@ -26,7 +26,7 @@ def _small_blocks(monkeypatch):
     monkeypatch.setattr(scan, "BLOCK_TOKENS", 1000)
     monkeypatch.setattr(scan, "_DOCUMENTS_AT_ONCE", 64)
     monkeypatch.setattr(overlap, "_STEP", 100)
-    monkeypatch.setattr(overlap, "_MOST_COMPARED", 50)
+    monkeypatch.setattr(overlap, "_MOST_COMPARED", 500)
 
 
 @pytest.fixture(scope="module")
@@ -226,3 +226,14 @@ def test_stats_of_older_stores_and_other_tools_files(cli):
     for path in ("version-1/text", "version-1/sentences", "foreign/megatron_int32"):
         assert json.loads(cli("stats", DATA / path, "--json").out)["tokens"] == ss.open(DATA / path).num_tokens
         assert "Exact duplicates" in cli("stats", DATA / path).out
+
+
+def test_overlap_encodes_the_items_as_the_store_did(tmp_path):
+    text = "The first line is here.\r\n\nA second one follows."
+    assert store_of(tmp_path / "lines", ["a", text], GPT2, sentences=True).overlap([text], 10).tolist() == [[0, 1]]
+    path = write(tmp_path / "in.jsonl", [{"a": "what is the sky like", "b": "It is blue and wide"}])
+    build(path, tmp_path / "pairs", BERT, completion_tokenizer=GPT2, prompt_field="a", completion_field="b")
+    items = ["what is the sky", "It is blue and", "none of these words"]
+    assert ss.open(tmp_path / "pairs").overlap(items, 3).tolist() == [[0, 0], [1, 0]]
+    with pytest.warns(ss.ShardstoreWarning, match="1 texts have characters that the tokenizer lacks"):
+        store_of(tmp_path / "t5", ["a"], T5).overlap(["안녕 하세요", "one two three"], 2)

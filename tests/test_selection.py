@@ -170,6 +170,8 @@ def test_a_mixture_file_takes_conditions(tmp_path):
         ([], "No document"),
         ([True, False], "each of the 300 documents"),
         ([0.5], "flat list"),
+        ([[1], [1, 2]], "flat list"),
+        (np.arange(300) % 2, "If they are a mask"),
         ([[0, 1]], "flat list"),
         ([True, None], "no nulls"),
         ([300], "from 0 to 299"),

@@ -6,18 +6,23 @@ does a column of JSON objects.
 """
 
 import base64
+import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 _MIXED = {b"shardstore": b"mixed"}  # marks a column in which other values had to become text
+_WIDE = {b"shardstore": b"wide"}  # marks whole numbers that a float would round
 
 
 def as_text(values: Iterable[Any]) -> Any:
     def text_of(value: Any) -> str | None:
+        if isinstance(value, pa.Scalar):
+            value = value.as_py()
         if isinstance(value, bool | int | float | list | tuple | dict):
             return json.dumps(value, ensure_ascii=False, default=str)
         return None if value is None else str(value)
@@ -29,6 +34,11 @@ def _has_objects(kind: Any) -> bool:
     return pa.types.is_struct(kind) or (pa.types.is_list(kind) and _has_objects(kind.value_type))
 
 
+def field_for(name: str, array: Any) -> Any:
+    is_wide = pa.types.is_integer(array.type) and any(abs(value or 0) > 1 << 53 for value in array.to_pylist())
+    return pa.field(name, array.type, metadata=_WIDE if is_wide else None)
+
+
 def _column_of(name: str, values: Sequence[Any]) -> tuple[Any, Any]:
     """Its field and its array."""
     kinds = set(map(type, values)) - {type(None)}
@@ -36,9 +46,12 @@ def _column_of(name: str, values: Sequence[Any]) -> tuple[Any, Any]:
         array = pa.array(values) if len(kinds) <= 1 or kinds == {int, float} else None  # Arrow takes True for 1.0.
     except (pa.ArrowException, OverflowError):
         array = None
-    if array is None or _has_objects(array.type):
-        return pa.field(name, pa.string(), metadata=None if kinds <= {dict, list} else _MIXED), as_text(values)
-    return pa.field(name, array.type), array
+    if array is not None and not _has_objects(array.type):
+        return field_for(name, array), array
+    if len(kinds) > 1 and any(issubclass(kind, pa.Scalar) for kind in kinds):  # A shuffle joins several inputs' types.
+        column = join_tables([table_of({name: list(run)}) for _, run in groupby(values, type)])
+        return column.field(name), column[name]
+    return pa.field(name, pa.string(), metadata=None if kinds <= {dict, list} else _MIXED), as_text(values)
 
 
 def table_of(columns: Mapping[str, Sequence[Any]]) -> Any:
@@ -46,12 +59,27 @@ def table_of(columns: Mapping[str, Sequence[Any]]) -> Any:
     return pa.table(list(arrays), schema=pa.schema(fields))
 
 
+def _is_number(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _can_widen(fields: list[Any]) -> bool:
+    """Whether one type holds all their values exactly."""
+    kinds = {field.type for field in fields} - {pa.null()}
+    if any(field.metadata == _MIXED for field in fields):
+        return False
+    if any(field.metadata == _WIDE for field in fields):
+        return len(kinds) == 1 or all(map(pa.types.is_signed_integer, kinds))
+    return len(kinds) <= 1 or all(map(_is_number, kinds)) or len({kind.id for kind in kinds}) == 1
+
+
 def _common_field(fields: list[Any]) -> Any:
-    if not any(field.metadata == _MIXED for field in fields):
-        try:
-            return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
-        except pa.ArrowException:
-            pass
+    if _can_widen(fields):
+        with contextlib.suppress(pa.ArrowException):
+            common = pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
+            if pa.types.is_floating(common.type) and any(pa.types.is_integer(field.type) for field in fields):
+                return common.with_type(pa.float64())
+            return common.with_metadata(_WIDE) if any(field.metadata == _WIDE for field in fields) else common
     return pa.field(fields[0].name, pa.string(), metadata=_MIXED)
 
 
@@ -75,7 +103,7 @@ def conform(table: Any, schema: Any, rows: int) -> Any:
         elif field.type == pa.string() and table[field.name].type != pa.string():
             arrays.append(as_text(table[field.name].to_pylist()))
         else:
-            arrays.append(table[field.name].cast(field.type, safe=False))
+            arrays.append(table[field.name].cast(field.type))
     return pa.table(arrays, schema=schema)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardstore.errors import RecordError
 from shardstore.inputs.arrow_values import restorer
 from shardstore.inputs.fields import choose, pick
-from shardstore.inputs.raw import BLOCK, BadRecord, Key, OptionalKey, RawBatch, Strings, row_batches
+from shardstore.inputs.raw import BLOCK, BadRecord, KeptKey, Key, OptionalKey, RawBatch, Strings, row_batches
 from shardstore.inputs.reading import Reading, listed_records
 from shardstore.inputs.survey import Field, Survey
 from shardstore.inputs.text_field import is_named_text
@@ -22,6 +22,16 @@ from shardstore.texts import Texts
 STEP = 4 * BLOCK  # bytes that are decoded at once, about
 MOST_ROWS = 1024
 FIRST_ROWS = 16  # that are decoded before anything is known of their size
+_CHANGED_BY_PYTHON = (
+    pa.types.is_float32,
+    pa.types.is_float16,
+    pa.types.is_uint64,
+    pa.types.is_temporal,
+    pa.types.is_decimal,
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+    pa.types.is_fixed_size_binary,
+)
 
 
 def _is_string(kind: Any) -> bool:
@@ -104,6 +114,15 @@ def _python_values(column: Any, path: Key, is_optional: bool) -> list[Any]:
     return values
 
 
+def _values(column: Any, key: Key) -> list[Any]:
+    """`column` is the outermost one that the key names."""
+    if isinstance(key, KeptKey):
+        inner, rest = _descend(column, key[1:])
+        if not rest and any(is_kind(inner.type) for is_kind in _CHANGED_BY_PYTHON):
+            return [value if value.is_valid else None for value in inner]
+    return _python_values(column, key[1:], isinstance(key, OptionalKey))
+
+
 def rows_in_a_step(size: int, rows: int) -> int:
     """How many rows to decode at once, if so many `rows` have this `size`. So memory follows bytes, and not rows."""
     return min(max(STEP * rows // max(size, 1), 1), MOST_ROWS)
@@ -119,10 +138,7 @@ def _python_rows(batch: Any, keys: tuple[Key, ...]) -> Iterator[tuple[Any, ...]]
     step = rows_in_a_step(sum(_decoded_size(batch.column(key[0])) for key in keys if key), batch.num_rows)
     for start in range(0, batch.num_rows, step):
         rows = batch.slice(start, step)
-        columns = [
-            _python_values(rows.column(key[0]), key[1:], isinstance(key, OptionalKey)) if key else [None] * len(rows)
-            for key in keys
-        ]
+        columns = [_values(rows.column(key[0]), key) if key else [None] * len(rows) for key in keys]
         yield from zip(*columns)
 
 

@@ -77,6 +77,9 @@ def _with_needed_columns(dataset: Any, reading: Reading) -> Any:
     if None in named:
         texts = [name for name in features if is_named_text((name,))]
         needed = texts or [name for name, kind in features.items() if not hasattr(kind, "decode_example")]
+        if reading.options.further_fields:
+            further = {name.split(".")[0].casefold() for name in reading.options.further_fields}
+            needed += [name for name in features if name.casefold() in further and name not in needed]
         return dataset.select_columns(needed) if needed and len(named) == 1 else dataset
     survey = survey_of_schema(features.arrow_schema)
     return dataset.select_columns(outer_names(choose(named, survey) if records_field else reading.choose(survey)))

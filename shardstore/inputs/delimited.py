@@ -1,5 +1,6 @@
 """CSV and TSV as spreadsheets save them: any usual delimiter, and perhaps a title above the header."""
 
+import contextlib
 import csv
 import re
 from collections.abc import Iterator
@@ -16,8 +17,6 @@ from shardstore.inputs.table_layout import Layout, csv_reader, filled_width, fin
 from shardstore.inputs.table_lines import TableLines
 
 _HEAD_LINES, _HEAD_SIZE = 5000, 8 * BLOCK
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})")
 _EITHER_WAY = "If quotes are ordinary text here, use --no-quoting; if cells do span lines, --multiline-cells"
 Rows = Iterator[tuple[int, Any]]  # each with the line on which it starts
 
@@ -89,12 +88,12 @@ def _names(layout: Layout, reading: Reading) -> list[str]:
 
 
 def _value_of(cell: str) -> Any:
-    """For --keep and --where. A number is one only if it is spelled plainly, so "007" and "12e4" stay texts."""
+    """For --keep and --where. A cell is a number only if that prints as the cell, so "007" and "1.10" stay texts."""
     word = cell.strip()
-    if _WHOLE_NUMBER.fullmatch(word):
-        return int(word)
-    if _FRACTION.fullmatch(word):
-        return float(word)
+    for kind in (int, float) if 0 < len(word) < 30 and word[-1].isdigit() else ():
+        with contextlib.suppress(ValueError):
+            if repr(number := kind(word)) == word and abs(number) < 1 << 63:
+                return number
     return {"": None, "true": True, "false": False}.get(word.lower(), cell)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardstore.errors import RecordError
 from shardstore.inputs.options import Extra
-from shardstore.inputs.raw import Key, OptionalKey, UnreadableError
+from shardstore.inputs.raw import KeptKey, Key, OptionalKey, UnreadableError
 from shardstore.inputs.survey import Survey
 from shardstore.inputs.text_field import find_text
 from shardstore.wording import join_names
@@ -44,7 +44,7 @@ def choose(wanted: Sequence[str | None], survey: Survey) -> tuple[Key, ...]:
 def choose_extra(extra: Extra, survey: Survey) -> OptionalKey:
     if survey.is_complete and not extra.is_named:
         return OptionalKey(_find_named(extra.name, survey) or ())
-    return OptionalKey(choose([extra.name], survey)[0])
+    return (KeptKey if extra.is_kept else OptionalKey)(choose([extra.name], survey)[0])
 
 
 def _missing(record: Any, key: Key, depth: int, found: Any) -> RecordError:

@@ -21,6 +21,7 @@ FIELD = "field: "  # likewise, for the fields of --keep and --where
 class Extra(NamedTuple):
     name: str
     is_named: bool  # by the user, who then expects some records to have it
+    is_kept: bool = False  # as it is, and never tokenized
 
 
 def _globs(name: str, value: Any) -> tuple[str, ...] | None:
@@ -185,7 +186,7 @@ class ReadOptions:
             wanted |= {"tools": self.tools_field, "chat_template_kwargs": None}
         if self.is_chat and self.tools_field is None:
             wanted["functions"] = None  # as OpenAI's older files have it
-        return {FIELD + name: Extra(name, is_named=True) for name in self.further_fields} | {
+        return {FIELD + name: Extra(name, is_named=True, is_kept=True) for name in self.further_fields} | {
             f"{EXTRA}{usual}": Extra(named or usual, is_named=bool(named))
             for usual, named in wanted.items()
             if named != "" and (named or usual not in self.fields)

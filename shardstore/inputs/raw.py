@@ -21,6 +21,10 @@ class OptionalKey(Key):
     """Of a field that a record may lack, and then has the value None. An empty one is in no record."""
 
 
+class KeptKey(OptionalKey):
+    """Of a field for --keep or --where. A value that Python would change stays one of Arrow's scalars."""
+
+
 class BadRecord(NamedTuple):
     """Stands among rows for a record that couldn't be read."""
 

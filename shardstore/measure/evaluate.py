@@ -89,6 +89,8 @@ def evaluate_bpb(
     stride = check_int("seq_len", seq_len) if stride is None else check_int("stride", stride)
     if stride > check_int("seq_len", seq_len):
         raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
+    if store.reader.muted is not None:
+        raise OptionError("Every document is scored here. To leave some out, use `without` in place of `mute`.")
     if store.reader.has_mask:
         raise OptionError(f"{store.path} scores only parts of its text. For chat and pairs, use BitsPerByte on a view.")
     size = store.num_bytes

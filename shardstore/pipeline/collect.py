@@ -67,14 +67,15 @@ def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
     return f"its input has no documents{details}. Check the input"
 
 
-def _check_not_empty(plan: Plan, splits: dict[str, Split], summary: Summary, is_filled: bool) -> None:
+def _check_not_empty(plan: Plan, splits: dict[str, Split], summary: Summary, is_filled: bool, hints: list[str]) -> None:
     folder = plan.job.folder
     appends = plan.job.options.append and folder.has_store() and splits
     stored = read_index(folder.storage).splits if appends else {}
     for name in plan.splits:
         if name not in splits and name not in stored:
             folder.discard()
-            raise BuildError(f"The {name} split would be empty: {_why_empty(name, plan, summary, is_filled)}.")
+            reason = f"The {name} split would be empty: {_why_empty(name, plan, summary, is_filled)}."
+            raise BuildError(" ".join([reason, *hints]))
 
 
 def _library_versions(plan: Plan) -> dict[str, str]:
@@ -104,7 +105,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
         markers=plan.markers,
     )
     is_filled = any(receipt.is_filled for receipt in receipts)
-    _check_not_empty(plan, splits, summary, is_filled)
+    _check_not_empty(plan, splits, summary, is_filled, tally.warnings[:1])
 
     content = {name: split.fingerprint for name, split in splits.items()}
     record: dict[str, Any] = {"signature": plan.signature.flat(), "content": content}

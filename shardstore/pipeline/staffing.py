@@ -62,7 +62,8 @@ class Staffing:
         sources = [source for task in self.tasks for source in task.sources]
         if not self._may_be_native() or any(source.kind in ("url", "hub") for source in sources):
             return False  # A thread that waits for the network couldn't be stopped.
-        if self.size > LARGEST_IN_PYTHON and not all(map(_is_parsed_natively, sources)):
+        is_parsed_natively = not self.options.further_fields and all(map(_is_parsed_natively, sources))
+        if self.size > LARGEST_IN_PYTHON and not is_parsed_natively:
             return False
         return self.size <= LARGEST_FOR_FEW_THREADS or self._useful_workers() <= MOST_THREADS
 

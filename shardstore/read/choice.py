@@ -25,8 +25,8 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
     details, (columns, others) = reader.details, _known_names(reader)
     if unknown := [name for name in names if name not in columns + others]:
         raise OptionError(
-            f"{reader.contents.path} has no column {unknown[0]!r}. It has: {join_names(columns + others, 30)}. "
-            "Build with --keep, or use add_column."
+            f"The {reader.contents.name} split of {reader.contents.path} has no column {unknown[0]!r}. "
+            f"It has: {join_names(columns + others, 30)}. Build with --keep, or use add_column."
         )
     stored_names = [name for name in names if name in columns]
     if stored_names:
@@ -57,17 +57,29 @@ def judge(text: str, reader: SplitReader) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(passes), np.concatenate(is_open)
 
 
-def numbers_of(documents: Any, reader: SplitReader) -> np.ndarray:
-    if isinstance(documents, str):
-        return np.flatnonzero(judge(documents, reader)[0])
+def _flat_array(documents: Any) -> np.ndarray:
     if isinstance(documents, set | frozenset):
         documents = sorted(documents)
-    given, count = np.atleast_1d(documents.cpu() if hasattr(documents, "cpu") else documents), reader.documents
+    if isinstance(documents, tuple) and len(documents) == 1:  # as `np.where` gives
+        documents = documents[0]
+    try:
+        given = np.atleast_1d(documents.cpu() if hasattr(documents, "cpu") else documents)
+    except ValueError:
+        given = np.array([None])
     if given.ndim != 1 or (len(given) and given.dtype.kind not in "biu"):
         raise OptionError(
             "Give the documents as a flat list of indices, as a boolean array with no nulls, or as a condition; "
-            f"got {given.dtype} of shape {given.shape}."
+            f"got {documents!r:.80}."
         )
+    return given
+
+
+def numbers_of(documents: Any, reader: SplitReader) -> np.ndarray:
+    if isinstance(documents, str):
+        return np.flatnonzero(judge(documents, reader)[0])
+    given, count = _flat_array(documents), reader.documents
+    if given.dtype != bool and len(given) == count > 2 and 0 <= given.min() <= given.max() <= 1:
+        raise OptionError("These are all 0 or 1, one for each document. If they are a mask, give `values == 1`.")
     if given.dtype == bool:
         if len(given) != count:
             raise OptionError(f"A boolean array needs a value for each of the {count:,} documents; got {len(given):,}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.errors import warn
+from shardstore.errors import StoreError, warn
 from shardstore.format.details import read_detail_file, read_detail_files, stem_of
 from shardstore.format.foreign import TokenFile
 from shardstore.format.index import DetailFiles
@@ -29,6 +29,8 @@ class DetailReader:
         self.first_documents = offsets_of(np.array([shard.documents or 0 for shard in shards]))
         self.has_origins = any(files.origins for files in self.files)
         self.has_columns = any(files.columns for files in self.files)
+        if listed and not listed.keys() & set(self.stems) and not storage.exists(shards[0].path):
+            raise StoreError(f"{storage.root} was overwritten since it was opened. Open it again.")
         self._held: OrderedDict[int, Origins] = OrderedDict()
         self._lock = threading.Lock()
 

@@ -2,42 +2,45 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from shardstore.columns.tables import parse_schema, table_of
+from shardstore.columns.tables import field_for, parse_schema
 from shardstore.errors import BuildError, OptionError, StoreError
 from shardstore.format.details import with_detail_files
 from shardstore.format.index import BUILD, INDEX, Shard, Split
 from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import read_index
-from shardstore.write.details import read_columns, write_columns
+from shardstore.write.details import moves_of_new_columns, read_columns, write_columns
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
 
 
-def _array_of(name: str, values: Any) -> Any:
-    if hasattr(values, "cpu"):  # a tensor
-        values = values.detach().cpu().numpy()
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
+def _array_of(values: Any) -> Any:
+    if hasattr(values, "cpu"):  # a tensor, of which NumPy lacks some narrow types
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
     if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) != 1:
         raise OptionError(f"A column is a flat list or array, with a value for each document; got {values!r:.60}.")
-    if hasattr(values, "dtype") and values.dtype != np.dtype(object):
-        return pa.array(values)
-    return table_of({name: list(values)})[name]
+    if isinstance(values, list | tuple):
+        values = [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
+    try:
+        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+        return array.cast(pa.string()) if array.type in (pa.string_view(), pa.large_string()) else array
+    except (pa.ArrowException, OverflowError) as error:
+        raise OptionError(f"A column's values must be of one kind that Arrow knows: {error}.") from None
 
 
 def _has_column(shard: Shard, name: str) -> bool:
     return bool(shard.details and shard.details.schema and name in parse_schema(shard.details.schema).names)
 
 
-def _with_column(table: Any, name: str, array: Any) -> Any:
+def _with_column(table: Any, field: Any, array: Any) -> Any:
     if table is None:
-        return pa.table({name: array})
-    if name in table.column_names:
-        return table.set_column(table.column_names.index(name), name, array)
-    return table.append_column(name, array)
+        return pa.table([array], schema=pa.schema([field]))
+    if field.name in table.column_names:
+        return table.set_column(table.column_names.index(field.name), field, array)
+    return table.append_column(field, array)
 
 
 def _check_fits(split: Split, name: str, array: Any, overwrite: bool) -> None:
@@ -51,7 +54,7 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
     """`fingerprint` is that of the documents that the values are for."""
     if not isinstance(name, str) or not name:
         raise OptionError(f"A column's name is a text; got {name!r:.60}.")
-    array, storage = _array_of(name, values), folder.storage
+    array, storage = _array_of(values), folder.storage
     with folder.locked(), folder.wrapping_os_errors():
         folder.recover()
         if folder.plan.exists():
@@ -61,12 +64,12 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")
         _check_fits(index.splits[split], name, array, overwrite)
 
-        former, first = index.paths(), 0
+        former, field, first = index.paths(), field_for(name, array), 0
         folder.begin()
         for shard in index.splits[split].shards:
-            table = _with_column(read_columns(storage, shard), name, array.slice(first, shard.documents))
+            table = _with_column(read_columns(storage, shard), field, array.slice(first, shard.documents))
             write_columns(folder.shard_storage, shard, table)
             first += shard.documents
-        moves = [[f"shards/{file}", file] for file in sorted(index.paths() - former) if file.endswith(".parquet")]
+        moves = moves_of_new_columns(index, former)
         history = storage.read(BUILD) if storage.exists(BUILD) else json_bytes({"builds": []})
         folder.commit(Commit(index, storage.read(INDEX), history, moves, False, sorted(former - index.paths())))

@@ -6,13 +6,14 @@ from typing import Any
 
 from shardstore.errors import warn
 from shardstore.format.details import read_detail_file
-from shardstore.format.index import DetailFiles, Shard, Split
+from shardstore.format.index import DetailFiles, Index, Shard
 from shardstore.format.origins import origins_bytes
 from shardstore.format.serialize import checksum
 from shardstore.records.details import Details
 from shardstore.records.origins import Origins
 from shardstore.storage.base import Storage
 from shardstore.wording import join_names
+from shardstore.write.folder import Folder
 
 
 def _with_columns(details: DetailFiles, table: Any) -> tuple[DetailFiles, bytes]:
@@ -56,18 +57,26 @@ def _schemas(shards: Sequence[Shard]) -> list[str]:
     return list(dict.fromkeys(shard.details.schema for shard in shards if shard.details and shard.details.schema))
 
 
-def align_columns(storage: Storage, added: dict[str, Split], earlier: Sequence[Shard]) -> None:
-    """A score may be whole in one shard and a fraction in the next. pandas and DuckDB want one type in all files."""
-    shards = [shard for split in added.values() for shard in split.shards]
-    if not _schemas(shards):
+def align_columns(folder: Folder, added: Sequence[Shard], earlier: Sequence[Shard]) -> None:
+    """Give a split's Parquet files one schema, or DuckDB would round a later file's 0.5 to the first's type."""
+    if not _schemas(added):
         if _schemas(earlier):
             warn("The store has columns, and the new documents have none, so theirs are null. --keep keeps them.")
         return
     from shardstore.columns.tables import common_schema, conform, mixed_names, parse_schema, schema_text
 
-    schema = common_schema(map(parse_schema, _schemas([*earlier, *shards])))
-    for shard in shards:
-        if not shard.details or shard.details.schema != schema_text(schema):
-            write_columns(storage, shard, conform(read_columns(storage, shard), schema, shard.documents))
+    schema = common_schema(map(parse_schema, _schemas([*earlier, *added])))
+    with_columns = [shard for shard in earlier if _schemas([shard])]
+    for storage, shards in ((folder.storage, with_columns), (folder.shard_storage, added)):
+        for shard in shards:
+            if _schemas([shard]) != [schema_text(schema)]:
+                write_columns(
+                    folder.shard_storage, shard, conform(read_columns(storage, shard), schema, shard.documents)
+                )
     if mixed := mixed_names(schema):
         warn(f"Values of several kinds, such as numbers and texts, are all kept as text in: {join_names(mixed)}.")
+
+
+def moves_of_new_columns(index: Index, former_paths: set[str]) -> list[list[str]]:
+    """From the work folder to the store, for stored shards that `write_columns` has given new files."""
+    return [[f"shards/{file}", file] for file in sorted(index.paths() - former_paths) if file.endswith(".parquet")]

@@ -1,5 +1,6 @@
 """`Transaction`: how `build`, `Writer` and `convert` all begin and end."""
 
+import copy
 import dataclasses
 import logging
 from typing import Any
@@ -23,7 +24,7 @@ from shardstore.format.serialize import checksum, json_bytes, npy_bytes
 from shardstore.format.stored import check_sizes, read_history, read_index
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
-from shardstore.write.details import align_columns
+from shardstore.write.details import align_columns, moves_of_new_columns
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
 from shardstore.write.summary import Summary
@@ -143,8 +144,11 @@ class Transaction:
             folder.discard()
             raise already_there(folder)
         kept = old if self.append else None
-        align_columns(folder.shard_storage, added, kept.shards() if kept else [])
-        new, moves = self._new_index(kept or self.index, added)
+        base = copy.deepcopy(kept or self.index)
+        for name, split in added.items():
+            align_columns(folder, split.shards, base.splits.get(name, Split()).shards)
+        new, moves = self._new_index(base, added)
+        moves += moves_of_new_columns(base, kept.paths() if kept else set())
         index_bytes = new.to_bytes()
         versions = {"shardstore": __version__} | (versions or {})
         record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}

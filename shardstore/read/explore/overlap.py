@@ -9,17 +9,19 @@ from collections.abc import Iterable, Mapping
 from itertools import islice, pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from shardstore.errors import OptionError, warn
+from shardstore.read.boundaries import without_repeats
 from shardstore.read.explore.scan import Block, scan
 from shardstore.read.split import SplitReader
 from shardstore.texts import offsets_of
-from shardstore.tokenizer.base import Tokenizer, join_flat
+from shardstore.tokenizer.base import Flat, Tokenizer, join_flat
 from shardstore.tokenizer.engines.engine import Engine
 
 _MULTIPLIER = 0x9E3779B97F4A7C15
 _STEP = 1 << 15  # runs that are hashed at once, which stay in a core's cache
-_MOST_COMPARED = 1 << 18  # pairs of runs at once
+_MOST_COMPARED = 1 << 22  # tokens at once
 _TEXTS_AT_ONCE = 4096
 
 
@@ -55,14 +57,14 @@ def _first_of_each(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
 class _Runs:
     """All runs of n tokens in the texts."""
 
-    def __init__(self, ids: np.ndarray, lengths: np.ndarray, n: int) -> None:
+    def __init__(self, ids: np.ndarray, lengths: np.ndarray, text_count: int, n: int) -> None:
         self.ids, self.n = ids, n
         counts = np.maximum(lengths - n + 1, 0)
         texts = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
         starts = np.arange(len(texts)) + np.repeat(offsets_of(lengths)[:-1] - offsets_of(counts)[:-1], counts)
         hashes = run_hashes(ids, n)[starts]
         order = _first_of_each(hashes, texts)
-        self.hashes, self.starts, self.texts = hashes[order], starts[order], texts[order]
+        self.hashes, self.starts, self.texts = hashes[order], starts[order], texts[order] % text_count
 
         bits = max(len(self.hashes).bit_length() + 6, 16)  # so that at most one bit in 64 is set
         self.shift, self.filter = np.uint64(64 - bits), np.zeros(1 << (bits - 3), np.uint8)
@@ -83,7 +85,14 @@ class _Runs:
             kept.append(hashes[passed])
         return np.concatenate(starts), np.concatenate(kept)
 
+    def _are_same(self, ids: np.ndarray, starts: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        if not len(runs):
+            return np.zeros(0, bool)
+        theirs, ours = sliding_window_view(ids, self.n), sliding_window_view(self.ids, self.n)
+        return (theirs[starts] == ours[self.starts[runs]]).all(axis=1)
+
     def pairs_in(self, block: Block) -> np.ndarray:
+        """Each pair is one number: text * documents + document."""
         ids = block.ids()
         starts, hashes = self._candidates(ids)
         # A run may go on from one line of a document to the next, but not from one side of a pair to the other.
@@ -95,42 +104,61 @@ class _Runs:
 
         firsts = self.hashes.searchsorted(hashes, "left")
         counts = self.hashes.searchsorted(hashes, "right") - firsts  # of the texts that have each run
-        cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _MOST_COMPARED, prepend=-1, append=-1))
-        pairs = np.zeros((0, 2), np.int64)
+        cuts = np.flatnonzero(np.diff(np.cumsum(counts) * self.n // _MOST_COMPARED, prepend=-1, append=-1))
+        pairs = np.zeros(0, np.int64)
         for low, high in pairwise(cuts.tolist()):
             here = np.repeat(np.arange(low, high), counts[low:high])
             there = firsts[here] + np.arange(len(here)) - offsets_of(counts[low:high])[here - low]
-            is_same = np.ones(len(here), bool)
-            for offset in range(self.n):
-                is_same &= ids[starts[here] + offset] == self.ids[self.starts[there] + offset]
-            found = np.stack([self.texts[there], documents[here]], axis=1)[is_same]
+            is_same = self._are_same(ids, starts[here], there)
+            found = (self.texts[there].astype(np.int64) * block.reader.documents + documents[here])[is_same]
             pairs = _distinct(np.concatenate([pairs, found]))
         return pairs
 
 
 def _distinct(pairs: np.ndarray) -> np.ndarray:
-    pairs = pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))]
-    return pairs[np.append(True, (pairs[1:] != pairs[:-1]).any(axis=1))[: len(pairs)]]
+    return without_repeats(np.sort(pairs)) if len(pairs) else pairs
 
 
-def _encoded(tokenizer: Tokenizer, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+def _encode_lines(engine: Engine, texts: list[str]) -> Flat:
+    """As a store does that keeps each line on its own."""
+    lines = [[line.removesuffix("\r") for line in text.split("\n") if line.strip()] for text in texts]
+    ids, lengths = engine.encode([line for own in lines for line in own])
+    return ids, np.diff(offsets_of(lengths)[offsets_of(np.array(list(map(len, lines))))])
+
+
+def _encoded(tokenizer: Tokenizer, texts: Iterable[str], by_line: bool) -> list[Flat]:
+    """All texts' ids. A composite tokenizer gives them twice, once for each side."""
     if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
         raise OptionError("overlap takes an iterable of texts. For one, pass [text]; of a table, pass a column.")
-    engine, rest = Engine(tokenizer), iter(texts)
-    parts = [engine.encode([])]
+    sides, offsets = getattr(tokenizer, "sides", {"": tokenizer}), getattr(tokenizer, "offsets", {"": 0})
+    engines, rest = {name: Engine(side) for name, side in sides.items()}, iter(texts)
+    parts = {name: [engine.encode([])] for name, engine in engines.items()}
     while batch := list(islice(rest, _TEXTS_AT_ONCE)):
         if others := [text for text in batch if not isinstance(text, str)]:
             raise OptionError(f"overlap takes texts; got {others[0]!r:.60}.")
-        parts.append(engine.encode(batch))
-    return join_flat(parts)
+        for name, engine in engines.items():
+            ids, lengths = _encode_lines(engine, batch) if by_line else engine.encode(batch)
+            parts[name].append((ids.astype(np.uint32) + offsets[name], lengths))
+    return list(map(join_flat, parts.values()))
 
 
-def overlap(reader: SplitReader, tokenizer: Tokenizer, texts: Iterable[str], n: int, progress: bool) -> np.ndarray:
-    ids, lengths = _encoded(tokenizer, texts)
-    if short := int((lengths < n).sum()):
+def _warn_of_blind_spots(sides: list[Flat], tokenizer: Tokenizer, n: int) -> None:
+    ids, lengths = sides[0]
+    if short := int((np.max([lengths for _, lengths in sides], axis=0) < n).sum()):
         warn(
             f"{short:,} of {len(lengths):,} texts have fewer than {n} tokens, so they can't be found. Lower n for them."
         )
-    if short == len(lengths):
+    unknown_places = np.flatnonzero(ids == tokenizer.special_ids.get("unk", tokenizer.vocab_size))
+    if unknown := len(np.unique(offsets_of(lengths).searchsorted(unknown_places, "right"))):
+        warn(f"{unknown:,} texts have characters that the tokenizer lacks. Those match any other such characters.")
+
+
+def overlap(reader: SplitReader, tokenizer: Tokenizer, texts: Iterable[str], n: int, progress: bool) -> np.ndarray:
+    sides = _encoded(tokenizer, texts, reader.index.sentences)
+    _warn_of_blind_spots(sides, tokenizer, n)
+    ids, lengths = join_flat(sides)
+    if not (lengths >= n).any():
         return np.zeros((0, 2), np.int64)
-    return _distinct(np.concatenate(list(scan(reader, _Runs(ids, lengths, n).pairs_in, "Comparing", progress))))
+    runs = _Runs(ids, lengths, len(sides[0][1]), n)
+    pairs = np.sort(np.concatenate(list(scan(reader, runs.pairs_in, "Comparing", progress))))
+    return np.stack(np.divmod(pairs, reader.documents), axis=1)

@@ -1,0 +1,119 @@
+"""What the parts of a condition mean, for Arrow's columns and constants. A misfit raises one of Arrow's errors.
+
+Numbers and dates often come as texts, from CSV or JSON. Such a text is read as what it is compared with, so that "10"
+is never less than "9".
+"""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NULL = pa.scalar(None, pa.bool_())
+_ISO_DATE = r"^\d{4}-\d\d"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def _is_text(value: Any) -> bool:
+    return value.type in (pa.string(), pa.large_string())
+
+
+def _is_number(value: Any) -> bool:
+    return pa.types.is_integer(value.type) or pa.types.is_floating(value.type)
+
+
+def plain(column: Any) -> Any:
+    """In a type that Arrow can compare, and with null for NaN."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if column.type == pa.float16():
+        column = column.cast(pa.float32())
+    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+
+
+def _as_numbers(texts: Any) -> Any:
+    texts = pc.utf8_trim_whitespace(texts)
+    try:
+        return texts.cast(pa.int64())  # A float would round a long id.
+    except pa.ArrowInvalid:
+        return texts.cast(pa.float64())
+
+
+def _constant_like(constant: Any, column: Any) -> Any:
+    if _is_number(constant) and column.type == pa.float32():  # in which 0.1 is another number
+        return constant.cast(column.type, safe=False)
+    if pa.types.is_integer(constant.type) and column.type == pa.uint64():
+        return constant.cast(column.type)
+    if not _is_text(constant) or _is_text(column):
+        return constant
+    if pa.types.is_timestamp(column.type) and not re.search(r":.*(Z|[-+][\d:]+)$", str(constant)):
+        return constant.cast(pa.timestamp(column.type.unit)).cast(column.type)  # as UTC, if the column has a zone
+    return _as_numbers(constant) if _is_number(column) else constant.cast(column.type)
+
+
+def _column_like(column: Any, other: Any) -> Any:
+    return _as_numbers(column) if _is_text(column) and _is_number(other) else column
+
+
+def _for_ordering(column: Any, other: Any) -> tuple[Any, Any]:
+    """Two texts go by the alphabet only where that is surely meant."""
+    if not isinstance(other, pa.Scalar):
+        are_dates = all(
+            pc.all(pc.match_substring_regex(one, _ISO_DATE)).as_py() is not False for one in (column, other)
+        )
+        return (column, other) if are_dates else (_as_numbers(column), _as_numbers(other))
+    if _NUMBER.fullmatch(other.as_py()):
+        return _as_numbers(column), _as_numbers(other)
+    if re.match(_ISO_DATE, other.as_py()):
+        for value in column.filter(pc.invert(pc.match_substring_regex(column, _ISO_DATE)))[:1].to_pylist():
+            raise pa.ArrowInvalid(f"{value!r:.40} is not a date like 2024-01-31, so it can't be put in order")
+    return column, other
+
+
+def compare(function: str, left: Any, right: Any) -> Any:
+    """`function` is "equal", "less", "greater", "less_equal" or "greater_equal"."""
+    if pa.null() in (left.type, right.type):
+        return _NULL
+    is_swapped = isinstance(left, pa.Scalar)
+    column, other = (right, left) if is_swapped else (left, right)
+    if isinstance(column, pa.Scalar):
+        return pc.call_function(function, [left, right])
+    if function != "equal" and _is_text(column) and _is_text(other):
+        column, other = _for_ordering(column, other)
+    elif not isinstance(other, pa.Scalar):
+        column, other = _column_like(column, other), _column_like(other, column)
+    elif function == "equal" and _is_number(column) and _is_text(other):
+        column = column.cast(other.type)  # '01234' is not 1234.
+    else:
+        column = _column_like(column, other)
+        other = _constant_like(other, column)
+    return pc.call_function(function, [other, column] if is_swapped else [column, other])
+
+
+def is_among(column: Any, wanted: Any) -> Any:
+    """`wanted` is an array of constants. A null among them asks for the nulls too."""
+    known = wanted.drop_null()
+    if column.type == pa.null() or not len(known):
+        found = pa.repeat(False, len(column))
+    elif _is_text(known):
+        found = pc.is_in(column.cast(known.type), known)
+    else:
+        numbers = _column_like(column, known)
+        found = pc.is_in(numbers, _constant_like(known, numbers))
+    return pc.if_else(pc.is_null(column), True if wanted.null_count else _NULL, found)
+
+
+def contains(column: Any, part: Any) -> Any:
+    """A text within a text, or an item in a list."""
+    if column.type == pa.null():
+        return _NULL
+    if pa.types.is_nested(column.type):
+        return pa.array([None if items is None else part in items for items in column.to_pylist()], pa.bool_())
+    return pc.match_substring(column.cast(pa.large_string()), str(part))
+
+
+def truth(value: Any) -> Any:
+    if value.type not in (pa.bool_(), pa.null()):
+        raise pa.ArrowTypeError(f"a value of the type {value.type} is neither true nor false")
+    return value.cast(pa.bool_())
