@@ -25,7 +25,7 @@ ITEMS = 100_000
 def stores() -> tuple[Path, Path]:
     """The corpus; and ten times as much, in which each copy's ids are shifted, so that no document repeats."""
     shutil.rmtree(STORES, ignore_errors=True)
-    ss.build(ensure(), STORES / "1", GPT2, keep="source", progress=False)
+    timed([*SHARDSTORE, "build", ensure(), "-o", STORES / "1", "-t", GPT2, "--keep", "source"])
     store = ss.open(STORES / "1")
     with ss.Writer(STORES / "10", GPT2) as writer:
         for shift in range(10):
