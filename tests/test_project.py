@@ -49,7 +49,7 @@ def commands():
 def test_the_docs_describe_every_public_name_and_flag():
     """The API reference has them all by construction, so it doesn't count. Nor does a word outside of code."""
     pages = "".join(page.read_text() for page in PAGES if page.name != "api.md")
-    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", pages, re.DOTALL))))
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|``.*?``|`[^`]+`", pages, re.DOTALL))))
     flags = {
         action.option_strings[0 if action.nargs == 0 else -1]
         for parser in commands().values()
