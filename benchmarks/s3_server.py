@@ -25,6 +25,9 @@ from typing import NamedTuple
 
 from corpus import DATA
 
+sys.path.append(str(Path(__file__).parent.parent / "scripts"))
+from dummy_keys import use_dummy_keys
+
 HOST, BUCKET = "127.0.0.1", "bench"
 REQUEST_LINE = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /\S* HTTP/1\.1\r\n")
 SERVICES = ("master", "volume", "filer", "s3")
@@ -142,21 +145,6 @@ class Relay:
             await server.serve_forever()
 
         asyncio.run(forever())
-
-
-def use_dummy_keys() -> None:
-    """For this process and its children. No S3 client then looks for the user's own."""
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            del os.environ[name]
-    os.environ.update(
-        AWS_ACCESS_KEY_ID="dummy",
-        AWS_SECRET_ACCESS_KEY="dummy",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    )
 
 
 class Bucket(NamedTuple):

@@ -43,6 +43,7 @@ from unittest import mock
 
 import boto3
 import zstandard
+from dummy_keys import use_dummy_keys
 
 from shardstore.cli.main import run as run_shardstore
 
@@ -168,23 +169,6 @@ class BucketOutput:
 Output = FolderOutput | BucketOutput
 
 
-def use_only(endpoint: str) -> None:
-    """Lead every S3 client to this server, with dummy keys, so that none looks for real credentials."""
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
-            del os.environ[name]
-    os.environ.update(
-        AWS_ENDPOINT_URL=endpoint,
-        AWS_ACCESS_KEY_ID="dummy",
-        AWS_SECRET_ACCESS_KEY="dummy",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        FSSPEC_CONFIG_DIR=os.devnull,
-    )
-
-
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -195,7 +179,8 @@ def s3_server() -> Iterator[None]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    use_only(f"http://127.0.0.1:{port}")
+    use_dummy_keys()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
