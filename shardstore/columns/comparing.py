@@ -10,6 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardstore.columns.tables import is_number
+
 _NULL = pa.scalar(None, pa.bool_())
 _ISO_DATE = r"^\d{4}-\d\d"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -17,10 +19,6 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def _is_text(value: Any) -> bool:
     return value.type in (pa.string(), pa.large_string())
-
-
-def _is_number(value: Any) -> bool:
-    return pa.types.is_integer(value.type) or pa.types.is_floating(value.type)
 
 
 def plain(column: Any) -> Any:
@@ -41,7 +39,7 @@ def _as_numbers(texts: Any) -> Any:
 
 
 def _constant_like(constant: Any, column: Any) -> Any:
-    if _is_number(constant) and column.type == pa.float32():  # in which 0.1 is another number
+    if is_number(constant.type) and column.type == pa.float32():  # in which 0.1 is another number
         return constant.cast(column.type, safe=False)
     if pa.types.is_integer(constant.type) and column.type == pa.uint64():
         return constant.cast(column.type)
@@ -49,11 +47,11 @@ def _constant_like(constant: Any, column: Any) -> Any:
         return constant
     if pa.types.is_timestamp(column.type) and not re.search(r":.*(Z|[-+][\d:]+)$", str(constant)):
         return constant.cast(pa.timestamp(column.type.unit)).cast(column.type)  # as UTC, if the column has a zone
-    return _as_numbers(constant) if _is_number(column) else constant.cast(column.type)
+    return _as_numbers(constant) if is_number(column.type) else constant.cast(column.type)
 
 
 def _column_like(column: Any, other: Any) -> Any:
-    return _as_numbers(column) if _is_text(column) and _is_number(other) else column
+    return _as_numbers(column) if _is_text(column) and is_number(other.type) else column
 
 
 def _for_ordering(column: Any, other: Any) -> tuple[Any, Any]:
@@ -83,7 +81,7 @@ def compare(function: str, left: Any, right: Any) -> Any:
         column, other = _for_ordering(column, other)
     elif not isinstance(other, pa.Scalar):
         column, other = _column_like(column, other), _column_like(other, column)
-    elif function == "equal" and _is_number(column) and _is_text(other):
+    elif function == "equal" and is_number(column.type) and _is_text(other):
         column = column.cast(other.type)  # '01234' is not 1234.
     else:
         column = _column_like(column, other)

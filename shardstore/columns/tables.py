@@ -6,7 +6,6 @@ does a column of JSON objects.
 """
 
 import base64
-import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
@@ -59,7 +58,7 @@ def table_of(columns: Mapping[str, Sequence[Any]]) -> Any:
     return pa.table(list(arrays), schema=pa.schema(fields))
 
 
-def _is_number(kind: Any) -> bool:
+def is_number(kind: Any) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
@@ -70,17 +69,30 @@ def _can_widen(fields: list[Any]) -> bool:
         return False
     if any(field.metadata == _WIDE for field in fields):
         return len(kinds) == 1 or all(map(pa.types.is_signed_integer, kinds))
-    return len(kinds) <= 1 or all(map(_is_number, kinds)) or len({kind.id for kind in kinds}) == 1
+    return len(kinds) <= 1 or all(map(is_number, kinds)) or len({kind.id for kind in kinds}) == 1
+
+
+def _widened(fields: list[Any]) -> Any:
+    """A field that holds the values of them all, or None if there is none."""
+    if not _can_widen(fields):
+        return None
+    schemas = [pa.schema([field]) for field in fields]
+    try:
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    except pa.ArrowException:
+        return None
+    has_integers = any(pa.types.is_integer(field.type) for field in fields)
+    if has_integers and pa.types.is_floating(common.type):
+        return common.with_type(pa.float64())  # A narrower float would round the whole numbers.
+    if any(field.metadata == _WIDE for field in fields):
+        return common.with_metadata(_WIDE)
+    return common
 
 
 def _common_field(fields: list[Any]) -> Any:
-    if _can_widen(fields):
-        with contextlib.suppress(pa.ArrowException):
-            common = pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
-            if pa.types.is_floating(common.type) and any(pa.types.is_integer(field.type) for field in fields):
-                return common.with_type(pa.float64())
-            return common.with_metadata(_WIDE) if any(field.metadata == _WIDE for field in fields) else common
-    return pa.field(fields[0].name, pa.string(), metadata=_MIXED)
+    """For one column in several parts. int64 and float32 give float64, but int64 and string give text."""
+    widened = _widened(fields)
+    return pa.field(fields[0].name, pa.string(), metadata=_MIXED) if widened is None else widened
 
 
 def common_schema(schemas: Iterable[Any]) -> Any:
