@@ -17,7 +17,7 @@ from shardstore.format.sums import SUMS
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
 from shardstore.storage.disk import scratch_name, sync_file, write_atomically
-from shardstore.storage.url import address_of
+from shardstore.storage.url import Url, address_of
 from shardstore.workers.progress import Bar
 from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
@@ -136,7 +136,7 @@ def copy(
         check_int("workers", WORKERS if workers is None else workers),
     )
     storage, folder = storage_at(source, storage_options), folder_at(address_of(destination, storage_options))
-    if storage.root == folder.path and not isinstance(folder.path, str):
+    if storage.root == folder.path and not isinstance(folder.path, Url):
         raise OptionError(f"{folder.path} is both the source and the destination. Copy it to another place.")
     index, history = with_detail_files(read_index(storage), storage), read_history(storage)
     transaction = Transaction(folder, index, append=False, overwrite=overwrite)

@@ -14,6 +14,7 @@ from shardstore.read.open import split_names
 from shardstore.read.store import Store
 from shardstore.read.verify import unchecked_shards, verify
 from shardstore.storage.address import storage_at
+from shardstore.storage.url import Url
 from shardstore.wording import differences
 from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_chat_format
 
@@ -30,7 +31,7 @@ def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any
         path = storage.root
         # A copy gets new checksums, which would vouch for damaged ids. A bucket is read only once, if the
         # blocks' checksums will do.
-        must_verify = is_store(storage) and (not isinstance(path, str) or unchecked_shards(path))
+        must_verify = is_store(storage) and (not isinstance(path, Url) or unchecked_shards(path))
         if must_verify and (faults := verify(path)):
             raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
         for name in split_names(storage):

@@ -21,7 +21,7 @@ from shardstore.pipeline.options import BuildOptions
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.store import Store
 from shardstore.storage.disk import read_json
-from shardstore.storage.url import known_options, learn
+from shardstore.storage.url import Url, known_options, learn
 from shardstore.workers.pool import Pool, usable_cores
 from shardstore.write.folder import Folder
 from shardstore.write.shards import ShardForm
@@ -123,7 +123,7 @@ def to_store(
         _begin_or_resume(transaction, files, target.request)
         copied = _copy_all(parts, stores, target, options.workers)
     except BaseException as error:
-        is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, str)  # and not a bucket out of reach
+        is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, Url)  # and not a bucket out of reach
         if is_damaged or not any(folder.receipts.glob("*.json")):  # nothing worth keeping
             folder.abandon()
         raise

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import Any
 
 from shardstore.inputs.limits import MAX_DOCUMENT, OUT_OF_MEMORY, TOO_LARGE
-from shardstore.inputs.options import FIELD
 from shardstore.inputs.raw import BLOCK, BadRecord, UnreadableError
 from shardstore.inputs.reading import Reading
 from shardstore.inputs.streams import Blocks
@@ -125,7 +124,7 @@ def delimited_rows(blocks: Blocks, tabs: bool, reading: Reading) -> Rows:
         rows = _checked_for_stray_quotes(rows, reading)
     width = filled_width(names)
     cell_readers: list[Any] = [str] * len(reading.wanted)
-    cell_readers += [_value_of if name.startswith(FIELD) else str for name in options.extras]
+    cell_readers += [_value_of if extra.is_kept else str for extra in options.extras.values()]
     for line, row in rows:
         if isinstance(row, BadRecord):
             yield line, row

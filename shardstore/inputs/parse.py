@@ -130,15 +130,18 @@ def _parse_records(
     batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]
 ) -> Iterator[DocumentBatch]:
     documents = _parse_natively(batch, options, tally)
-    if options.where:
-        from shardstore.inputs.where import passing
-
-        for parsed in _RecordParser(batch, options, tally, columns).batches():
-            yield from passing(parsed, options, tally)
-    elif documents is None:
+    if documents is None:
         yield from _RecordParser(batch, options, tally, columns).batches()
     elif len(documents):
         yield documents
+
+
+def _meeting_condition(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Iterable[DocumentBatch]:
+    if not options.where:
+        return [documents]
+    from shardstore.inputs.where import passing  # here, since it imports pyarrow
+
+    return passing(documents, options, tally)
 
 
 def parse(
@@ -155,6 +158,7 @@ def parse(
         yield batch.documents
     elif isinstance(batch, Lines | Strings | Rows):
         try:
-            yield from _parse_records(batch, options, tally, columns)
+            for documents in _parse_records(batch, options, tally, columns):
+                yield from _meeting_condition(documents, options, tally)
         except MemoryError:
             tally.reject(batch.first, OUT_OF_MEMORY, options.on_error, "unreadable or cut files")

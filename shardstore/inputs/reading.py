@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from shardstore.errors import RecordError
 from shardstore.inputs.fields import choose, choose_extra, dotted, pick
 from shardstore.inputs.limits import check_depth
-from shardstore.inputs.options import FIELD, ReadOptions
+from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import BadRecord, Key, OptionalKey, UnreadableError
 from shardstore.inputs.source import Source
 from shardstore.inputs.survey import SAMPLE, Survey
@@ -82,8 +82,8 @@ class Reading:
 
     def tokenized(self, chosen: Sequence[T]) -> list[T]:
         """Of what `choose` gave, all but the fields of --keep and --where."""
-        names = [""] * len(self.wanted) + list(self.options.extras)
-        return [one for one, name in zip(chosen, names) if not name.startswith(FIELD)]
+        are_kept = [False] * len(self.wanted) + [extra.is_kept for extra in self.options.extras.values()]
+        return [one for one, is_kept in zip(chosen, are_kept) if not is_kept]
 
     def keys_for(self, survey: Survey, label: str) -> tuple[Key, ...]:
         """`label` is such as "JSONL field", for the summary."""
