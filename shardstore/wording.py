@@ -27,6 +27,12 @@ def described_origin(origin: Mapping[str, Any]) -> str:
     return f"{origin['input']}{member}, {unit} {origin[unit]}"
 
 
+def described_document(facts: Mapping[str, Any]) -> str:
+    """`facts` has the "document" and its "origin", which may be None."""
+    origin = f" ({described_origin(facts['origin'])})" if facts["origin"] else ""
+    return f"document {facts['document']}{origin}"
+
+
 def counted(number: int, plural: str) -> str:
     return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
 

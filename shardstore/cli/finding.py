@@ -7,7 +7,7 @@ from typing import Any
 
 from shardstore.cli.flags import add_exploring, add_options, command, count, given, opened
 from shardstore.inputs.options import ERRORS, INPUT, ReadOptions
-from shardstore.wording import counted, described_origin, one_line
+from shardstore.wording import counted, described_document, described_origin, one_line
 
 _CONTEXT = 60  # bytes on each side of a match
 
@@ -18,15 +18,6 @@ def _limit(arguments: Any) -> int | None:
     if arguments.limit is None:
         return None if arguments.json else 20
     return check_int("--limit", arguments.limit, 0)
-
-
-def _origins(store: Any, documents: Any) -> list[Any]:
-    origins = store.reader.details.origins(documents)
-    return [origins.place(i).as_origin() for i in range(len(documents))]
-
-
-def _where(document: int, origin: Any) -> str:
-    return f"document {document}" + (f" ({described_origin(origin)})" if origin else "")
 
 
 def _print_rest(total: int, shown: int) -> None:
@@ -41,14 +32,14 @@ def _search(arguments: Any) -> None:
     search = Search(store.reader, store.tokenizer, arguments.text)
     found = search.documents(arguments.progress)
     matches = []
-    for document, origin in zip(found[:limit].tolist(), _origins(store, found[:limit])):
+    for document, origin in zip(found[:limit].tolist(), store.reader.origins_of(found[:limit])):
         context = dict(zip(("before", "match", "after"), search.context(document, _CONTEXT)))
         matches.append({"document": document, "origin": origin, **context})
     if arguments.json:
         return print(json.dumps({"documents": len(found), "of": store.num_documents, "matches": matches}, indent=2))
     print(f"Found in {len(found):,} of {counted(store.num_documents, 'documents')}.")
     for match in matches:
-        print(one_line(_where(match["document"], match["origin"])))
+        print(one_line(described_document(match)))
         print(one_line(f"  {match['before']}[[{match['match']}]]{match['after']}"))
     _print_rest(len(found), len(matches))
 
@@ -77,7 +68,7 @@ def _overlap(arguments: Any) -> None:
     totals |= {"documents_found": len(np.unique(pairs[:, 1]))}
     rows = [
         {"item": item, "item_origin": items.place(item).as_origin(), "document": document, "origin": origin}
-        for (item, document), origin in zip(shown.tolist(), _origins(store, shown[:, 1]))
+        for (item, document), origin in zip(shown.tolist(), store.reader.origins_of(shown[:, 1]))
     ]
     if arguments.json:
         return print(json.dumps(totals | {"pairs": rows}, indent=2))
@@ -86,7 +77,7 @@ def _overlap(arguments: Any) -> None:
         f"{counted(totals['documents_found'], 'documents')}."
     )
     for row in rows:
-        print(one_line(f"  {described_origin(row['item_origin'])}: {_where(row['document'], row['origin'])}"))
+        print(one_line(f"  {described_origin(row['item_origin'])}: {described_document(row)}"))
     _print_rest(len(pairs), len(rows))
 
 

@@ -8,7 +8,7 @@ from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError
 from shardstore.inputs.options import PAIRS, ReadOptions
-from shardstore.wording import printable
+from shardstore.wording import one_line, printable
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
     "vocab_size": ("vocab", ",.0f", 1),
@@ -72,7 +72,7 @@ def _cuts(text: str, sources: list[str], as_json: bool) -> str:
         return json.dumps(cuts, indent=2)
     width = max(map(len, cuts))
     lines = [f"{name:{width}}  {len(pieces):3}  |{'|'.join(pieces)}|" for name, pieces in cuts.items()]
-    return "\n".join(printable(line.replace("\n", "\\n").replace("\t", "\\t")) for line in lines)
+    return "\n".join(map(one_line, lines))
 
 
 def _compare(arguments: Any) -> None:

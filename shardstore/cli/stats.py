@@ -5,16 +5,11 @@ from typing import Any
 
 from shardstore.checks import require
 from shardstore.cli.flags import add_exploring, command, opened
-from shardstore.wording import counted, described_origin, one_line
+from shardstore.wording import counted, described_document, one_line
 
 _SHOWN = 5  # examples of each kind; --json has more
 _GROUPS_SHOWN = 10
 _BAR = 30  # characters
-
-
-def _where(example: dict[str, Any]) -> str:
-    origin = f" ({described_origin(example['origin'])})" if example["origin"] else ""
-    return f"document {example['document']}{origin}"
 
 
 def _length_lines(lengths: dict[str, Any]) -> list[str]:
@@ -56,14 +51,16 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     if facts["most_repetitive"]:
         lines.append("Most repetitive, by the share of its size that each compresses to:")
     for example in facts["most_repetitive"][:_SHOWN]:
-        lines.append(f"  {example['compresses_to']:6.1%} of {example['tokens']:,} tokens: {_where(example)}")
+        lines.append(
+            f"  {example['compresses_to']:6.1%} of {example['tokens']:,} tokens: {described_document(example)}"
+        )
     lines.append(
         f"Exact duplicates: {counted(copies['documents'], 'documents')}, {counted(copies['tokens'], 'tokens')}"
     )
-    lines += [f"  {_where(example)}" for example in copies["examples"][:_SHOWN]]
+    lines += [f"  {described_document(example)}" for example in copies["examples"][:_SHOWN]]
     if leaked:
         lines.append(f"Documents of val that are also in train: {leaked['documents']:,} of {leaked['of']:,}")
-        lines += [f"  val {_where(example)}" for example in leaked["examples"][:_SHOWN]]
+        lines += [f"  val {described_document(example)}" for example in leaked["examples"][:_SHOWN]]
     return lines
 
 

@@ -9,7 +9,6 @@ With documents of 3, 5, 2 and 4 tokens, choosing 0, 2 and 3 gives two stretches:
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from shardstore.read.boundaries import Boundaries
 from shardstore.read.fetched import Plan
 from shardstore.read.rows import Runs
 from shardstore.read.stream import Stream, cut_at_edges
-from shardstore.texts import offsets_of
+from shardstore.texts import numbers_in, offsets_of, runs_of_equal
 
 _BLOCK = 1 << 18  # documents whose boundaries are read at once
 
@@ -26,8 +25,7 @@ def _look_up(edges_of: Callable[[int, int], np.ndarray], items: np.ndarray) -> t
     """Where each item starts and stops. `edges_of` is asked for a block of neighbours at a time."""
     starts, stops = np.empty(len(items), np.int64), np.empty(len(items), np.int64)
     order = np.argsort(items, kind="stable")
-    cuts = np.flatnonzero(np.diff(items[order] // _BLOCK, prepend=-1, append=-1))
-    for first, stop in pairwise(cuts.tolist()):
+    for first, stop in runs_of_equal(items[order] // _BLOCK):
         places = order[first:stop]
         low, high = int(items[places[0]]), int(items[places[-1]])
         edges = edges_of(low, high + 1)
@@ -103,7 +101,7 @@ def select(stream: Stream, boundaries: Boundaries, documents: np.ndarray) -> tup
     first_sequences, stop_sequences = _look_up(boundaries.document_firsts, documents)
     counts = stop_sequences - first_sequences
     firsts = offsets_of(counts)
-    sequences = np.arange(firsts[-1]) + np.repeat(first_sequences - firsts[:-1], counts)
+    sequences = numbers_in(first_sequences, counts)
     starts, stops = _look_up(boundaries.sequence_edges, sequences)
     own_starts = offsets_of(stops - starts)
     own = Boundaries(own_starts) if (counts == 1).all() else _BoundariesWithLines(own_starts, firsts)

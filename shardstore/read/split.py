@@ -155,6 +155,10 @@ class SplitReader:
     def details(self) -> DetailReader:
         return DetailReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
 
+    def origins_of(self, documents: np.ndarray) -> list[dict[str, Any] | None]:
+        origins = self.details.origins(self.stored_numbers(documents))
+        return [origins.place(i).as_origin() for i in range(len(documents))]
+
     def forget_details(self) -> None:
         vars(self).pop("details", None)
 

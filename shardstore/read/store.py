@@ -167,8 +167,8 @@ class Store:
 
         Parquet has "row" in place of "line", and both count from 1. A file within an archive also has "member".
         """
-        numbers = self.reader.stored_numbers(np.array([resolve_index(document, self.num_documents, "document")]))
-        return self.reader.details.origins(numbers).place(0).as_origin()
+        number = resolve_index(document, self.num_documents, "document")
+        return self.reader.origins_of(np.array([number]))[0]
 
     @property
     def columns(self) -> Any:
@@ -217,9 +217,9 @@ class Store:
         muted = self.reader.stored_numbers(numbers_of(documents, self.reader))
         if not len(muted):
             return self
-        return self._changed(
-            self.reader.chosen, np.union1d(muted, muted if self.reader.muted is None else self.reader.muted)
-        )
+        if self.reader.muted is not None:
+            muted = np.concatenate([muted, self.reader.muted])
+        return self._changed(self.reader.chosen, np.unique(muted))
 
     def random_documents(self, count: int, seed: int = 0) -> np.ndarray:
         """The indices of a random sample, with no repeats. It has all the documents if there are no more."""

@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,7 +15,7 @@ from shardstore.errors import OptionError, warn
 from shardstore.read.boundaries import without_repeats
 from shardstore.read.explore.scan import Block, scan
 from shardstore.read.split import SplitReader
-from shardstore.texts import offsets_of
+from shardstore.texts import numbers_in, offsets_of, runs_of_equal
 from shardstore.tokenizer.base import Flat, Tokenizer, join_flat
 from shardstore.tokenizer.engines.engine import Engine
 
@@ -61,7 +61,7 @@ class _Runs:
         self.ids, self.n = ids, n
         counts = np.maximum(lengths - n + 1, 0)
         texts = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
-        starts = np.arange(len(texts)) + np.repeat(offsets_of(lengths)[:-1] - offsets_of(counts)[:-1], counts)
+        starts = numbers_in(offsets_of(lengths)[:-1], counts)
         hashes = run_hashes(ids, n)[starts]
         order = _first_of_each(hashes, texts)
         self.hashes, self.starts, self.texts = hashes[order], starts[order], texts[order] % text_count
@@ -91,26 +91,39 @@ class _Runs:
         theirs, ours = sliding_window_view(ids, self.n), sliding_window_view(self.ids, self.n)
         return (theirs[starts] == ours[self.starts[runs]]).all(axis=1)
 
-    def pairs_in(self, block: Block) -> np.ndarray:
-        """Each pair is one number: text * documents + document."""
-        ids = block.ids()
+    def _runs_to_look_up(self, block: Block, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The start, the hash and the document of each run that passes the filter, once for each document."""
         starts, hashes = self._candidates(ids)
         # A run may go on from one line of a document to the next, but not from one side of a pair to the other.
-        is_paired = block.reader.index.preferences
-        owners, is_whole = _lies_within_one(block.sequence_edges if is_paired else block.document_edges, starts, self.n)
-        documents = block.documents_of(owners) if is_paired else block.first_document + owners
-        order = np.flatnonzero(is_whole)[_first_of_each(hashes[is_whole], documents[is_whole])]
-        starts, hashes, documents = starts[order], hashes[order], documents[order]
+        if block.reader.index.preferences:
+            sequences, is_whole = _lies_within_one(block.sequence_edges, starts, self.n)
+            documents = block.documents_of(sequences)
+        else:
+            documents, is_whole = _lies_within_one(block.document_edges, starts, self.n)
+            documents += block.first_document
+        starts, hashes, documents = starts[is_whole], hashes[is_whole], documents[is_whole]
+        order = _first_of_each(hashes, documents)
+        return starts[order], hashes[order], documents[order]
 
-        firsts = self.hashes.searchsorted(hashes, "left")
-        counts = self.hashes.searchsorted(hashes, "right") - firsts  # of the texts that have each run
-        cuts = np.flatnonzero(np.diff(np.cumsum(counts) * self.n // _MOST_COMPARED, prepend=-1, append=-1))
+    def pairs_in(self, block: Block) -> np.ndarray:
+        """Each pair is one number: text * documents + document.
+
+        Several texts may have the same run. If the block's runs have the hashes [7, 9] and the texts' runs have
+        [5, 7, 7, 9], then `block_runs` is [0, 0, 1] and `text_runs` is [1, 2, 3]: three pairs of runs to compare.
+        """
+        ids = block.ids()
+        starts, hashes, documents = self._runs_to_look_up(block, ids)
+        first_matches = self.hashes.searchsorted(hashes, "left")
+        match_counts = self.hashes.searchsorted(hashes, "right") - first_matches
+        batch_of_run = np.cumsum(match_counts) * self.n // _MOST_COMPARED
+
         pairs = np.zeros(0, np.int64)
-        for low, high in pairwise(cuts.tolist()):
-            here = np.repeat(np.arange(low, high), counts[low:high])
-            there = firsts[here] + np.arange(len(here)) - offsets_of(counts[low:high])[here - low]
-            is_same = self._are_same(ids, starts[here], there)
-            found = (self.texts[there].astype(np.int64) * block.reader.documents + documents[here])[is_same]
+        for first, stop in runs_of_equal(batch_of_run):
+            block_runs = np.repeat(np.arange(first, stop), match_counts[first:stop])
+            text_runs = numbers_in(first_matches[first:stop], match_counts[first:stop])
+            is_same = self._are_same(ids, starts[block_runs], text_runs)
+            texts = self.texts[text_runs[is_same]].astype(np.int64)
+            found = texts * block.reader.documents + documents[block_runs[is_same]]
             pairs = _distinct(np.concatenate([pairs, found]))
         return pairs
 

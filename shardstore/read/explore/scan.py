@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shardstore.read.split import SplitReader
+from shardstore.texts import runs_of_equal
 from shardstore.workers.pool import usable_cores
 from shardstore.workers.progress import Bar
 
@@ -53,8 +53,7 @@ def _blocks(reader: SplitReader) -> Iterator[Block]:
         sequences = boundaries.document_firsts(first, min(first + _DOCUMENTS_AT_ONCE, reader.documents))
         edges = boundaries.sequence_edges(int(sequences[0]), int(sequences[-1]))
         sequences = sequences - sequences[0]
-        cuts = np.flatnonzero(np.diff(edges[sequences[:-1]] // BLOCK_TOKENS, prepend=-1, append=-1))
-        for start, stop in pairwise(cuts.tolist()):
+        for start, stop in runs_of_equal(edges[sequences[:-1]] // BLOCK_TOKENS):
             own = edges[sequences[start] : sequences[stop] + 1]
             yield Block(
                 reader, first + start, int(own[0]), sequences[start : stop + 1] - sequences[start], own - own[0]

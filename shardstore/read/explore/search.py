@@ -44,15 +44,21 @@ def _spelled(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None
 
 
 def _needle(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None:
-    """What the text's bytes are in the middle of a document."""
-    after = _ANCHOR if text[-1].isspace() else ""  # Some drop the space at a text's end.
-    anchor = (_spelled(tokenizer, _ANCHOR, "text") or b"").rstrip(b" ")
-    spelled = _spelled(tokenizer, _ANCHOR + text + after, special_text)
-    if anchor and spelled and spelled.startswith(anchor):
-        needle = spelled[len(anchor) :].rstrip(b" ").removesuffix(after.encode())
-        return needle if text[0].isspace() else needle.lstrip(b" ")
-    spelled = _spelled(tokenizer, text, special_text)
-    return spelled and spelled.strip(b" ")
+    """What the text's bytes are in the middle of a document.
+
+    A tokenizer may add a space before a text, and drop one after it. So the text is spelled between anchors, which are
+    then cut off. Under Llama 2's, "ing" alone is spelled " ing", but "0ing" is spelled " 0ing", which leaves "ing".
+    """
+    closing_anchor = _ANCHOR if text[-1].isspace() else ""
+    spelled = _spelled(tokenizer, _ANCHOR + text + closing_anchor, special_text)
+    spelled_anchor = (_spelled(tokenizer, _ANCHOR, "text") or b"").rstrip(b" ")
+    if not (spelled and spelled_anchor and spelled.startswith(spelled_anchor)):
+        alone = _spelled(tokenizer, text, special_text)  # The tokenizer lacks the anchor, or changed it.
+        return None if alone is None else alone.strip(b" ")
+
+    needle = spelled.removeprefix(spelled_anchor).rstrip(b" ")
+    needle = needle.removesuffix(closing_anchor.encode())
+    return needle if text[0].isspace() else needle.lstrip(b" ")
 
 
 class Search:

@@ -97,8 +97,8 @@ def _token_facts(counts: np.ndarray, tokenizer: Tokenizer | None) -> dict[str, A
 
 
 def _named(reader: SplitReader, documents: np.ndarray) -> list[dict[str, Any]]:
-    origins = reader.details.origins(reader.stored_numbers(documents))
-    return [{"document": number, "origin": origins.place(i).as_origin()} for i, number in enumerate(documents.tolist())]
+    origins = reader.origins_of(documents)
+    return [{"document": number, "origin": origin} for number, origin in zip(documents.tolist(), origins)]
 
 
 def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> dict[str, Any] | None:
