@@ -8,7 +8,7 @@ from shardstore.errors import StoreError
 from shardstore.order import hash64, permute
 from shardstore.read.store import Store
 from shardstore.records.tokens import TokenBatch
-from shardstore.texts import offsets_of
+from shardstore.texts import offsets_of, runs_of_equal
 
 STEP = 4096  # documents located at once
 BATCH = 1 << 22  # tokens held at once, unless one document has more
@@ -56,9 +56,9 @@ def _read(store: Store, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ids, store.reader.takes_loss(starts, stops) if store.reader.has_mask else np.ones(len(ids), bool)
 
 
-def _sized(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
-    stops = [*(np.flatnonzero(np.diff(np.cumsum(sizes) // BATCH)) + 1).tolist(), len(sizes)]
-    return zip([0, *stops], stops)
+def _sized(sizes: np.ndarray) -> list[tuple[int, int]]:
+    """The start and the stop of runs of items that add up to about a batch."""
+    return runs_of_equal(np.cumsum(sizes) // BATCH)
 
 
 def _batches(

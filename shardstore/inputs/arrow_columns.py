@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from shardstore.inputs.reading import Reading, listed_records
 from shardstore.inputs.survey import Field, Survey
 from shardstore.inputs.text_field import is_named_text
 from shardstore.records.origins import Place
-from shardstore.texts import Texts
+from shardstore.texts import Texts, runs_of_equal
 
 STEP = 4 * BLOCK  # bytes that are decoded at once, about
 MOST_ROWS = 1024
@@ -153,8 +152,7 @@ def _string_batches(column: Any, first: Place) -> Iterator[Strings]:
         raise pa.ArrowInvalid("its strings' offsets are out of order")
     data = np.frombuffer(data_buffer or b"", np.uint8)
     # A batch starts with each row that starts in another block than the row before it.
-    cuts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // BLOCK)) + 1
-    for start, stop in pairwise([0, *cuts.tolist(), len(column)]):
+    for start, stop in runs_of_equal((offsets[:-1] - offsets[0]) // BLOCK):
         own = offsets[start : stop + 1] - offsets[start]
         texts = Texts(data[offsets[start] : offsets[stop]], own[:-1], own[1:])
         yield Strings(first=first.at(first.number + start), size=len(texts.data) + 8 * len(texts), texts=texts)

@@ -20,7 +20,7 @@ from shardstore.read.warmth import Warmth
 from shardstore.storage.base import Storage
 from shardstore.storage.remote import RemoteStorage
 from shardstore.storage.shard_files import MOST_MAPPED
-from shardstore.texts import offsets_of
+from shardstore.texts import numbers_in, offsets_of
 
 Ranges = tuple[list[int], list[int], list[int]]  # of each: the shard, and its first byte and its end in a file
 
@@ -28,11 +28,14 @@ Ranges = tuple[list[int], list[int], list[int]]  # of each: the shard, and its f
 def cut_at_edges(
     edges: np.ndarray, starts: np.ndarray, stops: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each piece: which span it is of, which edge it follows, its start and its stop."""
+    """For each piece: which span it is of, which edge it follows, its start and its stop.
+
+    With edges [0, 10, 20], a span from 7 to 13 gives two pieces: 7 to 10 after edge 0, and 10 to 13 after edge 1.
+    """
     firsts = edges[1:-1].searchsorted(starts, "right")
     counts = np.maximum(edges[1:-1].searchsorted(stops, "left") - firsts, 0) + 1
     spans = np.repeat(np.arange(len(starts)), counts)
-    numbers = firsts[spans] + np.arange(len(spans)) - offsets_of(counts)[spans]
+    numbers = numbers_in(firsts, counts)
     return spans, numbers, np.maximum(starts[spans], edges[numbers]), np.minimum(stops[spans], edges[numbers + 1])
 
 

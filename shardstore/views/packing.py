@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardstore.read.store import Store
-from shardstore.texts import offsets_of
+from shardstore.texts import numbers_in
 from shardstore.views.packer import Packer
 from shardstore.views.packing_cache import cached_packing
 
@@ -27,7 +27,7 @@ class Plan:
         firsts = first_pieces[entries]
         piece_counts = first_pieces[entries + 1] - firsts
         rows = np.repeat(np.arange(len(indices)), piece_counts)
-        pieces = np.arange(len(rows)) + (firsts - offsets_of(piece_counts)[:-1])[rows]
+        pieces = numbers_in(firsts, piece_counts)
         earlier_tokens = (indices - first_rows[entries]) * self.length  # in the earlier rows of a long document
         starts = piece_starts[pieces] + earlier_tokens[rows]
         return rows, starts, np.minimum(starts + self.length, piece_stops[pieces])
