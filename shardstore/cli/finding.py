@@ -31,10 +31,9 @@ def _search(arguments: Any) -> None:
     store, limit = opened(arguments), _limit(arguments)
     search = Search(store.reader, store.tokenizer, arguments.text)
     found = search.documents(arguments.progress)
-    matches = []
-    for document, origin in zip(found[:limit].tolist(), store.reader.origins_of(found[:limit])):
-        context = dict(zip(("before", "match", "after"), search.context(document, _CONTEXT)))
-        matches.append({"document": document, "origin": origin, **context})
+    matches = store.reader.with_origins(found[:limit])
+    for match in matches:
+        match["before"], match["match"], match["after"] = search.context(match["document"], _CONTEXT)
     if arguments.json:
         return print(json.dumps({"documents": len(found), "of": store.num_documents, "matches": matches}, indent=2))
     print(f"Found in {len(found):,} of {counted(store.num_documents, 'documents')}.")
@@ -67,8 +66,8 @@ def _overlap(arguments: Any) -> None:
     totals = {"n": arguments.n, "items": len(items.numbers), "items_found": len(np.unique(pairs[:, 0]))}
     totals |= {"documents_found": len(np.unique(pairs[:, 1]))}
     rows = [
-        {"item": item, "item_origin": items.place(item).as_origin(), "document": document, "origin": origin}
-        for (item, document), origin in zip(shown.tolist(), store.reader.origins_of(shown[:, 1]))
+        {"item": item, "item_origin": items.place(item).as_origin(), **document}
+        for item, document in zip(shown[:, 0].tolist(), store.reader.with_origins(shown[:, 1]))
     ]
     if arguments.json:
         return print(json.dumps(totals | {"pairs": rows}, indent=2))

@@ -8,10 +8,11 @@ from shardstore.read.store import Store
 from shardstore.views.base import View
 
 
-def _described(store: Store, number: int) -> dict[str, Any]:
-    described = {"document": number, "origin": store.origin(number)}
+def _described(store: Store, numbers: np.ndarray) -> list[dict[str, Any]]:
+    described = store.reader.with_origins(numbers)
     if store.reader.chosen is not None:
-        described["stored_document"] = int(store.reader.chosen[number])
+        for document, stored_number in zip(described, store.reader.stored_numbers(numbers).tolist()):
+            document["stored_document"] = stored_number
     return described
 
 
@@ -24,7 +25,8 @@ def documents_of_rows(view: View, located: np.ndarray) -> list[list[dict[str, An
         where = {"source": source, "store": str(store.path), "split": store.split}
         for row, start, stop in zip(rows.tolist(), starts.tolist(), stops.tolist()):
             first, later_starts = store.reader.boundaries.documents_in(start, max(stop, start + 1))
-            found = [where | _described(store, number) for number in range(first, first + len(later_starts) + 1)]
+            numbers = np.arange(first, first + len(later_starts) + 1)
+            found = [where | document for document in _described(store, numbers)]
             # Two spans in a row may be of one document.
             documents[row] += [document for document in found if document not in documents[row][-1:]]
     return documents

@@ -155,9 +155,11 @@ class SplitReader:
     def details(self) -> DetailReader:
         return DetailReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
 
-    def origins_of(self, documents: np.ndarray) -> list[dict[str, Any] | None]:
+    def with_origins(self, documents: np.ndarray) -> list[dict[str, Any]]:
+        """Such as `[{"document": 17, "origin": {"input": "a.jsonl", "line": 19}}]`."""
         origins = self.details.origins(self.stored_numbers(documents))
-        return [origins.place(i).as_origin() for i in range(len(documents))]
+        numbers = documents.tolist()
+        return [{"document": number, "origin": origins.place(i).as_origin()} for i, number in enumerate(numbers)]
 
     def forget_details(self) -> None:
         vars(self).pop("details", None)

@@ -168,7 +168,7 @@ class Store:
         Parquet has "row" in place of "line", and both count from 1. A file within an archive also has "member".
         """
         number = resolve_index(document, self.num_documents, "document")
-        return self.reader.origins_of(np.array([number]))[0]
+        return self.reader.with_origins(np.array([number]))[0]["origin"]
 
     @property
     def columns(self) -> Any:

@@ -96,11 +96,6 @@ def _token_facts(counts: np.ndarray, tokenizer: Tokenizer | None) -> dict[str, A
     }
 
 
-def _named(reader: SplitReader, documents: np.ndarray) -> list[dict[str, Any]]:
-    origins = reader.origins_of(documents)
-    return [{"document": number, "origin": origin} for number, origin in zip(documents.tolist(), origins)]
-
-
 def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> dict[str, Any] | None:
     """Seen from either of the two splits. None if the store lacks the other."""
     name = {"train": "val", "val": "train"}.get(reader.contents.name)
@@ -109,7 +104,8 @@ def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> di
     other = SplitReader(own_contents(reader.storage, name), mapped=False, check=True)
     by_name = {name: hashes_of(other, progress), reader.contents.name: hashes}
     leaked = also_in(by_name["val"], by_name["train"])
-    examples = _named(other if name == "val" else reader, leaked[:LISTED])
+    val = other if name == "val" else reader
+    examples = val.with_origins(leaked[:LISTED])
     return {"documents": len(leaked), "of": len(by_name["val"]), "examples": examples}
 
 
@@ -127,7 +123,7 @@ def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, prog
         counts[: len(seen.token_counts)] += seen.token_counts
         ranked = sorted(ranked + seen.most_repetitive)[:LISTED]
 
-    repetitive = _named(reader, np.array([document for _, document in ranked], np.int64))
+    repetitive = reader.with_origins(np.array([document for _, document in ranked], np.int64))
     for entry, (share, document) in zip(repetitive, ranked):
         entry |= {"tokens": int(lengths[document]), "compresses_to": share}
     copies = later_copies(hashes)
@@ -140,6 +136,6 @@ def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, prog
         "groups": groups,
         **_token_facts(counts, tokenizer),
         "most_repetitive": repetitive,
-        "duplicates": duplicates | {"examples": _named(reader, copies[:LISTED])},
+        "duplicates": duplicates | {"examples": reader.with_origins(copies[:LISTED])},
         "val_in_train": _val_in_train(reader, hashes, progress),
     }
