@@ -69,6 +69,18 @@ def _for_ordering(column: Any, other: Any) -> tuple[Any, Any]:
     return column, other
 
 
+def _in_like_types(function: str, column: Any, other: Any) -> tuple[Any, Any]:
+    """`other` is a constant or a second column."""
+    if function != "equal" and _is_text(column) and _is_text(other):  # date >= '2024-01-01'
+        return _for_ordering(column, other)
+    if not isinstance(other, pa.Scalar):  # upvotes > downvotes
+        return _column_like(column, other), _column_like(other, column)
+    if function == "equal" and is_number(column.type) and _is_text(other):  # id == '01234', which 1234 must not meet
+        return column.cast(other.type), other
+    column = _column_like(column, other)  # score >= 3
+    return column, _constant_like(other, column)
+
+
 def compare(function: str, left: Any, right: Any) -> Any:
     """`function` is "equal", "less", "greater", "less_equal" or "greater_equal"."""
     if pa.null() in (left.type, right.type):
@@ -77,15 +89,7 @@ def compare(function: str, left: Any, right: Any) -> Any:
     column, other = (right, left) if is_swapped else (left, right)
     if isinstance(column, pa.Scalar):
         return pc.call_function(function, [left, right])
-    if function != "equal" and _is_text(column) and _is_text(other):
-        column, other = _for_ordering(column, other)
-    elif not isinstance(other, pa.Scalar):
-        column, other = _column_like(column, other), _column_like(other, column)
-    elif function == "equal" and is_number(column.type) and _is_text(other):
-        column = column.cast(other.type)  # '01234' is not 1234.
-    else:
-        column = _column_like(column, other)
-        other = _constant_like(other, column)
+    column, other = _in_like_types(function, column, other)
     return pc.call_function(function, [other, column] if is_swapped else [column, other])
 
 

@@ -48,10 +48,15 @@ def _lies_within_one(edges: np.ndarray, starts: np.ndarray, n: int) -> tuple[np.
 
 
 def _first_of_each(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """The places of the runs, ordered by hash, without those that their owner has had already. `owners` ascend."""
+    """The places of the runs, ordered by hash, without those that their owner has had already. `owners` ascend.
+
+    Hashes [9, 7, 9, 9] with owners [0, 0, 0, 1] give [1, 0, 3], since owner 0 had the hash at place 2 before.
+    """
     order = np.argsort(hashes, kind="stable")
     hashes, owners = hashes[order], owners[order]
-    return order[np.append(True, (hashes[1:] != hashes[:-1]) | (owners[1:] != owners[:-1]))[: len(order)]]
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (hashes[1:] != hashes[:-1]) | (owners[1:] != owners[:-1])
+    return order[is_first]
 
 
 class _Runs:
