@@ -206,6 +206,7 @@ def test_an_interrupted_child_is_not_taken_for_a_bad_document(tmp_path, isolatin
 
 def test_without_the_extension_a_build_is_the_same_and_says_once_that_it_is_slow(tmp_path):
     source = write(tmp_path / "in.jsonl", real_texts())
+    build(source, tmp_path / "fast", GPT2, val=0.1)  # First, because --quick can't skip from a subprocess.
     code = """
 import sys
 sys.modules["shardstore.native._native"] = None
@@ -215,5 +216,4 @@ sys.exit(run(sys.argv[1:]))
 """
     printed = run_python(code, "build", source, "-o", tmp_path / "slow", "-t", GPT2, "--val", 0.1, env=os.environ)
     assert (printed.count("slower"), "native engine is missing" in printed) == (1, True)
-    build(source, tmp_path / "fast", GPT2, val=0.1)
     assert (tmp_path / "slow/index.json").read_bytes() == (tmp_path / "fast/index.json").read_bytes()
