@@ -118,6 +118,11 @@ def test_the_compare_command(tmp_path, cli):
     assert "|a| |\\xc3|\\xa9|" in cli("compare", "-t", "bytes", "-t", GPT2, "--text", "a é").out
 
 
+def test_a_line_break_in_a_group_adds_no_line_to_the_table(tmp_path, cli):
+    source = write(tmp_path / "in.jsonl", [{"text": "some text", "kind": "a\nb"}])
+    assert "\na\\nb: 1 document" in cli("compare", source, "-t", "bytes", "--by", "kind").out
+
+
 @pytest.mark.parametrize("digits", [False, True])
 @pytest.mark.parametrize("pattern", ["gpt2", "gpt4", "nanochat"])
 def test_a_trained_bpe_is_lossless_and_fast(tmp_path, pattern, digits):

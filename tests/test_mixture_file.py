@@ -52,6 +52,13 @@ def test_the_command_tells_tokens_and_passes(folder, cli):
     assert cli("mix", path, "--tokens", "1e5").out.splitlines()[1].split()[2:4] == ["75,000", "75.0%"]
 
 
+def test_a_tab_in_a_name_leaves_the_table_aligned(folder, cli):
+    path = write(folder / "tab.toml", 'seq_len = 100\n[sources."a\\tb"]\npath = "web"\nweight = 1\n')
+    headings, row = cli("mix", path).out.splitlines()
+    assert row.startswith("a\\tb ")
+    assert len(row) == len(headings)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

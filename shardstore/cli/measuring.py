@@ -8,7 +8,7 @@ from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError
 from shardstore.inputs.options import PAIRS, ReadOptions
-from shardstore.wording import one_line, printable
+from shardstore.wording import one_line
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
     "vocab_size": ("vocab", ",.0f", 1),
@@ -41,7 +41,7 @@ def _train(arguments: Any) -> None:
 def _table(rows: list[dict[str, Any]]) -> str:
     headings = ["tokenizer", *(heading for heading, _, _ in _COLUMNS.values())]
     cells = [
-        [printable(row["tokenizer"]) + ("" if row["comparable"] else " *")]
+        [one_line(row["tokenizer"]) + ("" if row["comparable"] else " *")]
         + [format(row[key] / divisor, style) for key, (_, style, divisor) in _COLUMNS.items()]
         for row in rows
     ]
@@ -53,7 +53,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     lines = [line(headings)]
     for i, (row, texts) in enumerate(zip(rows, cells)):
         if not i or row["group"] != rows[i - 1]["group"]:
-            name = "all" if row["group"] is None else printable(row["group"])
+            name = "all" if row["group"] is None else one_line(row["group"])
             lines += ["", f"{name}: {row['documents']:,} documents, {row['bytes']:,} bytes"]
         lines.append(line(texts))
     if not all(row["comparable"] for row in rows):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from shardstore.cli.flags import command, count
-from shardstore.wording import printable
+from shardstore.wording import one_line
 
 
 def _sources(mixture: Any, tokens: int) -> list[dict[str, Any]]:
@@ -29,7 +29,7 @@ def _mix(arguments: Any) -> None:
     table = [["source", "stored tokens", "tokens given", "share of rows", "passes"]]
     for one in sources:
         figures = f"{one['stored_tokens']:,}", f"{one['tokens']:,}", f"{one['share']:.1%}", f"{one['passes']:,.2f}"
-        table.append([printable(one["source"]).replace("\n", "\\n"), *figures])
+        table.append([one_line(one["source"]), *figures])
     widths = [max(map(len, column)) for column in zip(*table)]
     for name, *cells in table:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
