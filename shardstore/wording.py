@@ -21,6 +21,16 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def aligned(rows: list[list[str]]) -> list[str]:
+    """A table's lines, one for each row: a name on the left, and then figures that line up on the right."""
+    name_width, *figure_widths = (max(map(len, column)) for column in zip(*rows))
+    lines = []
+    for name, *figures in rows:
+        padded = [figure.rjust(width) for figure, width in zip(figures, figure_widths)]
+        lines.append("  ".join([name.ljust(name_width), *padded]))
+    return lines
+
+
 def described_origin(origin: Mapping[str, Any]) -> str:
     unit = "line" if "line" in origin else "row"
     member = f", member {origin['member']}" if "member" in origin else ""

@@ -8,7 +8,7 @@ from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError
 from shardstore.inputs.options import PAIRS, ReadOptions
-from shardstore.wording import one_line
+from shardstore.wording import aligned, one_line
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
     "vocab_size": ("vocab", ",.0f", 1),
@@ -38,24 +38,24 @@ def _train(arguments: Any) -> None:
         print("  there was too little text to hold any out")
 
 
+def _cells(row: dict[str, Any]) -> list[str]:
+    name = one_line(row["tokenizer"])
+    if not row["comparable"]:
+        name += " *"
+    figures = [format(row[key] / divisor, style) for key, (_, style, divisor) in _COLUMNS.items()]
+    return [name, *figures]
+
+
 def _table(rows: list[dict[str, Any]]) -> str:
     headings = ["tokenizer", *(heading for heading, _, _ in _COLUMNS.values())]
-    cells = [
-        [one_line(row["tokenizer"]) + ("" if row["comparable"] else " *")]
-        + [format(row[key] / divisor, style) for key, (_, style, divisor) in _COLUMNS.items()]
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(headings, *cells)]
-
-    def line(texts: list[str]) -> str:
-        return "  ".join([texts[0].ljust(widths[0]), *map(str.rjust, texts[1:], widths[1:])])
-
-    lines = [line(headings)]
-    for i, (row, texts) in enumerate(zip(rows, cells)):
-        if not i or row["group"] != rows[i - 1]["group"]:
+    heading_line, *row_lines = aligned([headings, *map(_cells, rows)])
+    lines = [heading_line]
+    for i, row in enumerate(rows):
+        starts_a_group = i == 0 or row["group"] != rows[i - 1]["group"]
+        if starts_a_group:
             name = "all" if row["group"] is None else one_line(row["group"])
             lines += ["", f"{name}: {row['documents']:,} documents, {row['bytes']:,} bytes"]
-        lines.append(line(texts))
+        lines.append(row_lines[i])
     if not all(row["comparable"] for row in rows):
         lines += ["", "* Lossy: some documents don't decode to their text, so these figures are not comparable."]
     return "\n".join(lines)

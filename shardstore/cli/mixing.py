@@ -4,13 +4,16 @@ import json
 from typing import Any
 
 from shardstore.cli.flags import command, count
-from shardstore.wording import one_line
+from shardstore.wording import aligned, one_line
 
 
 def _sources(mixture: Any, tokens: int) -> list[dict[str, Any]]:
     rows = tokens // mixture.seq_len
-    counts, passes, found = mixture.counts(rows), mixture.passes(rows), []
+    counts = mixture.counts(rows)
+    passes = mixture.passes(rows)
+    found = []
     for name, view in mixture.sources.items():
+        # A view with `stats` pads its rows, and padding doesn't count as tokens given.
         tokens_in_row = view.stats["tokens"] / len(view) if hasattr(view, "stats") else view.seq_len
         given = {"tokens": round(counts[name] * tokens_in_row), "share": counts[name] / max(rows, 1)}
         found.append({"source": name, "stored_tokens": view.store.num_tokens, **given, "passes": passes[name]})
@@ -30,9 +33,7 @@ def _mix(arguments: Any) -> None:
     for one in sources:
         figures = f"{one['stored_tokens']:,}", f"{one['tokens']:,}", f"{one['share']:.1%}", f"{one['passes']:,.2f}"
         table.append([one_line(one["source"]), *figures])
-    widths = [max(map(len, column)) for column in zip(*table)]
-    for name, *cells in table:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    print("\n".join(aligned(table)))
 
 
 def add_commands(commands: Any) -> None:
