@@ -34,7 +34,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
         self.close_connection = cut_at is not None
 
     def relay(self):
-        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy = self.server
+        log = proxy.log  # Taken now, so that a request from before a reset stays out of the next log.
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault(self.command, self.path)
         if isinstance(fault, int):
             code = {503: "SlowDown", 403: "AccessDenied"}.get(fault, "InternalError")
@@ -46,7 +48,7 @@ class Relay(http.server.BaseHTTPRequestHandler):
             connection.request(self.command, self.path, body, headers)
             answer = connection.getresponse()
             data = answer.read()
-        proxy.log.append((self.command, self.path, len(data)))
+        log.append((self.command, self.path, len(data)))
         if fault == "lose reply":
             self.close_connection = True
             return None

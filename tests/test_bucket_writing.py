@@ -96,9 +96,7 @@ def test_a_killed_build_keeps_its_finished_shards(bucket, source, tmp_path):
     bucket.reset()
     subprocess.run(command, check=True)
     store = ss.open(url)
-    # A set, because an upload that the killed build had begun may reach the log only now, and be sent again.
-    uploaded = {path for method, path, _ in bucket.log if method == "PUT" and ".bin" in path}
-    assert len(uploaded) < len(store.reader.stream.shards)
+    assert sum(method == "PUT" and ".bin" in path for method, path, _ in bucket.log) < len(store.reader.stream.shards)
     build(inputs, tmp_path / "local")
     assert store.fingerprint == ss.open(tmp_path / "local").fingerprint
     assert has_only_its_own_files(url)
