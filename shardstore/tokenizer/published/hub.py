@@ -51,21 +51,21 @@ def _needed(listed: list[str]) -> list[str]:
 
 
 def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
-    from huggingface_hub import HfApi, snapshot_download
-    from tqdm import tqdm
+    """Fetch the needed files into the Hub's cache. Return their folder and their names.
 
-    class Quiet(tqdm):
-        def __init__(self, *args: object, **options: object) -> None:
-            options.pop("name", None)
-            super().__init__(*args, **options | {"disable": True})  # type: ignore[call-overload]
+    Each file is asked for by its name, because some mirrors can't list a repository's tree. All are taken from one
+    commit, even if the branch moves meanwhile.
+    """
+    from huggingface_hub import HfApi, hf_hub_download
 
-    files = _needed([file.rfilename for file in HfApi().model_info(repository, revision=revision).siblings or []])
+    model = HfApi().model_info(repository, revision=revision)
+    files = _needed([file.rfilename for file in model.siblings or []])
     if not files:
         raise FileNotFoundError("the model has no tokenizer in a form that shardstore reads")
-    folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files, tqdm_class=Quiet))
-    if missing := [file for file in files if not (folder / file).exists()]:
-        raise FileNotFoundError(f"{missing[0]} didn't arrive")
-    return folder, files
+
+    vocabulary, *_ = [hf_hub_download(repository, file, revision=model.sha) for file in files]
+    hf_hub_download(repository, files[0], revision=revision)  # The cache notes the branch's commit, for `_cached`.
+    return Path(vocabulary).parent, files
 
 
 def _cached(repository: str, revision: str | None, reason: str) -> Path | None:
