@@ -6,12 +6,14 @@ import pickle
 
 import pytest
 from helpers import DATA
+from xxhash import xxh3_64_hexdigest
 
 import shardstore as ss
 from shardstore import nanochat
 
 FROZEN = DATA / "release-2"
 STORES = ["text", "zstd", "preferences", "from-a-bucket"]
+MORE = json.loads((FROZEN / "expected-more.json").read_text())
 
 
 def opened(name):
@@ -80,3 +82,39 @@ def test_a_state_and_a_pickle_resume(expected, name):
 def test_a_state_of_the_best_fit_loader_resumes(expected):
     inputs, _, _ = next(best_fit(expected["best fit"]["state"]))
     assert inputs.tolist() == expected["best fit"]["next"]
+
+
+@pytest.mark.parametrize("name", MORE["stores"])
+def test_a_store_with_every_feature_opens_whole(expected, name):
+    """`every-feature` has masks, two splits, a shuffle, an append, raw and zstd shards, origins in an archive and in
+    Parquet, and kept and added columns. `converted-lines` has what can't go with those: lines, and a conversion.
+    """
+    assert ss.verify(name) == []
+    for split, frozen in MORE["stores"][name].items():
+        store = ss.open(name, split)
+        labels = ss.Padded(store, 96, fields=["labels"]).take(range(store.num_documents))["labels"]
+        assert described(store) | {"labels": labels.tolist()} == frozen
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_of_a_staged_mixture_resumes(expected):
+    import torch.distributed.checkpoint
+
+    loader = loader_of("mixture with stages")
+    torch.distributed.checkpoint.load({"loader": loader}, checkpoint_id="checkpoint", no_dist=True)
+    assert loader.state_dict() == MORE["checkpoint"]["state"]
+    assert next_batches(loader) == MORE["checkpoint"]["next"]
+
+
+@pytest.mark.parametrize("name", MORE["loaders"])
+def test_a_pickled_loader_gives_the_same_next_two_loops(expected, name):
+    loader, frozen = pickle.loads((FROZEN / f"pickles/{name}.pickle").read_bytes()), MORE["loaders"][name]
+    assert loader.state_dict() == frozen["state"]
+    loops = [[batch["input_ids"].tolist() for batch in loader] for _ in range(2)]
+    assert list(map(len, loops)) == frozen["steps"]
+    assert xxh3_64_hexdigest(json.dumps(loops).encode()) == frozen["hash"]
+
+
+def test_the_pickled_rows_of_an_sft_dataset_load(expected):
+    read_rows = pickle.loads((FROZEN / "pickles/sft rows.pickle").read_bytes())
+    assert read_rows({"input_ids": [0]}) == MORE["sft rows"]
