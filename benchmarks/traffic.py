@@ -17,9 +17,9 @@ from corpus import ensure
 import shardstore as ss
 from shardstore.format.index import INDEX
 from shardstore.format.stored import read_index
-from shardstore.format.sums import BLOCK, SUM_SIZE
+from shardstore.format.sums import CHECKSUM_BLOCK_BYTES, SUM_SIZE
 from shardstore.lanes import Lanes
-from shardstore.read.fetcher import Fetcher
+from shardstore.read.files.fetched import Fetcher
 from shardstore.read.stream import Stream
 from shardstore.storage.address import storage_at
 
@@ -58,7 +58,7 @@ class Tally:
         def counting_start(fetcher, number, first_byte, stop_byte):
             extent, size = start(fetcher, number, first_byte, stop_byte), stop_byte - first_byte
             self.requests += 2  # one for the bytes, and one for their checksums
-            self.bytes += size + size // BLOCK * SUM_SIZE
+            self.bytes += size + size // CHECKSUM_BLOCK_BYTES * SUM_SIZE
             self._hold(size)
             weakref.finalize(extent, self._hold, -size)
             return extent

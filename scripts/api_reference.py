@@ -40,7 +40,7 @@ MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Store", "Summary", "Tokenizer", "Vi
 SECTIONS = {
     "Building and converting": ("pipeline", "write", "conversion"),
     "Reading a store": ("read",),
-    "Views": ("views",),
+    "Views": ("views", "adapters"),
     "Loading batches": ("loader",),
     "Tokenizers": ("tokenizer",),
     "Measuring": ("measure",),

@@ -56,8 +56,8 @@ STEP_EVENTS = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "socket.connect
 # With these limits, 60 kB of text is divided and shared among threads as a large corpus would be.
 SMALL_LIMITS = {
     "shardstore.pipeline.divide.SMALLEST_TASK": 20_000,
-    "shardstore.pipeline.staffing.LARGEST_INLINE": 30_000,
-    "shardstore.conversion.divide.SMALLEST_PART": 10_000,
+    "shardstore.pipeline.worker_choice.LARGEST_INLINE": 30_000,
+    "shardstore.conversion.to_store.SMALLEST_PART": 10_000,
 }
 # Each run is a fork of this process, so it doesn't have to import these again.
 SLOW_IMPORTS = [

@@ -41,7 +41,7 @@ _HOMES = {
     "Mixture": "views.mixture",
     "load_mixture": "views.mixture_file",
     "sample": "views.sample",
-    "sft_dataset": "views.trl",
+    "sft_dataset": "adapters.trl",
     "varlen": "views.varlen",
     "Loader": "loader.loader",
     "load_tokenizer": "tokenizer.load",
@@ -55,6 +55,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if _TYPE_CHECKING:
+    from shardstore.adapters.trl import sft_dataset as sft_dataset
     from shardstore.conversion.convert import convert as convert
     from shardstore.conversion.copy import copy as copy
     from shardstore.errors import BuildError as BuildError
@@ -90,7 +91,6 @@ if _TYPE_CHECKING:
     from shardstore.views.packed import Padded as Padded
     from shardstore.views.preferences import Preferences as Preferences
     from shardstore.views.sample import sample as sample
-    from shardstore.views.trl import sft_dataset as sft_dataset
     from shardstore.views.varlen import varlen as varlen
     from shardstore.write.summary import Summary as Summary
 else:

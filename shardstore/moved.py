@@ -12,6 +12,7 @@ NEW_HOMES = {
     "shardstore.tokenizer.huggingface": "shardstore.tokenizer.kinds.huggingface",
     "shardstore.tokenizer.sentencepiece": "shardstore.tokenizer.kinds.sentencepiece",
     "shardstore.tokenizer.tiktoken": "shardstore.tokenizer.kinds.tiktoken",
+    "shardstore.views.trl": "shardstore.adapters.trl",
 }
 
 

@@ -10,14 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.conversion import divide, to_store
+from shardstore.conversion import to_store
 from shardstore.write.shards import ShardWriter
 
 
 def use_small_parts(monkeypatch, tokens):
-    for module in (divide, to_store):
-        monkeypatch.setattr(module, "SMALLEST_PART", tokens)
-    monkeypatch.setattr(divide, "_EDGES_AT_ONCE", 3)
+    monkeypatch.setattr(to_store, "SMALLEST_PART", tokens)
+    monkeypatch.setattr(to_store, "_EDGES_AT_ONCE", 3)
 
 
 @given(st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=9), min_size=1, max_size=3), st.integers(2, 80))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import shardstore as ss
 from shardstore import native
 from shardstore.format.sums import BlockHasher, block_sums
+from shardstore.ranges import offsets_of
 from shardstore.read.rows import ANNOUNCE, FIELDS, WITHOUT_AVX2, WRITE, Runs, write_with_numpy
-from shardstore.texts import offsets_of
 
 pytestmark = pytest.mark.skipif(not native.IS_COMPILED, reason="needs the extension")
 SHAPE = (37, 7, -5)

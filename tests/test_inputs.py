@@ -99,7 +99,7 @@ def test_every_form_gives_the_same_documents(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.jsonl", "pretty.json", "a.csv", "utf16.jsonl", "xz members.jsonl"])
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
     for module in (read, streams):
-        monkeypatch.setattr(module, "BLOCK", 331)
+        monkeypatch.setattr(module, "READ_BYTES", 331)
     assert documents_of(write(tmp_path / name, FORMS[name])) == TEXTS
 
 
@@ -136,7 +136,7 @@ def test_plain_text_is_cut_alike_in_any_blocks(fresh, text, block, split_on):
     path, options = write(fresh() / "a.txt", text), {"split_on": split_on, "separator": "=="}
     whole = documents_of(path, **options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(read, "BLOCK", block)
+        patch.setattr(read, "READ_BYTES", block)
         assert documents_of(path, **options) == whole
     if split_on == "marker":
         assert whole == [piece.strip() for piece in text.replace("\r\n", "\n").split("==") if piece.strip()]

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore import lanes
-from shardstore.format.sums import BLOCK
+from shardstore.format.sums import CHECKSUM_BLOCK_BYTES
 from shardstore.lanes import Lanes
 from shardstore.order import hash64
-from shardstore.read import fetcher, stream
+from shardstore.read import stream
+from shardstore.read.files import fetched
 from shardstore.storage.local import LocalStorage
 
 
@@ -91,16 +92,16 @@ def test_new_weights_wait_for_the_next_round_and_no_row_repeats(store, monkeypat
 @pytest.mark.parametrize("world_size", [1, 8, 512])
 def test_a_rank_fetches_what_it_uses_in_few_requests_and_little_memory(tmp_path, monkeypatch, world_size, is_mixed):
     sizes, held, most_held = [], weakref.WeakKeyDictionary(), [0]
-    start_extent = fetcher.Fetcher.start
+    start_extent = fetched.Fetcher.start
 
     def start(self, number, first, stop):
-        sizes.extend([stop - first, 4 * (stop - first) // BLOCK])  # the ids, and their checksums
+        sizes.extend([stop - first, 4 * (stop - first) // CHECKSUM_BLOCK_BYTES])  # the ids, and their checksums
         extent = start_extent(self, number, first, stop)
         held[extent] = stop - first
         most_held.append(sum(held.values()))
         return extent
 
-    monkeypatch.setattr(fetcher.Fetcher, "start", start)
+    monkeypatch.setattr(fetched.Fetcher, "start", start)
     monkeypatch.setattr(stream, "RemoteStorage", LocalStorage)
     store = ss.open(sparse_store(tmp_path, 400, 2_500_000_000))
     view = ss.Chunks(store, 1024)

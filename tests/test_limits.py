@@ -12,7 +12,10 @@ import zstandard
 from helpers import COMMAND, build, documents_of, run_python, texts_of, write
 
 import shardstore as ss
-from shardstore.inputs import json_scanner, lines, read, streams, table_lines
+from shardstore.inputs import read, streams
+from shardstore.inputs.formats import csv as csv_format
+from shardstore.inputs.formats import json as json_format
+from shardstore.inputs.formats import lines
 
 # What stands before and after the text of line 3.
 AROUND = {
@@ -26,10 +29,10 @@ AROUND = {
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(read, "BLOCK", 100)
-    monkeypatch.setattr(json_scanner, "LARGE_VALUE", 200)
-    monkeypatch.setattr(table_lines, "LONG_CELL", 200)
-    for module in (lines, json_scanner, table_lines):
+    monkeypatch.setattr(read, "READ_BYTES", 100)
+    monkeypatch.setattr(json_format, "LARGE_VALUE", 200)
+    monkeypatch.setattr(csv_format, "LONG_CELL", 200)
+    for module in (lines, json_format, csv_format):
         monkeypatch.setattr(module, "MAX_DOCUMENT", 1000)
 
 

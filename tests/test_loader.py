@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import shardstore as ss
 from shardstore import native
 from shardstore.order import hash64, permute, permute_blocks
-from shardstore.read import warmth
+from shardstore.read.files import mapped
 from shardstore.read.rows import ANNOUNCE
 
 
@@ -119,6 +119,7 @@ def test_a_resume_in_a_new_process_without_torch_and_on_other_shards(store, unsh
 import json, sys
 sys.modules["torch"] = None
 import shardstore as ss
+from shardstore.read.files import mapped
 loader = ss.Loader(ss.Chunks(ss.open(sys.argv[1]), 9, stride=1), 4, seed=5, numpy=True)
 loader.load_state_dict(json.loads(sys.argv[2]))
 print(next(iter(loader))["targets"].tolist())
@@ -184,8 +185,8 @@ def test_coming_reads_are_announced_while_pages_come_from_the_disk(store, monkey
         return gather(shards, runs, first, stop, *rest)
 
     monkeypatch.setattr(native.extension, "gather", watched)
-    monkeypatch.setattr(warmth, "COLD_READS", 50)
-    monkeypatch.setattr(warmth.resource, "getrusage", lambda who: faults)
+    monkeypatch.setattr(mapped, "COLD_READS", 50)
+    monkeypatch.setattr(mapped.resource, "getrusage", lambda who: faults)
     batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True))
     next(batches)
     assert [announced[0], announced[-1]] == [list(range(256, 512, 8)), [0, 8]]  # the next block, and this step

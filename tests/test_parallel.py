@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import shardstore as ss
 from shardstore.inputs import documents as all_documents
-from shardstore.pipeline import staffing
+from shardstore.pipeline import worker_choice
 from shardstore.texts import Texts
 
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(1500, 60))]  # about 100 KB
@@ -26,7 +26,7 @@ TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(1500, 60))]  # about 
 @pytest.fixture
 def small_tasks(monkeypatch):
     monkeypatch.setattr("shardstore.pipeline.divide.SMALLEST_TASK", 5000)
-    monkeypatch.setattr(staffing, "LARGEST_INLINE", 0)
+    monkeypatch.setattr(worker_choice, "LARGEST_INLINE", 0)
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_job_arrays_give_a_budget_to_the_first_rank(tmp_path, small_tasks, cli):
 def test_texts_reach_the_engine_without_becoming_strings(tmp_path, monkeypatch, kind):
     source = INPUTS[kind](tmp_path / "in", [" ", *TEXTS])
     monkeypatch.setattr(Texts, "__iter__", None)
-    monkeypatch.setattr("shardstore.inputs.parse._RecordParser", None)
+    monkeypatch.setattr("shardstore.inputs.parse.parse._RecordParser", None)
     assert build(source, tmp_path / "out", GPT2, val=0.1).counts == {"blank documents": 1}
 
 
@@ -161,7 +161,7 @@ def test_texts_reach_the_engine_without_becoming_strings(tmp_path, monkeypatch, 
 def test_processes_take_over_where_threads_would_stall(
     tmp_path, small_tasks, monkeypatch, caplog, options, size_for_threads, expected
 ):
-    monkeypatch.setattr(staffing, "LARGEST_FOR_FEW_THREADS", size_for_threads)
+    monkeypatch.setattr(worker_choice, "LARGEST_FOR_FEW_THREADS", size_for_threads)
     with caplog.at_level(logging.INFO, "shardstore"):
         build(write(tmp_path / "in.jsonl", TEXTS), tmp_path / "out", GPT2, **options)
     assert expected in caplog.text

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from test_inputs import FORMS
 
 import shardstore as ss
-from shardstore.inputs import json_scanner, jsonarray, table_lines
+from shardstore.inputs.formats.csv import TableLines
+from shardstore.inputs.formats.json import ValueEnd, json_values
 from shardstore.inputs.options import ReadOptions
 from shardstore.storage.secrets import without_secrets
 
@@ -30,19 +31,19 @@ def test_json_in_any_blocks_equals_pythons(values, size, indent, is_wrapped):
     whole = {"before": values, "data": values, "after": 1e21} if is_wrapped else values
     data = json.dumps(whole, indent=indent, ensure_ascii=False).encode()
     options = ReadOptions(records_field="data" if is_wrapped else None)
-    assert [value for _, value in jsonarray.json_values(in_blocks(data, size), options)] == values
+    assert [value for _, value in json_values(in_blocks(data, size), options)] == values
 
 
 @given(value=st.lists(VALUES) | st.dictionaries(AWKWARD, VALUES) | AWKWARD, size=st.integers(1, 9))
 def test_a_values_end_is_found_in_any_blocks(value, size):
-    data, finder = json.dumps(value, ensure_ascii=False).encode(), json_scanner.ValueEnd()
+    data, finder = json.dumps(value, ensure_ascii=False).encode(), ValueEnd()
     ends = (finder.find(block) for block in in_blocks(data + b', "]"]', size))
     assert next(i * size + end for i, end in enumerate(ends) if end is not None) == len(data)
 
 
 @given(text=AWKWARD.map(lambda text: text * 3), size=st.integers(1, 9))
 def test_a_tables_lines_in_any_blocks_equal_pythons(text, size):
-    lines = table_lines.TableLines(in_blocks(text.encode(), size), skips_large=False)
+    lines = TableLines(in_blocks(text.encode(), size), skips_large=False)
     assert list(lines) == list(io.StringIO(text, newline=""))
 
 

@@ -18,7 +18,8 @@ LAYERS = [
     {"wording", "moved"},
     {"errors"},
     {"checks"},
-    {"order", "device", "cache", "texts"},
+    {"order", "device", "cache", "ranges"},
+    {"texts"},
     {"lanes", "native", "workers", "storage"},
     {"records", "columns"},
     {"format"},
@@ -28,7 +29,7 @@ LAYERS = [
     {"pipeline"},
     {"views"},
     {"loader"},
-    {"measure", "conversion", "nanochat"},
+    {"measure", "conversion", "nanochat", "adapters"},
     {"cli"},
     {"__main__"},
 ]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardstore as ss
-from shardstore.views import packer
+from shardstore.views import packing
 
 FIELDS = ss.Chunks.FIELDS
 corpora = st.lists(st.lists(st.booleans(), min_size=1, max_size=25), min_size=1, max_size=10)
@@ -128,12 +128,12 @@ def test_best_fit_fills_rows_as_a_naive_loop_does(sizes):
         room = min((room for room in rooms if room >= size), default=None)
         rooms.remove(room) if room else None
         rooms.append((room or 20) - size)
-    filled = np.bincount(packer.best_fit(np.array(sizes), 20), sizes)
+    filled = np.bincount(packing.best_fit(np.array(sizes), 20), sizes)
     assert Counter(filled.tolist()) == Counter(20 - room for room in rooms)
 
 
 def test_packing_ignores_shards_and_is_cached_outside_the_store(store, unsharded, tmp_path, monkeypatch):
-    monkeypatch.setattr(packer, "BLOCK", 64)
+    monkeypatch.setattr(packing, "PACKING_DOCUMENTS", 64)
     before, results = contents(store.path), []
     for name, one in (("a", store), ("b", unsharded)):
         monkeypatch.setenv("SHARDSTORE_CACHE", str(tmp_path / name))
@@ -142,7 +142,7 @@ def test_packing_ignores_shards_and_is_cached_outside_the_store(store, unsharded
     assert contents(store.path) == before
     next(tmp_path.glob("b/packing/*/starts")).write_bytes(b"cut")
     assert rows_of(ss.Packed(store, 128)) == results[0]
-    monkeypatch.setattr(packer, "best_fit", None)
+    monkeypatch.setattr(packing, "best_fit", None)
     assert rows_of(ss.Packed(store, 128)) == results[0]
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from shardstore.chat.messages import REASONING, Conversation, Message, function_of
 from shardstore.errors import RecordError
-from shardstore.inputs.values import parse_nested_json, without_nulls
+from shardstore.inputs.parse.values import parse_nested_json, without_nulls
 from shardstore.wording import join_names
 
 REASONING_KEYS = (REASONING, "reasoning", "thinking")

@@ -11,7 +11,7 @@ import unicodedata
 
 import numpy as np
 
-from shardstore.texts import offsets_of
+from shardstore.ranges import offsets_of
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.isolate import isolated
 from shardstore.tokenizer.engines.reference import LONGEST_IN_PROCESS

@@ -8,7 +8,7 @@ from shardstore.chat.canonical import read_conversation, read_messages
 from shardstore.chat.messages import Conversation, Message
 from shardstore.chat.notes import TWO_PROMPTS, Note
 from shardstore.errors import RecordError
-from shardstore.inputs.values import parse_nested_json
+from shardstore.inputs.parse.values import parse_nested_json
 
 
 def _is_turn(value: Any) -> bool:

@@ -48,7 +48,7 @@ def _overlap(arguments: Any) -> None:
 
     from shardstore.errors import InputError
     from shardstore.inputs.documents import document_batches
-    from shardstore.inputs.find import find
+    from shardstore.inputs.find.find import find
     from shardstore.records.origins import Origins
 
     store, limit, options = opened(arguments), _limit(arguments), ReadOptions.of(given(arguments, ReadOptions))

@@ -10,7 +10,7 @@ from shardstore.wording import counted, join_names, printable
 
 def _split_facts(store: Any) -> dict[str, Any]:
     split, shards = store.reader.contents.split, store.reader.stream.shards
-    framing, details = store.reader.framing, store.reader.details
+    framing, metadata = store.reader.framing, store.reader.metadata
     bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
     known = split.bytes is not None and split.table_bytes is not None
     return {
@@ -23,9 +23,9 @@ def _split_facts(store: Any) -> dict[str, Any]:
         "masked": store.reader.has_mask,
         "order": split.order,
         "fingerprint": store.fingerprint,
-        "origins": details.has_origins,
-        "columns": details.schema().names if details.has_columns else [],
-        "documents_without_columns": details.documents_without_columns(),
+        "origins": metadata.has_origins,
+        "columns": metadata.schema().names if metadata.has_columns else [],
+        "documents_without_columns": metadata.documents_without_columns(),
     }
 
 

@@ -33,8 +33,8 @@ def _facts(store: Any, number: int, wants_ids: bool) -> dict[str, Any]:
         scored = store.reader.takes_loss(edges[:1], edges[1:]).tolist()
     facts = {"split": store.split, "document": number, "tokens": len(ids), "origin": store.origin(number)}
     facts["masked"] = any(scored)
-    if store.reader.details.has_columns:
-        [facts["columns"]] = store.reader.details.columns(np.array([number])).to_pylist()
+    if store.reader.metadata.has_columns:
+        [facts["columns"]] = store.reader.metadata.columns(np.array([number])).to_pylist()
     if wants_ids or store.reader.index.tokenizer is None:
         return facts | {"ids": ids}
     return facts | {"text": _text_of(store, number, ids, scored)}

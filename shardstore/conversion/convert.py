@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
-from shardstore.conversion.filters import filtered
-from shardstore.conversion.sources import chat_format_of, common_index, open_all, vocab_size_of
+from shardstore.conversion.sources import chat_format_of, common_index, filtered, open_all, vocab_size_of
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
 from shardstore.errors import OptionError, warn
@@ -59,6 +58,7 @@ def convert(
         workers=workers,
         compress=compress,
         where=where,
+        progress=progress,
     )
     if append and to != "store":
         raise OptionError("Only a store can be appended to. Name all the sources in one export.")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import BuildError, OptionError, StoreError
-from shardstore.format.details import read_detail_file, with_detail_files
 from shardstore.format.index import DTYPES, INDEX, Index, Shard
+from shardstore.format.metadata import read_metadata_file, with_metadata_files
 from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.format.stored import hash_files, read_history, read_index, read_listed
@@ -67,17 +67,17 @@ class _Copier:
             if checksums[extension] != expected:
                 raise StoreError(f"{self.source.locate(shard.file(extension))} doesn't match its checksum. Restore it.")
 
-    def _copy_detail_files(self, shard: Shard) -> None:
-        for name in shard.detail_files():
+    def _copy_metadata_files(self, shard: Shard) -> None:
+        for name in shard.metadata_files():
             if not self.folder.storage.exists(name):  # Its name holds its checksum.
-                draft = scratch_name(self.folder.scratch / "details")
-                write_atomically(draft, read_detail_file(self.source, name))
+                draft = scratch_name(self.folder.scratch / "metadata")
+                write_atomically(draft, read_metadata_file(self.source, name))
                 self.folder.storage.put(draft, name)
 
     def copy(self, shard: Shard) -> Shard:
         compresses = shard.zstd_size is not None if self.compress is None else self.compress == "zstd"
         copied = dataclasses.replace(shard, zstd_size=1 if compresses else None)  # Its size isn't known yet.
-        self._copy_detail_files(shard)
+        self._copy_metadata_files(shard)
         if finished := self._finished(copied):
             return finished
         drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in (*shard.checksums, SUMS)}
@@ -138,7 +138,7 @@ def copy(
     storage, folder = storage_at(source, storage_options), folder_at(address_of(destination, storage_options))
     if storage.root == folder.path and not isinstance(folder.path, Url):
         raise OptionError(f"{folder.path} is both the source and the destination. Copy it to another place.")
-    index, history = with_detail_files(read_index(storage), storage), read_history(storage)
+    index, history = with_metadata_files(read_index(storage), storage), read_history(storage)
     transaction = Transaction(folder, index, append=False, overwrite=overwrite)
     with folder.locked(), folder.wrapping_os_errors():
         transaction.recover()

@@ -1,4 +1,4 @@
-"""The documents of several splits as one run, in order or shuffled, a bounded batch at a time."""
+"""The documents of several splits as one run, in order or shuffled: their ids a batch at a time, and their metadata."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.order import hash64, permute
+from shardstore.ranges import offsets_of, runs_of_equal
 from shardstore.read.store import Store
+from shardstore.records.metadata import Metadata
+from shardstore.records.origins import Origins
 from shardstore.records.tokens import TokenBatch
-from shardstore.texts import offsets_of, runs_of_equal
 
 STEP = 4096  # documents located at once
 BATCH = 1 << 22  # tokens held at once, unless one document has more
@@ -112,3 +114,29 @@ def tokens(stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dty
     for store in stores:
         for start in range(0, store.num_tokens, BATCH):
             yield checked(store.tokens[start : start + BATCH], vocab_size, dtype, store)
+
+
+def metadata_at(stores: list[Store], seed: int | None, positions: range) -> Metadata:
+    readers = [store.reader.metadata for store in stores]
+    if not any(reader.has_origins or reader.has_columns for reader in readers):
+        return Metadata()
+    owners, numbers = documents_at(stores, seed, positions)
+    groups = [
+        (readers[owner], stores[owner].reader.stored_numbers(numbers[owners == owner]))
+        for owner in np.unique(owners).tolist()
+    ]
+    order = np.argsort(np.argsort(owners, kind="stable"), kind="stable")  # from the groups' order back to the part's
+    origins = columns = None
+    if any(reader.has_origins for reader, _ in groups):
+        origins = Origins.joined([reader.origins(own) for reader, own in groups]).select(order)
+    if any(reader.has_columns for reader in readers):
+        import pyarrow as pa
+
+        from shardstore.columns.tables import common_schema, conform
+
+        schema = common_schema(reader.schema() for reader in readers)
+        tables = [
+            conform(reader.columns(own) if reader.has_columns else None, schema, len(own)) for reader, own in groups
+        ]
+        columns = pa.concat_tables(tables).take(order)
+    return Metadata(origins, columns)

@@ -1,23 +1,80 @@
-"""Export to another trainer's files: what that would lose, and how the files take their place."""
+"""Export to nanoGPT, llm.c or Megatron: their layouts, what those lose, and how the files take their place."""
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from shardstore.conversion import export, gather
+from shardstore.conversion import gather
 from shardstore.conversion.sources import Splits
 from shardstore.errors import BuildError, OptionError, warn
+from shardstore.format.foreign import llmc_header
+from shardstore.format.idx import idx_header
 from shardstore.format.index import Index
 from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import is_store
+from shardstore.ranges import offsets_of
 from shardstore.read.store import Store
+from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import read_json, write_atomically
 from shardstore.wording import join_names
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
+
+LLMC_SHARD = 100_000_000  # tokens, as llm.c's own scripts write
+LLMC_LARGEST = (1 << 31) - 2048  # bytes: its C loader keeps a file offset in 32 bits
+
+
+def write_nanogpt(folder: Path, split: str, chunks: Iterator[np.ndarray]) -> None:
+    with (folder / f"{split}.bin").open("wb") as file:
+        file.writelines(ids.data for ids in chunks)
+
+
+def write_llmc(
+    folder: Path, split: str, chunks: Iterator[np.ndarray], total: int, dtype: np.dtype, size: int | None
+) -> None:
+    """Shards of equal size: llm.c needs a whole step's tokens in every one, the last included."""
+    most = LLMC_SHARD if size is None else max(min(size, LLMC_LARGEST) // dtype.itemsize, 1)
+    count = -(-total // most)
+    held = np.zeros(0, dtype)
+    for number in range(count):
+        left = total * (number + 1) // count - total * number // count
+        with (folder / f"data_{split}_{number + (split == 'train'):06d}.bin").open("wb") as file:
+            file.write(llmc_header(dtype, left))
+            while left:
+                held = held if len(held) else next(chunks)
+                file.write(held[:left].data)
+                held, left = held[left:], max(left - len(held), 0)
+
+
+def write_megatron(folder: Path, split: str, batches: Iterator[TokenBatch], dtype: np.dtype) -> None:
+    """One .bin and one .idx. The index's three columns wait in scratch files, not in memory."""
+    tokens = sequences = documents = 0
+    with (
+        (folder / f"{split}.bin").open("wb") as ids,
+        tempfile.TemporaryFile(dir=folder) as lengths,
+        tempfile.TemporaryFile(dir=folder) as offsets,
+        tempfile.TemporaryFile(dir=folder) as firsts,
+    ):
+        firsts.write(bytes(8))
+        for batch in batches:
+            ids.write(batch.ids.data)
+            lengths.write(batch.lengths.astype("<i4").data)
+            offsets.write(((tokens + offsets_of(batch.lengths)[:-1]) * dtype.itemsize).astype("<i8").data)
+            firsts.write((sequences + batch.sequence_offsets[1:]).astype("<i8").data)
+            tokens, sequences, documents = (
+                tokens + len(batch.ids),
+                sequences + len(batch.lengths),
+                documents + len(batch),
+            )
+        with (folder / f"{split}.idx").open("wb") as index:
+            index.write(idx_header(dtype, sequences, documents))
+            for column in (lengths, offsets, firsts):
+                column.seek(0)
+                shutil.copyfileobj(column, index)
 
 
 def _losses(to: str, stores: list[Store], index: Index) -> list[str]:
@@ -81,11 +138,11 @@ def to_files(
         for split, stores in splits.items():
             total, before = sum(store.num_tokens for store in stores), len(list(draft.glob("*.bin")))
             if to == "megatron":
-                export.write_megatron(draft, split, gather.documents(stores, seed, vocab_size, dtype), dtype)
+                write_megatron(draft, split, gather.documents(stores, seed, vocab_size, dtype), dtype)
             elif to == "llmc":
-                export.write_llmc(draft, split, gather.tokens(stores, seed, vocab_size, dtype), total, dtype, size)
+                write_llmc(draft, split, gather.tokens(stores, seed, vocab_size, dtype), total, dtype, size)
             else:
-                export.write_nanogpt(draft, split, gather.tokens(stores, seed, vocab_size, dtype))
+                write_nanogpt(draft, split, gather.tokens(stores, seed, vocab_size, dtype))
             written[split] = {"tokens": total, "shards": len(list(draft.glob("*.bin"))) - before}
         names = sorted(path.name for path in draft.iterdir())
         write_atomically(draft / unfinished.name, json_bytes(sorted({*names, *own_names})))

@@ -1,34 +1,170 @@
-"""Convert into a store: in parallel, and keeping the finished parts of an earlier run of the same request."""
+"""Convert into a store. Start at `to_store`, at the end of this file.
+
+1. Divide the documents into parts, each of which writes its own shards.
+2. Have the workers copy the parts. A part that an earlier run of the same request finished is kept.
+3. Join the parts' shards, and commit them.
+"""
 
 import dataclasses
 import os
 from collections import Counter
-from concurrent.futures import BrokenExecutor
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardstore import __version__
-from shardstore.conversion.divide import SMALLEST_PART, divide
-from shardstore.conversion.part import Copied, Part, Target, copy_part
+from shardstore.conversion import gather
+from shardstore.conversion.gather import metadata_at
 from shardstore.conversion.sources import Splits, chat_format_of
 from shardstore.errors import BuildError, StoreError, warn
 from shardstore.format.fingerprint import join_by_name
-from shardstore.format.index import DTYPES, ORDERS, Index, Split, dtype_for
+from shardstore.format.idx import MAX_SEQUENCE
+from shardstore.format.index import DTYPES, ORDERS, Framing, Index, Split, dtype_for
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.pipeline.options import BuildOptions
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.store import Store
+from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import read_json
-from shardstore.storage.url import Url, known_options, learn
+from shardstore.storage.url import Url, register_storage_options, storage_options_for_workers
+from shardstore.workers.dispatch import Dispatcher
 from shardstore.workers.pool import Pool, usable_cores
+from shardstore.workers.progress import Bar, Progress
 from shardstore.write.folder import Folder
+from shardstore.write.receipts import ReceiptFile
 from shardstore.write.shards import ShardForm
+from shardstore.write.splits import SplitWriter
 from shardstore.write.summary import Summary, totals
 from shardstore.write.transaction import Transaction, describe_store
 
+SMALLEST_PART = 1 << 25  # tokens
 _REQUEST = "conversion.json"  # in the work folder
+_EDGES_AT_ONCE = 1 << 16
+_SHUFFLED_FILL = 0.98  # of a shard, on average, so that chance seldom overfills one
+
+
+def _document_ends(stores: list[Store]) -> Iterator[np.ndarray]:
+    """The token at which each document ends, with the stores laid end to end."""
+    origin = 0
+    for store in stores:
+        for first in range(0, store.num_documents, _EDGES_AT_ONCE):
+            stop = min(first + _EDGES_AT_ONCE, store.num_documents)
+            yield origin + store.reader.boundaries.document_edges(first, stop)[1:]
+        origin += store.num_tokens
+
+
+def _shard_starts(stores: list[Store], capacity: int) -> Iterator[tuple[int, int]]:
+    """The document and the token at which each full shard but the first starts.
+
+    Documents of 4, 5, 3, 12 and 2 tokens, in shards of 10, give (2, 9), (3, 12) and (4, 24).
+    """
+    shard_document = shard_token = 0
+    documents_before = tokens_before = 0
+    for ends in _document_ends(stores):
+        while True:
+            fitting = int(ends.searchsorted(shard_token + capacity, "right"))
+            fitting = max(fitting, shard_document + 1 - documents_before)  # A larger document gets its own shard.
+            if fitting >= len(ends):
+                break
+            shard_document = documents_before + fitting
+            shard_token = int(ends[fitting - 1]) if fitting else tokens_before
+            yield shard_document, shard_token
+        documents_before += len(ends)
+        tokens_before = int(ends[-1])
+
+
+def divide(stores: list[Store], capacity: int, *, is_shuffled: bool) -> list[range]:
+    """Runs of positions in the order of the output. `capacity` is a shard's, in tokens."""
+    documents = sum(store.num_documents for store in stores)
+    tokens = sum(store.num_tokens for store in stores)
+    cuts = [0]
+    if is_shuffled and tokens > max(capacity, SMALLEST_PART):  # Only looking each document up would give exact cuts.
+        count = min(int(tokens / max(capacity * _SHUFFLED_FILL, SMALLEST_PART)) + 1, documents)
+        cuts = [documents * part // count for part in range(count)]
+    elif tokens > SMALLEST_PART:
+        last_token = 0
+        for document, token in _shard_starts(stores, capacity):
+            if token - last_token >= SMALLEST_PART:
+                cuts.append(document)
+                last_token = token
+    return [range(first, stop) for first, stop in pairwise([*cuts, documents])]
+
+
+class Part(NamedTuple):
+    split: str
+    stores: list[Store]
+    positions: range  # of documents, in the order of the output
+    seed: int | None
+
+    @property
+    def label(self) -> str:
+        return f"convert-{self.split}-{self.positions.start}"
+
+
+@dataclass(frozen=True)
+class Target:
+    folder: Folder
+    index: Index
+    token_bytes: np.ndarray
+    form: ShardForm
+    request: str = ""  # the key of the conversion, which names its receipts
+
+    @property
+    def id_size(self) -> int:
+        return DTYPES[self.index.dtype].itemsize
+
+
+class Copied(NamedTuple):
+    splits: dict[str, Split]
+    counts: dict[str, int]
+
+
+def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
+    starts, stops = documents.token_offsets[:-1], documents.token_offsets[1:]
+    is_framed = stops - starts >= len(framing.prefix + framing.suffix)
+    for places, ids in ((starts, framing.prefix), (stops - len(framing.suffix), framing.suffix)):
+        for offset, token in enumerate(ids):
+            is_framed &= documents.ids.take(places + offset, mode="clip") == token
+    return is_framed
+
+
+def _write(part: Part, target: Target, progress: Progress) -> Copied:
+    index, counts = target.index, Counter[str]()
+    metadata, done = metadata_at(part.stores, part.seed, part.positions), 0
+    with SplitWriter(target.folder, part.label, index, target.token_bytes, target.form) as writer:
+        for batch in gather.documents(part.stores, part.seed, index.vocab_size, DTYPES[index.dtype], part.positions):
+            progress.add(batch.ids.nbytes)
+            has_tokens = np.diff(batch.token_offsets) > 0
+            counts["empty documents"] += int((~has_tokens).sum())
+            documents, own_metadata = (
+                batch.where(has_tokens),
+                metadata.between(done, done + len(batch)).where(has_tokens),
+            )
+            done += len(batch)
+            if not len(documents):
+                continue
+            if documents.lengths.max() > MAX_SEQUENCE:
+                raise BuildError("A document has more than 2^31 tokens, which an .idx can't hold. Check --eos-id.")
+            counts["documents that lack the framing"] += int((~_is_framed(documents, index.framing)).sum())
+            writer.add_tokens(documents, own_metadata, part.split, None)
+        return Copied(writer.finish(), counts)
+
+
+def copy_part(part: Part, target: Target, progress: Progress) -> Copied:
+    """Copy the part, unless an earlier run did so and its shards are still intact."""
+    receipt = ReceiptFile(target.folder, target.index, f"{part.label}-{target.request}")
+    if saved := receipt.load():
+        splits, notes = saved
+        if receipt.check_shards(splits, reads_shards=True):
+            progress.add(sum(split.tokens for split in splits.values()) * target.id_size)
+            return Copied(splits, notes["counts"])
+    copied = _write(part, target, progress)
+    receipt.save(copied.splits, {"counts": copied.counts})
+    return copied
 
 
 def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, bytes], np.ndarray | None]:
@@ -54,9 +190,9 @@ def _request_key(record: dict[str, Any], stores: list[Store], target: Target) ->
     """The same key means the same shards. Other tools' files are fingerprinted by a sample, so times count."""
     files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
     times = [os.stat(file).st_mtime_ns for file in files]
-    detail_files = [store.reader.details.files for store in stores]
+    metadata_files = [store.reader.metadata.files for store in stores]
     muted = [None if store.reader.muted is None else checksum(store.reader.muted.tobytes()) for store in stores]
-    return checksum(json_bytes([__version__, record, times, detail_files, muted, target.index, list(target.form)]))
+    return checksum(json_bytes([__version__, record, times, metadata_files, muted, target.index, list(target.form)]))
 
 
 def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:
@@ -69,20 +205,20 @@ def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str
         folder.write(folder.work / _REQUEST, json_bytes(key))
 
 
-def _copy_all(parts: list[Part], stores: list[Store], target: Target, workers: int | None) -> list[Copied]:
-    size = min(workers or usable_cores(), len(parts))
-    if size == 1 or sum(store.num_tokens for store in stores) <= SMALLEST_PART:
-        return [copy_part(part, target) for part in parts]
+def _copy_all(parts: list[Part], stores: list[Store], target: Target, options: BuildOptions) -> list[Copied]:
+    tokens = sum(store.num_tokens for store in stores)
+    workers = min(options.workers or usable_cores(), len(parts))
     with Pool() as pool:
-        if all(isinstance(store.reader.boundaries, IdxBoundaries) for store in stores):
-            pool.start_processes(size, "shardstore.conversion.part", partial(learn, known_options()))
-        else:  # Each process would have to find the documents again.
-            pool.start_threads(size)
-        futures = [pool.executor.submit(copy_part, part, target) for part in parts]
-        try:
-            return [future.result() for future in futures]
-        except BrokenExecutor:
-            raise BuildError("A worker died. Run the same command again, and it goes on.") from None
+        if tokens <= SMALLEST_PART:
+            pool.start_inline()
+        elif workers > 1 and all(isinstance(store.reader.boundaries, IdxBoundaries) for store in stores):
+            pool.start_processes(workers, __name__, partial(register_storage_options, storage_options_for_workers()))
+        else:  # One worker needs no process. Without an .idx, each process would have to find the documents again.
+            pool.start_threads(workers)
+        bar = Bar("Converting", tokens * target.id_size, options.progress)
+        with Dispatcher(pool, bar, target.folder.scratch) as dispatcher:
+            calls = [dispatcher.submit(copy_part, part, target) for part in parts]
+            return [dispatcher.result(call) for call in calls]
 
 
 def _join(copied: list[Copied], splits: Splits, *, has_table: bool, is_shuffled: bool) -> dict[str, Split]:
@@ -118,10 +254,10 @@ def to_store(
     form = ShardForm(options.shard_bytes, options.compress)
     target = Target(folder, index, np.zeros(vocab_size, np.int32) if table is None else table, form)
     target = dataclasses.replace(target, request=_request_key(record, stores, target))
-    parts = _divide_all(splits, max(options.shard_bytes // DTYPES[index.dtype].itemsize, 1), seed)
+    parts = _divide_all(splits, max(options.shard_bytes // target.id_size, 1), seed)
     try:
         _begin_or_resume(transaction, files, target.request)
-        copied = _copy_all(parts, stores, target, options.workers)
+        copied = _copy_all(parts, stores, target, options)
     except BaseException as error:
         is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, Url)  # and not a bucket out of reach
         if is_damaged or not any(folder.receipts.glob("*.json")):  # nothing worth keeping

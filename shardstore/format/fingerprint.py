@@ -9,8 +9,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardstore.format.index import ORDERS, Split
+from shardstore.ranges import offsets_of
 from shardstore.records.tokens import TokenBatch
-from shardstore.texts import offsets_of
 
 BASE = 0x9E3779B97F4A7C15
 MODULUS = 1 << 64

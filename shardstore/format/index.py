@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 FEATURES = {"mask", "preferences", "zstd"}
 INDEX = "index.json"
 BUILD = "build.json"
-DETAILS = "shard-details.json"
+METADATA_LIST = "shard-details.json"
 TOKEN_BYTES = "token_bytes.npy"
 WORK = ".shardstore-build"
 DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
@@ -31,7 +31,7 @@ def dtype_for(vocab_size: int) -> str:
 
 
 @dataclass
-class DetailFiles:
+class MetadataFiles:
     """What a shard has beside its ids. shard-details.json holds this, and the index doesn't."""
 
     origins: str | None = None  # the file's extension: CHECKSUM.origins
@@ -51,7 +51,7 @@ class Shard:
     sequences: int
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
     zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
-    details: DetailFiles | None = field(default=None, compare=False)
+    metadata: MetadataFiles | None = field(default=None, compare=False)
 
     def file(self, extension: str) -> str:
         if extension == "bin" and self.zstd_size:
@@ -60,10 +60,10 @@ class Shard:
 
     def files(self) -> list[str]:
         """With the .sums, which a shard of release 1 lacks."""
-        return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.detail_files()
+        return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.metadata_files()
 
-    def detail_files(self) -> list[str]:
-        return [self.file(extension) for extension in self.details.extensions()] if self.details else []
+    def metadata_files(self) -> list[str]:
+        return [self.file(extension) for extension in self.metadata.extensions()] if self.metadata else []
 
     def size(self, extension: str, itemsize: int) -> int:
         """The exact size in bytes of one of the shard's files, as it is stored."""
@@ -118,8 +118,8 @@ class Index:
     def paths(self) -> set[str]:
         """Every file that the index names."""
         shards = self.shards()
-        details_list = [DETAILS] if any(shard.details for shard in shards) else []
-        return {*self.files, *details_list, *(file for shard in shards for file in shard.files())}
+        metadata_list = [METADATA_LIST] if any(shard.metadata for shard in shards) else []
+        return {*self.files, *metadata_list, *(file for shard in shards for file in shard.files())}
 
     def layout(self) -> dict[str, Any]:
         """What two stores must share for their documents to stand in one."""
@@ -141,7 +141,7 @@ class Index:
             requires.append("zstd")
         fields = orjson.loads(orjson.dumps(fields))
         for shard in (shard for split in fields["splits"].values() for shard in split["shards"]):
-            del shard["details"]
+            del shard["metadata"]
             if shard["zstd_size"] is None:
                 del shard["zstd_size"]
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
@@ -216,14 +216,6 @@ def parse_split(raw: Any) -> Split:
         raise ValueError(f"a split claims {split.tokens} tokens in {split.documents} documents; its shards, {totals}")
     if split.order not in ORDERS or not re.fullmatch("[0-9a-f]{16}", split.fingerprint):
         raise ValueError("a split's order or fingerprint is malformed")
-    return split
-
-
-def parse_receipt_split(raw: Any) -> Split:
-    """Unlike the index, a receipt has each shard's detail files."""
-    split = parse_split(raw)
-    for shard, entry in zip(split.shards, raw["shards"]):
-        shard.details = DetailFiles(**entry["details"]) if entry.get("details") else None
     return split
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from shardstore.errors import StoreError
-from shardstore.texts import offsets_of
+from shardstore.ranges import offsets_of
 
 FRAME = 1 << 16  # raw bytes in each frame but the last. A reader decodes a whole frame for one row.
 LEVEL = 3

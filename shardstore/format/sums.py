@@ -12,12 +12,12 @@ from xxhash import xxh64_intdigest
 from shardstore import native
 
 SUMS = "sums"
-BLOCK = 4096  # One page, so that checking makes the disk read nothing more.
+CHECKSUM_BLOCK_BYTES = 4096  # One page, so that checking makes the disk read nothing more.
 SUM_SIZE = 4
 
 
 def block_count(size: int) -> int:
-    return -(-size // BLOCK)
+    return -(-size // CHECKSUM_BLOCK_BYTES)
 
 
 def key_of(file_checksum: str) -> int:
@@ -27,7 +27,10 @@ def key_of(file_checksum: str) -> int:
 def block_sums(data: bytes | memoryview) -> np.ndarray:
     """The low 32 bits of each block's XXH64."""
     if not native.IS_COMPILED:
-        hashes = [xxh64_intdigest(data[start : start + BLOCK]) for start in range(0, len(data), BLOCK)]
+        hashes = [
+            xxh64_intdigest(data[start : start + CHECKSUM_BLOCK_BYTES])
+            for start in range(0, len(data), CHECKSUM_BLOCK_BYTES)
+        ]
         return np.array(hashes, np.uint64).astype(np.uint32)
     sums = np.empty(block_count(len(data)), np.uint32)
     native.extension.sum_blocks(data, sums)
@@ -45,12 +48,12 @@ class BlockHasher:
 
     def update(self, data: bytes | memoryview) -> None:
         view = memoryview(data).cast("B")
-        missing = -len(self._rest) % BLOCK
+        missing = -len(self._rest) % CHECKSUM_BLOCK_BYTES
         self._rest, view = self._rest + view[:missing], view[missing:]
-        if len(self._rest) == BLOCK:
+        if len(self._rest) == CHECKSUM_BLOCK_BYTES:
             self._sums.append(block_sums(self._rest))
             self._rest = b""
-        whole = len(view) - len(view) % BLOCK
+        whole = len(view) - len(view) % CHECKSUM_BLOCK_BYTES
         self._sums.append(block_sums(view[:whole]))
         self._rest += view[whole:]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from shardstore.errors import warn
-from shardstore.inputs.find import Found
+from shardstore.inputs.find.find import Found
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.parse import parse
+from shardstore.inputs.parse.parse import parse
 from shardstore.inputs.raw import RawBatch
 from shardstore.inputs.read import read_batches
 from shardstore.inputs.shuffle import shuffled_batches

@@ -1,42 +1,138 @@
-"""Read one source as raw batches: open its bytes, tell its format, and hand it to that format's reader."""
+"""Read one source as raw batches. Start at `read_batches`, at the end of this file.
+
+1. Open the source's bytes, and decompress them.
+2. If they are an archive, do the same for each member.
+3. Hand Parquet and Arrow to their reader. Recode anything else to UTF-8, and hand it to the reader of its format:
+   JSON, a table, plain text or a source file.
+"""
 
 import contextlib
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
+from itertools import chain
 
 from shardstore.errors import InputError
-from shardstore.inputs import detect, remote, streams
-from shardstore.inputs.find import file_source
-from shardstore.inputs.folders import select
-from shardstore.inputs.jsonl import read_byte_range
-from shardstore.inputs.limits import OUT_OF_MEMORY
-from shardstore.inputs.names import is_named_compressed
+from shardstore.inputs import streams
+from shardstore.inputs.context import ReadContext
+from shardstore.inputs.download import download
+from shardstore.inputs.find.find import file_source
+from shardstore.inputs.find.folders import select
+from shardstore.inputs.find.names import format_by_name, is_named_compressed
+from shardstore.inputs.formats import detect
+from shardstore.inputs.formats.csv import delimited_rows
+from shardstore.inputs.formats.json import json_values
+from shardstore.inputs.formats.jsonl import read_byte_range, read_jsonl
+from shardstore.inputs.formats.lines import record_runs
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.raw import BLOCK, RawBatch, Unreadable, UnreadableError
-from shardstore.inputs.reading import Reading
+from shardstore.inputs.raw import OUT_OF_MEMORY, READ_BYTES, RawBatch, Unreadable, UnreadableError, row_batches
 from shardstore.inputs.source import DATASET_KINDS, Source
-from shardstore.inputs.streams import Blocks
-from shardstore.inputs.text_formats import read_source_file, read_text
+from shardstore.inputs.streams import BOM, Blocks
 from shardstore.storage.secrets import without_secrets
+
+
+def _read_json(blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    records = json_values(blocks, context.options)
+    return row_batches(context.pick_fields(records, "JSON"), context.first)
+
+
+def _read_table(blocks: Blocks, context: ReadContext, *, tabs: bool) -> Iterator[RawBatch]:
+    if context.options.records_field:
+        raise UnreadableError("it is a table, whose cells hold no lists. Leave --records-field out")
+    return row_batches(delimited_rows(blocks, tabs, context), context.first)
+
+
+def _check_no_fields(context: ReadContext, is_named_as_text: bool) -> None:
+    # --text-field may be meant for the tables beside a file that is named as text.
+    if any(context.wanted) and (context.options.text_field is None or not is_named_as_text):
+        raise UnreadableError("it is plain text, which has no fields. If it is something else, say so with --format")
+    if context.options.further_fields:
+        context.tally.warn("Plain text and source files have no fields, so --keep and --where find nulls there.")
+
+
+def _read_plain_text(blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    options = context.options
+    _check_no_fields(context, bool(format_by_name(context.source.path)))
+    context.tally.read_as.add("plain text")
+    return record_runs(blocks if options.verbatim else streams.unix_newlines(blocks), context.first, (), options)
+
+
+READERS: dict[str, Callable[[Blocks, ReadContext], Iterator[RawBatch]]] = {
+    "jsonl": read_jsonl,
+    "json": _read_json,
+    "csv": partial(_read_table, tabs=False),
+    "tsv": partial(_read_table, tabs=True),
+    "text": _read_plain_text,
+}
+
+
+def _in_utf8(head: bytes, blocks: Blocks, declared: str | None) -> tuple[bytes, Blocks]:
+    """The first block and all blocks. A byte-order mark stays, as UTF-8's."""
+    encoding = streams.encoding_of(head, declared)
+    if encoding == "utf-8":
+        return head, blocks
+    return streams.peek(streams.rechunk(streams.recode(blocks, encoding)))
+
+
+def _without_mark(blocks: Blocks) -> Blocks:
+    return chain([next(blocks).removeprefix(BOM)], blocks)
+
+
+def read_text(head: bytes, blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    options = context.options
+    head, blocks = _in_utf8(head, blocks, options.encoding)
+    if options.encoding is None and detect.is_mostly_controls(head):
+        raise UnreadableError(
+            "it is full of control characters, so it is binary, or UTF-16 with no byte-order mark. For the second, "
+            "give --encoding utf-16-le or utf-16-be; to take it as it is, --encoding utf-8"
+        )
+    kind = detect.text_format(head, context.source.path, options)
+    if kind == "text" and options.verbatim:
+        return _read_plain_text(blocks, context)
+    if detect.has_only_cr(head) and kind not in ("csv", "tsv"):  # `csv` takes a CR for a line's end by itself.
+        with_lf = (block.replace(b"\r", b"\n") for block in streams.unix_newlines(blocks))
+        head, blocks = streams.peek(streams.rechunk(with_lf))
+        kind = detect.text_format(head, context.source.path, options)
+    return READERS[kind](_without_mark(blocks), context)
+
+
+def read_source_file(head: bytes, blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    """One document, as it stands, unless --split-on or --separator asks to cut it."""
+    options = context.options
+    if not head:
+        return
+    is_cut = options.split_on not in ("marker", "file") or options.separator != type(options).separator
+    is_unmarked = not streams.has_mark(head) and options.encoding is None
+    if is_unmarked and detect.is_binary(head):
+        context.tally.count("binary files", 1)
+        yield RawBatch(first=context.first)
+        return
+    head, blocks = _in_utf8(head, blocks, options.encoding)
+    if is_cut:
+        yield from _read_plain_text(blocks if options.verbatim else _without_mark(blocks), context)
+        return
+    _check_no_fields(context, is_named_as_text=True)
+    context.tally.read_as.add("source files")
+    yield from record_runs(blocks, context.first, (), options, split_on="file")
+
 
 MOST_NESTED_ARCHIVES = 4
 
 
 def _stored_blocks(source: Source) -> Blocks:
     if source.kind == "url":
-        yield from streams.rechunk(remote.download(source))
+        yield from streams.rechunk(download(source))
     elif source.kind == "stdin":
-        yield from iter(partial(sys.stdin.buffer.read, BLOCK), b"")
+        yield from iter(partial(sys.stdin.buffer.read, READ_BYTES), b"")
     else:
         with open(source.path, "rb") as file:
-            yield from iter(partial(file.read, BLOCK), b"")
+            yield from iter(partial(file.read, READ_BYTES), b"")
 
 
-def _counted(blocks: Blocks, reading: Reading) -> Blocks:
+def _counted(blocks: Blocks, context: ReadContext) -> Blocks:
     for block in blocks:
-        reading.position += len(block)
+        context.position += len(block)
         yield block
 
 
@@ -52,74 +148,74 @@ def _as_file(blocks: Blocks | None, source: Source) -> Iterator[str]:
         yield copy.name
 
 
-def _read_columnar(kind: str, blocks: Blocks | None, reading: Reading) -> Iterator[RawBatch]:
-    from shardstore.inputs.columnar import read_columnar_file
+def _read_columnar(kind: str, blocks: Blocks | None, context: ReadContext) -> Iterator[RawBatch]:
+    from shardstore.inputs.formats.arrow import read_columnar_file
 
-    with _as_file(blocks, reading.source) as path:
-        yield from read_columnar_file(path, kind, reading)
+    with _as_file(blocks, context.source) as path:
+        yield from read_columnar_file(path, kind, context)
 
 
-def _read_archive(kind: str, blocks: Blocks | None, reading: Reading) -> Iterator[RawBatch]:
-    from shardstore.inputs.archives import list_members, members
+def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Iterator[RawBatch]:
+    from shardstore.inputs.formats.archives import list_members, members
 
-    if reading.depth >= MOST_NESTED_ARCHIVES:
+    if context.depth >= MOST_NESTED_ARCHIVES:
         raise UnreadableError(f"archives may be nested only {MOST_NESTED_ARCHIVES} deep. Unpack the outer ones")
-    name = reading.first.path
-    with _as_file(blocks, reading.source) as path:
-        selection = select(name, list_members(path, kind), reading.options, reading.source.validation)
-        reading.tally.pass_over(selection.passed_over)
-        reading.tally.warnings += selection.warnings
+    name = context.first.path
+    with _as_file(blocks, context.source) as path:
+        selection = select(name, list_members(path, kind), context.options, context.source.validation)
+        context.tally.pass_over(selection.passed_over)
+        context.tally.warnings += selection.warnings
         wanted, held_out = {*selection.files, *selection.validation}, set(selection.validation)
-        for member in members(path, kind, reading.reach_byte):
+        for member in members(path, kind, context.reach_byte):
             if member.open_file is None:
-                reading.tally.pass_over([f"{name}/{member.entry.path} (a link)"])
+                context.tally.pass_over([f"{name}/{member.entry.path} (a link)"])
             elif member.entry in wanted:
-                inner = reading.of_member(member.entry.path, selection.are_source_files, member.entry in held_out)
+                inner = context.of_member(member.entry.path, selection.are_source_files, member.entry in held_out)
                 for batch in _with_faults_as_batches(_read_stream(member.blocks(), inner), inner):
                     batch.is_validation |= member.entry in held_out
                     yield batch
 
 
-def _read_stream(blocks: Blocks, reading: Reading) -> Iterator[RawBatch]:
-    source = reading.source
+def _read_stream(blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    source = context.source
     head, blocks = streams.peek(blocks)
     is_local = source.kind == "file" and not source.is_pipe
     is_compressed = bool(streams.compression_of(head))
     if source.is_source_file:
-        yield from read_source_file(head, blocks, reading)
+        yield from read_source_file(head, blocks, context)
         return
     if is_named_compressed(source.path) and not is_compressed:
         if not head.strip(b"\0"):
             raise UnreadableError("it is empty, which no archive is. Fetch or copy the file again")
-        reading.tally.count("files named as archives but read as they are", 1)
+        context.tally.count("files named as archives but read as they are", 1)
     head, blocks = streams.decompressed(head, blocks)
     detect.check_readable(head)
     if kind := detect.archive_format(head, source.path):
         if kind == "tar" and source.kind == "url" and is_compressed:  # Fetched anew, its copy stays compressed.
             blocks = _stored_blocks(source)
         is_in_place = is_local and (kind == "tar" or not is_compressed)
-        yield from _read_archive(kind, None if is_in_place else blocks, reading)
-    elif kind := detect.columnar_format(head, source.path, reading.options):
-        yield from _read_columnar(kind, None if is_local and not is_compressed else blocks, reading)
+        yield from _read_archive(kind, None if is_in_place else blocks, context)
+    elif kind := detect.columnar_format(head, source.path, context.options):
+        yield from _read_columnar(kind, None if is_local and not is_compressed else blocks, context)
     else:
-        yield from read_text(head, blocks, reading)
+        yield from read_text(head, blocks, context)
 
 
-def _read(reading: Reading) -> Iterator[RawBatch]:
-    source = reading.source
+def _read(context: ReadContext) -> Iterator[RawBatch]:
+    source = context.source
     if source.kind in DATASET_KINDS:
-        from shardstore.inputs.dataset_rows import read_dataset
+        from shardstore.inputs.formats.dataset_rows import read_dataset
 
-        yield from read_dataset(reading)
-    elif source.stretch is None:
-        yield from _read_stream(_counted(_stored_blocks(source), reading), reading)
-    elif source.stretch.unit == "bytes":
-        yield from read_byte_range(reading, source.stretch)
+        yield from read_dataset(context)
+    elif source.input_slice is None:
+        yield from _read_stream(_counted(_stored_blocks(source), context), context)
+    elif source.input_slice.unit == "bytes":
+        yield from read_byte_range(context, source.input_slice)
     else:
-        yield from _read_columnar("parquet", None, reading)
+        yield from _read_columnar("parquet", None, context)
 
 
-def _with_faults_as_batches(batches: Iterator[RawBatch], reading: Reading) -> Iterator[RawBatch]:
+def _with_faults_as_batches(batches: Iterator[RawBatch], context: ReadContext) -> Iterator[RawBatch]:
     """There is at least one batch, so that whatever was counted has one to travel with."""
     is_empty = True
     try:
@@ -127,14 +223,14 @@ def _with_faults_as_batches(batches: Iterator[RawBatch], reading: Reading) -> It
             is_empty = False
             yield batch
     except UnreadableError as fault:
-        yield Unreadable(first=reading.first.at(fault.line or 0), reason=fault.reason)
+        yield Unreadable(first=context.first.at(fault.line or 0), reason=fault.reason)
     except MemoryError:
-        yield Unreadable(first=reading.first.at(0), reason=OUT_OF_MEMORY)
+        yield Unreadable(first=context.first.at(0), reason=OUT_OF_MEMORY)
     else:
-        if is_empty and reading.source.stretch is None:
-            reading.tally.count("empty inputs", 1)
-        if is_empty or reading.tally.has_news():
-            yield RawBatch(first=reading.first)
+        if is_empty and context.source.input_slice is None:
+            context.tally.count("empty inputs", 1)
+        if is_empty or context.tally.has_news():
+            yield RawBatch(first=context.first)
 
 
 def _check_unchanged(source: Source) -> None:
@@ -151,14 +247,14 @@ def read_batches(
     source: Source, options: ReadOptions, columns: tuple[str, ...] = ()
 ) -> Generator[RawBatch, None, None]:
     """The source's records, with the fields that `options` name and then the `columns`. There is at least one batch."""
-    reading = Reading(source, options, options.fields + columns)
+    context = ReadContext(source, options, options.fields + columns)
     try:
         _check_unchanged(source)
         reported = 0
-        for batch in _with_faults_as_batches(_read(reading), reading):
-            batch.consumed = reading.position - reported
-            reported = reading.position
-            reading.tally.move_to(batch.tally)
+        for batch in _with_faults_as_batches(_read(context), context):
+            batch.consumed = context.position - reported
+            reported = context.position
+            context.tally.move_to(batch.tally)
             yield batch
         _check_unchanged(source)
     except OSError as error:

@@ -20,14 +20,14 @@ import numpy as np
 
 from shardstore.errors import InputError
 from shardstore.inputs.options import ReadOptions
-from shardstore.inputs.parse import parse
-from shardstore.inputs.raw import BLOCK, Parsed, RawBatch
+from shardstore.inputs.parse.parse import parse
+from shardstore.inputs.raw import READ_BYTES, Parsed, RawBatch
 from shardstore.inputs.read import read_batches
 from shardstore.inputs.source import Source
 from shardstore.order import hash64
+from shardstore.ranges import offsets_of
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins, Place
-from shardstore.texts import offsets_of
 
 BYTES_PER_TOKEN = 8  # Ordinary text has 3 to 5.
 SPARE_BYTES = 1 << 16
@@ -141,7 +141,7 @@ def _empty(spool: _Spool, consumed: int, columns: tuple[str, ...]) -> Iterator[R
     offsets = offsets_of(entries["size"])
     start = 0
     while start < len(entries):
-        stop = min(int(np.searchsorted(offsets, offsets[start] + BLOCK)), len(entries))
+        stop = min(int(np.searchsorted(offsets, offsets[start] + READ_BYTES)), len(entries))
         yield Parsed(
             first=_WHOLE_INPUT,
             documents=spool.documents(entries[start:stop], columns),

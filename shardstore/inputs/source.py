@@ -9,10 +9,11 @@ from shardstore.storage.secrets import without_secrets
 DATASET_KINDS = ("saved", "hub", "object")
 # What becomes of an input's own validation split: it is left out, read beside the train split, or read instead of it.
 Validation = Literal["leave", "beside", "instead"]
+_JSON_KEYS = {"input_slice": "stretch"}
 
 
 @dataclass(frozen=True)
-class Stretch:
+class InputSlice:
     """The part of an input that one task reads."""
 
     unit: Literal["bytes", "row groups", "rows", "shards"]
@@ -31,7 +32,7 @@ class Source:
     size: int | None = None  # of the whole input, in stored bytes
     version: str | None = None  # a modification time or an ETag; None if only reading can tell whether it changed
     split: str | None = None  # of a dataset
-    stretch: Stretch | None = None
+    input_slice: InputSlice | None = None
     dataset: Any = field(default=None, compare=False, repr=False)
     modified: str | None = None  # of a URL: the server's date, which shows a change where there is no ETag
     validation: Validation = "leave"  # for an archive, whose splits show only as it is read
@@ -40,7 +41,7 @@ class Source:
 
     @property
     def size_to_read(self) -> int | None:
-        return self.size if self.stretch is None else self.stretch.size
+        return self.size if self.input_slice is None else self.input_slice.size
 
     @property
     def is_pipe(self) -> bool:
@@ -48,16 +49,16 @@ class Source:
         return self.kind == "stdin" or (self.kind == "file" and self.size is None)
 
     def whole(self) -> "Source":
-        return dataclasses.replace(self, stretch=None)
+        return dataclasses.replace(self, input_slice=None)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "dataset"}
+        """Return the source as a plan keeps it. A task's key is a hash of this, so its keys and their order stay."""
+        fields = {_JSON_KEYS.get(name, name): value for name, value in vars(self).items() if name != "dataset"}
         if self.path != without_secrets(self.path):
             fields |= {"path": without_secrets(self.path), "lacks_secret": True}
-        return fields | {"stretch": self.stretch and vars(self.stretch)}
+        return fields | {"stretch": self.input_slice and vars(self.input_slice)}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Source":
-        if fields["stretch"] is not None:
-            fields["stretch"] = Stretch(**fields["stretch"])
-        return cls(**fields)
+        saved_slice = fields.pop("stretch")
+        return cls(**fields, input_slice=saved_slice and InputSlice(**saved_slice))

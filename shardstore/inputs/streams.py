@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from shardstore.inputs.raw import BLOCK, UnreadableError
+from shardstore.inputs.raw import READ_BYTES, UnreadableError
 
 Blocks = Iterator[bytes]
 BOM = codecs.BOM_UTF8
@@ -43,10 +43,10 @@ def rechunk(chunks: Iterable[bytes]) -> Blocks:
         for chunk in chunks:
             held.append(chunk)
             size += len(chunk)
-            if size >= BLOCK:
+            if size >= READ_BYTES:
                 data = b"".join(held)
-                whole = size - size % BLOCK
-                yield from (data[start : start + BLOCK] for start in range(0, whole, BLOCK))
+                whole = size - size % READ_BYTES
+                yield from (data[start : start + READ_BYTES] for start in range(0, whole, READ_BYTES))
                 held, size = [data[whole:]] if size > whole else [], size - whole
     except UnreadableError:
         if size:
@@ -78,9 +78,9 @@ def _expand(frame: Any, data: bytes) -> Blocks:
     if not hasattr(frame, "needs_input"):
         yield frame.decompress(data)
         return
-    yield frame.decompress(data, BLOCK)
+    yield frame.decompress(data, READ_BYTES)
     while not frame.needs_input and not frame.eof:
-        yield frame.decompress(b"", BLOCK)
+        yield frame.decompress(b"", READ_BYTES)
 
 
 def decompress(blocks: Blocks, name: str) -> Blocks:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardstore.device import Destination
-from shardstore.read.fetched import Plan
+from shardstore.read.files.fetched import Prefetch
 from shardstore.read.rows import FIELDS, Outputs, RowReader
 from shardstore.read.selection import SelectedStream
 from shardstore.read.stream import Stream
@@ -54,7 +54,7 @@ class _Group:
 
     def __init__(self, view: View, located: np.ndarray, batch_size: int, destination: Destination) -> None:
         self.view, self.located, self.batch_size, self.destination = view, located, batch_size, destination
-        self._plans: list[Plan] = []
+        self._plans: list[Prefetch] = []
 
     def _rows(self, steps: range) -> np.ndarray:
         return self.located[steps.start * self.batch_size : steps.stop * self.batch_size]

@@ -11,7 +11,7 @@ import numpy as np
 from shardstore.errors import InputError, OptionError, TokenizerError
 from shardstore.format.index import DTYPES, dtype_for
 from shardstore.inputs.documents import document_batches
-from shardstore.inputs.find import find
+from shardstore.inputs.find.find import find
 from shardstore.inputs.options import ReadOptions
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.records.documents import DocumentBatch

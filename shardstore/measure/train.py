@@ -11,7 +11,7 @@ from shardstore.chat.canonical import read_messages
 from shardstore.checks import check_flag, check_int
 from shardstore.errors import InputError, OptionError, warn
 from shardstore.inputs.documents import document_batches
-from shardstore.inputs.find import find
+from shardstore.inputs.find.find import find
 from shardstore.inputs.options import ReadOptions
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.pipeline.options import parse_size

@@ -20,8 +20,8 @@ from shardstore.device import to_device
 from shardstore.errors import OptionError, StateError
 from shardstore.loader.ranks import rank_and_world_size
 from shardstore.nanochat.loaders import split_of
+from shardstore.ranges import offsets_of
 from shardstore.read.store import Store
-from shardstore.texts import offsets_of
 
 Piece = tuple[int, int]  # where a document's text starts, and how many tokens of it follow the BOS
 

@@ -9,17 +9,16 @@ from typing import Any, Unpack
 from shardstore.checks import check_int
 from shardstore.errors import OptionError
 from shardstore.format.stored import read_history
-from shardstore.pipeline.addresses import keep_addresses, with_addresses
 from shardstore.pipeline.collect import collect
 from shardstore.pipeline.divide import divide, find_inputs
 from shardstore.pipeline.encoders import with_markers
 from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.pipeline.peek import with_chat_noticed
-from shardstore.pipeline.plan import Plan, draft_plan
+from shardstore.pipeline.plan import Plan, draft_plan, keep_addresses, with_addresses
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
-from shardstore.pipeline.staffing import Staffing
+from shardstore.pipeline.worker_choice import WorkerChoice
 from shardstore.storage.url import address_of
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
@@ -53,10 +52,10 @@ class Build:
         self.options = with_chat_noticed(self.options, self.inputs.splits["train"])
         self.tasks = divide(self.inputs, self.options)
 
-    def _prepare(self, staffing: Staffing | None = None) -> Plan | Summary:
+    def _prepare(self, worker_choice: WorkerChoice | None = None) -> Plan | Summary:
         self.tokenizer = with_markers(load_tokenizer(self.tokenizer), self.options)
         with ThreadPoolExecutor(1) as thread:  # Much of loading the engine needs no GIL, so it can go on meanwhile.
-            loading = staffing and thread.submit(staffing.try_engine, self.tokenizer)
+            loading = worker_choice and thread.submit(worker_choice.try_engine, self.tokenizer)
             plan, files = draft_plan(self.inputs, self.tasks, self.folder, self.tokenizer, self.options)
             if loading:
                 loading.result()
@@ -67,12 +66,12 @@ class Build:
         with folder.locked(), folder.wrapping_os_errors():
             try:
                 with Pool() as pool:
-                    staffing = Staffing(pool, self.tasks, self.options)
-                    staffing.start_early(executor)
-                    plan = self._prepare(staffing)
+                    worker_choice = WorkerChoice(pool, self.tasks, self.options)
+                    worker_choice.start_early(executor)
+                    plan = self._prepare(worker_choice)
                     if isinstance(plan, Summary):
                         return plan
-                    run_tasks(plan.job, plan.tasks, staffing)
+                    run_tasks(plan.job, plan.tasks, worker_choice)
             except BaseException:
                 if plan is not None and not folder.has_work():  # nothing to resume, so leave nothing behind
                     folder.discard()
@@ -128,9 +127,9 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
     job = dataclasses.replace(plan.job, options=dataclasses.replace(plan.job.options, **run_options))
     tasks = with_addresses(folder, [task for task in plan.tasks if task.number % world_size == rank])
     with folder.locked(shared=True), folder.wrapping_os_errors(), Pool() as pool:
-        staffing = Staffing(pool, tasks, job.options)
-        staffing.start_early()
-        run_tasks(job, tasks, staffing)
+        worker_choice = WorkerChoice(pool, tasks, job.options)
+        worker_choice.start_early()
+        run_tasks(job, tasks, worker_choice)
     return len({task.number for task in tasks})
 
 

@@ -9,10 +9,9 @@ from shardstore.format.fingerprint import join_by_name
 from shardstore.format.index import Split
 from shardstore.format.stored import read_history, read_index
 from shardstore.inputs.tally import Tally
-from shardstore.pipeline.addresses import forget_addresses
 from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfilled
 from shardstore.pipeline.divide import Task
-from shardstore.pipeline.plan import Plan
+from shardstore.pipeline.plan import Plan, forget_addresses
 from shardstore.pipeline.receipts import Receipt, Receipts
 from shardstore.pipeline.resume import same_build
 from shardstore.wording import join_names
@@ -47,13 +46,13 @@ def _count_lines_from_the_start(receipts: list[tuple[Task, Receipt]]) -> None:
     """Each byte range counted its lines from its own start. Here they get the lines of the ranges before them."""
     lines_so_far = 0
     for task, receipt in receipts:
-        stretch = task.sources[0].stretch
-        lines_before = lines_so_far if stretch and stretch.unit == "bytes" and stretch.start else 0
+        input_slice = task.sources[0].input_slice
+        lines_before = lines_so_far if input_slice and input_slice.unit == "bytes" and input_slice.start else 0
         lines_so_far = lines_before + receipt.line_count
         receipt.tally.places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
         for shard in (shard for split in receipt.splits.values() for shard in split.shards):
-            if shard.details:
-                shard.details.lines_before = lines_before
+            if shard.metadata:
+                shard.metadata.lines_before = lines_before
 
 
 def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:

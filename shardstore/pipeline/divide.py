@@ -17,17 +17,17 @@ from typing import Any, Literal, NamedTuple
 
 from shardstore.errors import OptionError
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.find import find
-from shardstore.inputs.names import looks_compressed
-from shardstore.inputs.raw import BLOCK
+from shardstore.inputs.find.find import find
+from shardstore.inputs.find.names import looks_compressed
+from shardstore.inputs.raw import READ_BYTES
+from shardstore.inputs.slices import cut_into_slices
 from shardstore.inputs.source import Source
-from shardstore.inputs.stretches import cut_into_stretches
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end
-SMALLEST_TASK = 4 * BLOCK
+SMALLEST_TASK = 4 * READ_BYTES
 EXPANSION = 3  # of compressed text, about
 
 
@@ -98,7 +98,7 @@ def text_size(source: Source) -> int:
 
 def largest_task(options: BuildOptions) -> int:
     """In bytes of text: about two shards' worth."""
-    return max(4 * options.shard_bytes, BLOCK)
+    return max(4 * options.shard_bytes, READ_BYTES)
 
 
 class _Divider:
@@ -138,8 +138,8 @@ class _Divider:
             self.group_size += size
             return
         self.close_group()
-        for piece in cut_into_stretches(source, self.options, self.task_size):
-            may_be_large = piece.stretch is None or piece.stretch.unit in ("row groups", "shards")
+        for piece in cut_into_slices(source, self.options, self.task_size):
+            may_be_large = piece.input_slice is None or piece.input_slice.unit in ("row groups", "shards")
             is_large = may_be_large and not is_small and not 0 < text_size(piece) <= self.task_size()
             self.add_task([piece], "streamed" if is_large else "whole")
 
@@ -153,7 +153,7 @@ class _Divider:
             return 0
         self.close_group()
         for task in run:  # with today's sources, which may hold a dataset
-            own = [dataclasses.replace(now, stretch=then.stretch) for now, then in zip(current, task.sources)]
+            own = [dataclasses.replace(now, input_slice=then.input_slice) for now, then in zip(current, task.sources)]
             self.tasks.append(dataclasses.replace(task, sources=tuple(own)))
             self.passed += sum(map(text_size, own))
         return len(covered)

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from shardstore.errors import OptionError, warn
 from shardstore.inputs.documents import document_batches
-from shardstore.inputs.find import find
+from shardstore.inputs.find.find import find
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount, BudgetLimit, budget_of, warn_unfilled
 from shardstore.pipeline.encoders import encoder_for, with_markers

@@ -8,8 +8,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from shardstore.chat.pairs import decoded_turns
-from shardstore.inputs.datasets import is_dataset
-from shardstore.inputs.parse import parse
+from shardstore.inputs.formats.datasets import is_dataset
+from shardstore.inputs.parse.parse import parse
 from shardstore.inputs.read import read_batches
 from shardstore.inputs.source import Source
 from shardstore.inputs.tally import Tally

@@ -1,12 +1,10 @@
 """What finished work leaves in the work folder: a receipt for each part, and for a stream the number of its parts."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from shardstore.format.index import DTYPES, Split, parse_receipt_split
+from shardstore.format.index import Split
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount
@@ -14,8 +12,8 @@ from shardstore.pipeline.divide import Task
 from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.disk import read_json
+from shardstore.write.receipts import ReceiptFile
 
-log = logging.getLogger(__name__)
 _REFERENCES = {"tokenizers", "tiktoken", "sentencepiece", "bytes"}
 
 
@@ -49,19 +47,20 @@ class Receipt:
         """Whether this budget gives the same result: if it is the same one, or if neither of the two is reached."""
         return budget == self.budget or (not self.is_filled and budget.minus(self.spent).has_room)
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"tally": self.tally.to_json(), "budget": self.budget._asdict()}
+    def notes(self) -> dict[str, Any]:
+        """Return all but the shards, as JSON values."""
+        notes = {name: value for name, value in vars(self).items() if name != "splits"}
+        return notes | {"tally": self.tally.to_json(), "budget": self.budget._asdict()}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Receipt":
-        fields["splits"] = {name: parse_receipt_split(split) for name, split in fields["splits"].items()}
-        fields["tally"] = Tally.from_json(fields["tally"])
-        fields["budget"] = Amount(**fields["budget"])
-        return cls(**fields)
+    def from_notes(cls, splits: dict[str, Split], notes: dict[str, Any]) -> "Receipt":
+        notes["tally"] = Tally.from_json(notes["tally"])
+        notes["budget"] = Amount(**notes["budget"])
+        return cls(splits, **notes)
 
 
 class Receipts:
-    """Those of one task. None is synced to disk, because a lost one only means that its part is done again."""
+    """The receipts of one task."""
 
     def __init__(self, job: Job, task: Task) -> None:
         self.job, self.task, self.folder = job, task, job.folder
@@ -69,29 +68,24 @@ class Receipts:
         self._name = checksum(json_bytes([job.index.files, job.index.framing, job.options.affecting_bytes(), task.key]))
         self._end_path = self.folder.receipts / f"{self._name}.json"
 
-    def _path(self, part: int) -> Path:
-        return self.folder.receipts / f"{self._name}-{part}.json"
+    def _file(self, part: int) -> ReceiptFile:
+        return ReceiptFile(self.folder, self.job.index, f"{self._name}-{part}")
 
     def save(self, part: int, receipt: Receipt) -> None:
-        self.folder.write(self._path(part), json_bytes(receipt.to_json()), sync=False)
+        self._file(part).save(receipt.splits, receipt.notes())
 
     def load(self, part: int, budget: Amount, *, reads_shards: bool) -> Receipt | None:
-        """The part's receipt, if its shards are what a run with this budget would write."""
-        fields = read_json(self._path(part))
-        if fields is None:
+        """Return the part's receipt, if its shards are what a run with this budget would write."""
+        saved = self._file(part).load()
+        if saved is None:
             return None
-        receipt = Receipt.from_json(fields)
+        receipt = Receipt.from_notes(*saved)
         met_faults = bool(receipt.tally.places)
         if not suits_options(self.job.options, receipt.error_policy, met_faults, receipt.characters):
             return None
         if not receipt.holds_under(budget):
             return None
-        itemsize = DTYPES[self.job.index.dtype].itemsize
-        if not self.folder.are_intact(receipt.splits.values(), itemsize, reads=reads_shards):
-            log.warning("A finished shard of %s is missing or damaged.", self.task.sources[0].path)
-            self._path(part).unlink(missing_ok=True)
-            return None
-        return receipt
+        return receipt if self._file(part).check_shards(receipt.splits, reads_shards=reads_shards) else None
 
     def forget_end(self) -> None:
         self._end_path.unlink(missing_ok=True)

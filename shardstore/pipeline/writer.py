@@ -12,7 +12,7 @@ import numpy as np
 from shardstore.checks import check_choice
 from shardstore.errors import BuildError, InputError, OptionError, warn
 from shardstore.format.idx import MAX_SEQUENCE
-from shardstore.inputs.parse import parse
+from shardstore.inputs.parse.parse import parse
 from shardstore.inputs.raw import row_batches
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.encoders import encoder_for, with_markers

@@ -12,8 +12,8 @@ from shardstore.wording import join_names
 
 def _known_names(reader: SplitReader) -> tuple[list[str], list[str]]:
     """The store's columns; and what every store can tell, unless a column has taken the name."""
-    columns = reader.details.schema().names
-    others = ["tokens", "input"] if reader.details.has_origins else ["tokens"]
+    columns = reader.metadata.schema().names
+    others = ["tokens", "input"] if reader.metadata.has_origins else ["tokens"]
     return columns, [name for name in others if name not in columns]
 
 
@@ -21,8 +21,8 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
     """Runs of documents, each with an Arrow table of these columns."""
     import pyarrow as pa
 
-    reader.forget_details()  # A column may have been added since.
-    details, (columns, others) = reader.details, _known_names(reader)
+    reader.forget_metadata()  # A column may have been added since.
+    metadata, (columns, others) = reader.metadata, _known_names(reader)
     if unknown := [name for name in names if name not in columns + others]:
         raise OptionError(
             f"The {reader.contents.name} split of {reader.contents.path} has no column {unknown[0]!r}. "
@@ -30,16 +30,16 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
         )
     stored_names = [name for name in names if name in columns]
     if stored_names:
-        details.warn_of_missing_columns()
+        metadata.warn_of_missing_columns()
     for documents in reader.batches_of_documents():
         numbers, arrays = reader.stored_numbers(documents), {}
         if stored_names:
-            table = details.columns(numbers, stored_names)
+            table = metadata.columns(numbers, stored_names)
             arrays = dict(zip(table.column_names, table.columns))
         if "tokens" in names and "tokens" in others:
             arrays["tokens"] = np.diff(reader.boundaries.document_edges(documents.start, documents.stop))
         if "input" in names and "input" in others:
-            origins = details.origins(numbers)
+            origins = metadata.origins(numbers)
             paths = [place.as_input()["input"].encode(errors="replace") or None for place in origins.inputs]
             arrays["input"] = pa.array(paths, pa.large_string()).take(origins.input_numbers)
         yield documents, pa.table(arrays)

@@ -22,7 +22,7 @@ from shardstore.storage.disk import write_atomically
 def _cached_file(reader: SplitReader, documents: range, folder: Path) -> str:
     path = folder / f"{documents.start:015d}.parquet"
     if not path.exists():
-        data = parquet_bytes(reader.details.columns(reader.stored_numbers(documents)))
+        data = parquet_bytes(reader.metadata.columns(reader.stored_numbers(documents)))
         try:
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
@@ -32,23 +32,23 @@ def _cached_file(reader: SplitReader, documents: range, folder: Path) -> str:
 
 
 def _own_file(reader: SplitReader, shard: int) -> str:
-    path = reader.storage.locate(reader.details.columns_file(shard))
+    path = reader.storage.locate(reader.metadata.columns_file(shard))
     if not reader.storage.exists(path):
         raise StoreError(f"{path} is missing. Restore it; `shardstore verify` lists all bad files.")
     return path
 
 
 def dataset_of(reader: SplitReader) -> Any:
-    details = reader.details
-    if not details.has_columns:
+    metadata = reader.metadata
+    if not metadata.has_columns:
         return None
-    details.warn_of_missing_columns()
-    schema = details.schema()
-    key = checksum(json_bytes([reader.contents.split.fingerprint, details.stems, details.files]))
+    metadata.warn_of_missing_columns()
+    schema = metadata.schema()
+    key = checksum(json_bytes([reader.contents.split.fingerprint, metadata.stems, metadata.files]))
     is_in_place, whole_schema = reader.chosen is None and not reader.stream.is_remote, schema_text(schema)
     paths = []
     for number, documents in enumerate(reader.batches_of_documents()):
-        if is_in_place and details.files[number].schema == whole_schema:
+        if is_in_place and metadata.files[number].schema == whole_schema:
             paths.append(_own_file(reader, number))
         else:
             paths.append(_cached_file(reader, documents, cache_folder() / "columns" / key))

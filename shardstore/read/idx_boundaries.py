@@ -22,11 +22,11 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format import idx
+from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries
-from shardstore.read.checked import CheckedFiles
-from shardstore.read.fetched_idx import FetchedIdx
+from shardstore.read.files.fetched_idx import FetchedIdx
+from shardstore.read.files.mapped import CheckedFiles
 from shardstore.read.stream import Stream
-from shardstore.texts import offsets_of
 
 Column = Literal["byte offsets", "first sequences"]
 _LONGEST_READ_WHOLE = 4096  # values of a column that isn't mapped

@@ -4,15 +4,34 @@ The native gather does it in one call, straight from the maps. Where the shards 
 just these tokens. `write_with_numpy` is its twin, for where there is no extension.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardstore import native
-from shardstore.read.muted import Muted
+from shardstore.ranges import offsets_of
 from shardstore.read.stream import Stream
-from shardstore.texts import offsets_of
+
+
+class Muted(NamedTuple):
+    starts: np.ndarray  # ascending
+    stops: np.ndarray
+
+    def overlaps(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[int, int, int]]:
+        """For each muted part of these spans: which span it is in, and its start and stop within that.
+
+        >>> list(Muted(np.array([5]), np.array([9])).overlaps(np.array([0, 7]), np.array([4, 12])))
+        [(1, 0, 2)]
+        """
+        firsts, ends = self.stops.searchsorted(starts, "right"), self.starts.searchsorted(stops, "left")
+        for span in np.flatnonzero(firsts < ends).tolist():
+            start, stop = int(starts[span]), int(stops[span])
+            for muted in range(firsts[span], ends[span]):
+                low, high = max(int(self.starts[muted]), start), min(int(self.stops[muted]), stop)
+                if low < high:
+                    yield span, low - start, high - start
+
 
 FIELDS = ("input_ids", "targets", "labels", "attention_mask", "position_ids", "segment_ids")
 Outputs = list[np.ndarray | None]  # an array for each of FIELDS that is wanted

@@ -12,20 +12,20 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shardstore.ranges import numbers_in, offsets_of, runs_of_equal
 from shardstore.read.boundaries import Boundaries
-from shardstore.read.fetched import Plan
+from shardstore.read.files.fetched import Prefetch
 from shardstore.read.rows import Runs
 from shardstore.read.stream import Stream, cut_at_edges
-from shardstore.texts import numbers_in, offsets_of, runs_of_equal
 
-_BLOCK = 1 << 18  # documents whose boundaries are read at once
+_DOCUMENTS_AT_ONCE = 1 << 18  # documents whose boundaries are read at once
 
 
 def _look_up(edges_of: Callable[[int, int], np.ndarray], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each item starts and stops. `edges_of` is asked for a block of neighbours at a time."""
     starts, stops = np.empty(len(items), np.int64), np.empty(len(items), np.int64)
     order = np.argsort(items, kind="stable")
-    for first, stop in runs_of_equal(items[order] // _BLOCK):
+    for first, stop in runs_of_equal(items[order] // _DOCUMENTS_AT_ONCE):
         places = order[first:stop]
         low, high = int(items[places[0]]), int(items[places[-1]])
         edges = edges_of(low, high + 1)
@@ -80,10 +80,10 @@ class SelectedStream:
     def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
         self.whole.hint(*self.stored(starts, stops))
 
-    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Plan | None]:
+    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Prefetch | None]:
         return self.whole.plan(*self.stored(starts, stops))
 
-    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Plan | None:
+    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Prefetch | None:
         return self.whole.plan_masks(*self.stored(starts, stops))
 
     def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

@@ -12,16 +12,15 @@ from shardstore.format.foreign import TokenFile
 from shardstore.format.index import DTYPES, ORDERS, Index, Split
 from shardstore.format.serialize import checksum
 from shardstore.format.stored import check_sizes, read_index, read_listed
+from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
-from shardstore.read.details import DetailReader
 from shardstore.read.idx_boundaries import IdxBoundaries
-from shardstore.read.muted import Muted
-from shardstore.read.rows import RowReader, Runs, Shape
+from shardstore.read.metadata import MetadataReader
+from shardstore.read.rows import Muted, RowReader, Runs, Shape
 from shardstore.read.selection import SelectedStream, document_spans, select
 from shardstore.read.stream import Stream
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
-from shardstore.texts import offsets_of
 from shardstore.wording import join_names
 
 _DOCUMENTS_AT_ONCE = 1 << 18
@@ -148,21 +147,21 @@ class SplitReader:
         """All of them, in runs whose details fit in memory. For a whole store, those are its shards."""
         edges = [*range(0, self.documents, _DOCUMENTS_AT_ONCE), self.documents]
         if self.chosen is None and self.contents.format == "shardstore":
-            edges = self.details.first_documents.tolist()
+            edges = self.metadata.first_documents.tolist()
         return [range(first, stop) for first, stop in pairwise(edges)]
 
     @cached_property
-    def details(self) -> DetailReader:
-        return DetailReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
+    def metadata(self) -> MetadataReader:
+        return MetadataReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
 
     def with_origins(self, documents: np.ndarray) -> list[dict[str, Any]]:
         """Such as `[{"document": 17, "origin": {"input": "a.jsonl", "line": 19}}]`."""
-        origins = self.details.origins(self.stored_numbers(documents))
+        origins = self.metadata.origins(self.stored_numbers(documents))
         numbers = documents.tolist()
         return [{"document": number, "origin": origins.place(i).as_origin()} for i, number in enumerate(numbers)]
 
-    def forget_details(self) -> None:
-        vars(self).pop("details", None)
+    def forget_metadata(self) -> None:
+        vars(self).pop("metadata", None)
 
     def read_listed(self, name: str) -> bytes:
         """One of the store's own files, checked against its checksum."""

@@ -175,7 +175,7 @@ class Store:
         """The kept and the added columns, as a pyarrow dataset in document order; None if there are none."""
         from shardstore.read.columns import dataset_of
 
-        self.reader.forget_details()
+        self.reader.forget_metadata()
         return dataset_of(self.reader)
 
     def add_column(self, name: str, values: Any, *, overwrite: bool = False) -> None:
@@ -186,7 +186,7 @@ class Store:
         if self.format != "shardstore" or self.reader.chosen is not None:
             raise OptionError("Only a whole store takes a column. Add it to the one that was opened, or convert this.")
         add_column(folder_at(self.path), self.split, self.fingerprint, name, values, check_flag("overwrite", overwrite))
-        self.reader.forget_details()
+        self.reader.forget_metadata()
 
     def _changed(self, chosen: np.ndarray | None, muted: np.ndarray | None) -> "Store":
         return Store(self.reader.stored_contents, self._io, self._given, self._check, chosen, muted)

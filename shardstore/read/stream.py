@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 
 from shardstore.format.foreign import TokenFile
-from shardstore.read.checked import SMALL_SUMS, CheckedFiles, Sums, file_sizes
-from shardstore.read.fetched import FetchedFiles, Plan
-from shardstore.read.fetcher import Fetcher
-from shardstore.read.warmth import Warmth
+from shardstore.ranges import numbers_in, offsets_of
+from shardstore.read.files.fetched import FetchedFiles, Fetcher, Prefetch
+from shardstore.read.files.mapped import SMALL_SUMS, CheckedFiles, PageFaultMonitor, Sums, file_sizes
 from shardstore.storage.base import Storage
 from shardstore.storage.remote import RemoteStorage
 from shardstore.storage.shard_files import MOST_MAPPED
-from shardstore.texts import numbers_in, offsets_of
 
 Ranges = tuple[list[int], list[int], list[int]]  # of each: the shard, and its first byte and its end in a file
 
@@ -64,7 +62,7 @@ class Stream:
 
         maps = len(shards) + int(has_masks.sum()) + (sum(size > SMALL_SUMS for size in sums.sizes) if sums else 0)
         is_mapped = mapped and maps <= MOST_MAPPED and not self.is_fetched
-        self.warmth = Warmth(mapped=is_mapped)
+        self.warmth = PageFaultMonitor(mapped=is_mapped)
         self.native_shards = None  # what the native gather takes, if it can read these shards in place
         if is_mapped and dtype.str in ("<u2", "<i4", "<u4", "<i8") and self._tokens_in_mask_byte == 8:
             ids, masks = self.ids, self.masks
@@ -104,12 +102,12 @@ class Stream:
             if self.has_mask:
                 self.masks.hint(*self._mask_ranges(starts, stops))
 
-    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Plan | None]:
+    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Prefetch | None]:
         """Start to fetch these spans, if the shards aren't read in place. They stay for as long as the result does."""
         plans = [self.ids.plan(*self._id_ranges(starts, stops))] if self.is_fetched else []
         return [*plans, self.plan_masks(starts, stops)]
 
-    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Plan | None:
+    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Prefetch | None:
         return self.masks.plan(*self._mask_ranges(starts, stops)) if self.is_remote and self.has_mask else None
 
     def map_shards(self, starts: np.ndarray, stops: np.ndarray) -> None:

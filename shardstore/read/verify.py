@@ -10,9 +10,9 @@ import xxhash
 
 from shardstore.checks import check_flag
 from shardstore.errors import StoreError
-from shardstore.format.details import detail_file_faults, with_detail_files
 from shardstore.format.idx import check_idx, parse_idx
 from shardstore.format.index import BUILD, DTYPES, INDEX, WORK, Index, Shard
+from shardstore.format.metadata import metadata_file_faults, with_metadata_files
 from shardstore.format.serialize import checksum
 from shardstore.format.stored import raw_blocks, read_build_file, read_history, read_index, read_listed
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
@@ -89,7 +89,7 @@ def _shard_faults(storage: Storage, shard: Shard, index: Index, adds: bool) -> l
     faults = list(_file_faults(storage, shard, index, hashers))
     if not any(faults):
         faults = [_sums_fault(storage, shard, sums_bytes(hashers, shard.checksums), adds)]
-    return [*faults, *detail_file_faults(storage, shard)]
+    return [*faults, *metadata_file_faults(storage, shard)]
 
 
 def unchecked_shards(path: str | os.PathLike[str]) -> int:
@@ -119,7 +119,7 @@ def verify(
         except StoreError:
             faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
     try:
-        index = with_detail_files(index, storage)
+        index = with_metadata_files(index, storage)
     except StoreError as error:
         faults.append(str(error))
     with ThreadPoolExecutor(8) as pool:

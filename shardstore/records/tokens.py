@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from shardstore.native.arrays import join_ranges
-from shardstore.texts import offsets_of
+from shardstore.ranges import offsets_of
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from shardstore.storage.base import Storage
 from shardstore.storage.disk import sync_folder, write_atomically
 from shardstore.storage.mapping import map_file
 
-_BLOCK = 1 << 22
+_READ_BYTES = 1 << 22
 
 
 class LocalStorage(Storage):
@@ -45,7 +45,7 @@ class LocalStorage(Storage):
 
     def read_blocks(self, name: str) -> Iterator[bytes]:
         with open(self.locate(name), "rb") as file:
-            while block := file.read(_BLOCK):
+            while block := file.read(_READ_BYTES):
                 yield block
 
     def map(self, name: str) -> np.memmap:

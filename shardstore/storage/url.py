@@ -26,12 +26,12 @@ def _public(options: Mapping[str, Any]) -> Options:
     return public
 
 
-def known_options() -> dict[str, Options]:
-    """What a worker process needs to `learn`."""
+def storage_options_for_workers() -> dict[str, Options]:
+    """What a worker process needs to `register_storage_options`."""
     return dict(_known_options)
 
 
-def learn(options: dict[str, Options]) -> None:
+def register_storage_options(options: dict[str, Options]) -> None:
     _known_options.update(options)
 
 

@@ -6,13 +6,13 @@ import pyarrow as pa
 
 from shardstore.columns.tables import field_for, parse_schema
 from shardstore.errors import BuildError, OptionError, StoreError
-from shardstore.format.details import with_detail_files
 from shardstore.format.index import BUILD, INDEX, Shard, Split
+from shardstore.format.metadata import with_metadata_files
 from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import read_index
-from shardstore.write.details import moves_of_new_columns, read_columns, write_columns
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
+from shardstore.write.metadata import moves_of_new_columns, read_columns, write_columns
 
 
 def _array_of(values: Any) -> Any:
@@ -32,7 +32,7 @@ def _array_of(values: Any) -> Any:
 
 
 def _has_column(shard: Shard, name: str) -> bool:
-    return bool(shard.details and shard.details.schema and name in parse_schema(shard.details.schema).names)
+    return bool(shard.metadata and shard.metadata.schema and name in parse_schema(shard.metadata.schema).names)
 
 
 def _with_column(table: Any, field: Any, array: Any) -> Any:
@@ -59,7 +59,7 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
         folder.recover()
         if folder.plan.exists():
             raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
-        index = with_detail_files(read_index(storage), storage)
+        index = with_metadata_files(read_index(storage), storage)
         if split not in index.splits or index.splits[split].fingerprint != fingerprint:
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")
         _check_fits(index.splits[split], name, array, overwrite)

@@ -19,8 +19,8 @@ from typing import Any
 
 from shardstore.cache import cache_folder
 from shardstore.errors import BuildError, ShardstoreError
-from shardstore.format.details import detail_file_faults
-from shardstore.format.index import BUILD, DETAILS, INDEX, WORK, Shard, Split
+from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Shard, Split
+from shardstore.format.metadata import metadata_file_faults
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.format.sums import SUMS
 from shardstore.storage.disk import read_json
@@ -159,7 +159,7 @@ class Bucket(Folder):
     def are_intact(self, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
         """An upload arrives whole or not at all, so the sizes tell."""
         shards = [shard for split in splits for shard in split.shards]
-        if any(request_pool().map(lambda shard: detail_file_faults(self.storage, shard), shards)):
+        if any(request_pool().map(lambda shard: metadata_file_faults(self.storage, shard), shards)):
             return False
         files = [
             (shard.file(extension), shard.size(extension, itemsize))
@@ -188,7 +188,7 @@ class Bucket(Folder):
         journal = Journal.of(commit._replace(deletions=sorted({*commit.deletions, *leftovers})))
         steps = journal.to_json() | {
             "build": commit.build_bytes.decode(),
-            "details": (commit.details_list or b"").decode(),
+            "details": (commit.metadata_list or b"").decode(),
         }
         self.write(self._journal_for(commit.index_bytes), json_bytes(steps))
         if not self.storage.replace(INDEX, self._first_index, commit.index_bytes):
@@ -198,7 +198,7 @@ class Bucket(Folder):
 
     def _finish(self, steps: dict[str, Any]) -> None:
         if steps["details"]:
-            self.storage.write(DETAILS, steps["details"].encode())
+            self.storage.write(METADATA_LIST, steps["details"].encode())
         self.storage.write(BUILD, steps["build"].encode())
         Journal.from_json(steps).tidy(self.storage)
         self.plan.unlink(missing_ok=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from shardstore.errors import BuildError, StoreError
-from shardstore.format.details import detail_file_faults
-from shardstore.format.index import BUILD, DETAILS, INDEX, WORK, Shard, Split
+from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Shard, Split
+from shardstore.format.metadata import metadata_file_faults
 from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import hash_files
 from shardstore.format.sums import SUMS
@@ -81,7 +81,7 @@ class Folder:
         for shard in (shard for split in splits for shard in split.shards):
             if any(storage.size_fault(shard.file(one), shard.size(one, itemsize)) for one in (*shard.checksums, SUMS)):
                 return False
-            if detail_file_faults(storage, shard):
+            if metadata_file_faults(storage, shard):
                 return False
             try:
                 if reads and hash_files(storage, shard, itemsize) != (shard.checksums, storage.read(shard.file(SUMS))):
@@ -100,9 +100,9 @@ class Folder:
     def commit(self, commit: Commit) -> None:
         for name, data in ((INDEX, commit.index_bytes), (BUILD, commit.build_bytes)):
             write_atomically(self.work / name, data)
-        if (details_list := commit.details_list) is not None:
-            write_atomically(self.work / DETAILS, details_list)
-            commit = commit._replace(moves=[*commit.moves, [DETAILS, DETAILS]])
+        if (metadata_list := commit.metadata_list) is not None:
+            write_atomically(self.work / METADATA_LIST, metadata_list)
+            commit = commit._replace(moves=[*commit.moves, [METADATA_LIST, METADATA_LIST]])
         sync_folder(self.shards)
         write_atomically(self.journal, json_bytes(Journal.of(commit).to_json()))
         sync_folder(self.work)  # From here on, the commit will happen.

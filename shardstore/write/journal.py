@@ -13,8 +13,8 @@ completes a commit that was cut off. Readers see the old store until step 2, and
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardstore.format.details import detail_files_bytes
 from shardstore.format.index import BUILD, INDEX, WORK, Index
+from shardstore.format.metadata import metadata_list_bytes
 from shardstore.storage.base import Storage
 
 
@@ -29,8 +29,8 @@ class Commit(NamedTuple):
     deletions: list[str]
 
     @property
-    def details_list(self) -> bytes | None:
-        return detail_files_bytes(self.new)
+    def metadata_list(self) -> bytes | None:
+        return metadata_list_bytes(self.new)
 
     @property
     def waiting_names(self) -> dict[str, str]:

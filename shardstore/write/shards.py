@@ -12,11 +12,11 @@ from shardstore.format.index import Shard, Split, name_digest
 from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
-from shardstore.records.details import Details
+from shardstore.records.metadata import Metadata
 from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import scratch_name, sync_file
-from shardstore.write.details import detail_files_of
 from shardstore.write.folder import Folder
+from shardstore.write.metadata import metadata_files_of
 
 
 class ShardForm(NamedTuple):
@@ -43,9 +43,9 @@ class ShardWriter:
         self.lengths: list[np.ndarray] = []
         self.counts: list[np.ndarray] = []
         self.masks: list[np.ndarray | int] = []  # a number stands for that many scored tokens
-        self.details: list[Details] = []
+        self.metadata: list[Metadata] = []
 
-    def add(self, documents: TokenBatch, details: Details) -> None:
+    def add(self, documents: TokenBatch, metadata: Metadata) -> None:
         starts, first = documents.token_offsets, 0
         while first < len(documents):
             stop = int(np.searchsorted(starts, starts[first] + self.capacity - self.tokens, "right")) - 1
@@ -54,7 +54,7 @@ class ShardWriter:
                 continue
             stop = max(stop, first + 1)  # a document larger than a shard gets its own
             self._write(documents.between(first, stop))
-            self.details.append(details.between(first, stop))
+            self.metadata.append(metadata.between(first, stop))
             first = stop
 
     def _write(self, documents: TokenBatch) -> None:
@@ -88,9 +88,9 @@ class ShardWriter:
         name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
         hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
         siblings[SUMS] = sums_bytes(hashers, checksums)
-        details, detail_files = detail_files_of(self.details)
-        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, details)
-        shard = self.folder.keep_shard(Path(file.name), siblings | detail_files, shard, self.split_name)
+        metadata, metadata_files = metadata_files_of(self.metadata)
+        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, metadata)
+        shard = self.folder.keep_shard(Path(file.name), siblings | metadata_files, shard, self.split_name)
         self.split.shards.append(shard)
         self.split.tokens += shard.tokens
         self.split.documents += shard.documents

@@ -10,8 +10,8 @@ from xxhash import xxh3_64_intdigest
 
 from shardstore.format.index import DTYPES, Index, Split
 from shardstore.native.arrays import sum_by_id
-from shardstore.records.details import Details
 from shardstore.records.documents import DocumentBatch
+from shardstore.records.metadata import Metadata
 from shardstore.records.tokens import TokenBatch
 from shardstore.texts import Texts
 from shardstore.write.folder import Folder
@@ -59,13 +59,13 @@ class Kept(NamedTuple):
     origins: bool
     columns: Mapping[str, str]  # from each one's name in the store to its name in a batch
 
-    def details_of(self, documents: DocumentBatch) -> Details:
+    def metadata_of(self, documents: DocumentBatch) -> Metadata:
         origins = documents.origins if self.origins else None
         if not self.columns:
-            return Details(origins)
+            return Metadata(origins)
         from shardstore.columns.tables import table_of
 
-        return Details(origins, table_of({name: documents.columns[key] for name, key in self.columns.items()}))
+        return Metadata(origins, table_of({name: documents.columns[key] for name, key in self.columns.items()}))
 
 
 class SplitWriter:
@@ -95,14 +95,14 @@ class SplitWriter:
             parts = {"train": documents.where(~is_held), "val": documents.where(is_held)}
         for name, part in parts.items():
             text_size = None if part.text_sizes is None else int(part.text_sizes.sum())
-            self.add_tokens(part.encoded, kept.details_of(part), name, text_size)
+            self.add_tokens(part.encoded, kept.metadata_of(part), name, text_size)
 
-    def add_tokens(self, tokens: TokenBatch, details: Details, split: str, text_size: int | None) -> None:
+    def add_tokens(self, tokens: TokenBatch, metadata: Metadata, split: str, text_size: int | None) -> None:
         if not len(tokens):
             return
         if split not in self.writers:
             self.writers[split] = ShardWriter(self.folder, self.label, split, self.dtype, self.form)
-        self.writers[split].add(tokens, details)
+        self.writers[split].add(tokens, metadata)
         totals = self.writers[split].split
         totals.bytes = None if text_size is None or totals.bytes is None else totals.bytes + text_size
         in_table = sum_by_id(self.token_bytes, tokens.ids) - self.framing_bytes * len(tokens)

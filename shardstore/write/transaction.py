@@ -7,12 +7,11 @@ from typing import Any
 
 from shardstore import __version__
 from shardstore.errors import BuildError, StoreError
-from shardstore.format.details import with_detail_files
 from shardstore.format.fingerprint import join_splits
 from shardstore.format.index import (
     BUILD,
-    DETAILS,
     DTYPES,
+    METADATA_LIST,
     TOKEN_BYTES,
     Framing,
     Index,
@@ -20,13 +19,14 @@ from shardstore.format.index import (
     TokenizerEntry,
     dtype_for,
 )
+from shardstore.format.metadata import with_metadata_files
 from shardstore.format.serialize import checksum, json_bytes, npy_bytes
 from shardstore.format.stored import check_sizes, read_history, read_index
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
-from shardstore.write.details import align_columns, moves_of_new_columns
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
+from shardstore.write.metadata import align_columns, moves_of_new_columns
 from shardstore.write.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
 
 
 def leftovers(old: Index | None, new: Index) -> list[str]:
-    return sorted({DETAILS, *old.paths()} - new.paths()) if old else []
+    return sorted({METADATA_LIST, *old.paths()} - new.paths()) if old else []
 
 
 class Transaction:
@@ -75,9 +75,9 @@ class Transaction:
     def summary_of(self, record: dict[str, Any]) -> Summary:
         return summary_of(self.folder, record)
 
-    def _with_detail_files(self, old: Index) -> Index:
+    def _with_metadata_files(self, old: Index) -> Index:
         try:
-            return with_detail_files(old, self.folder.storage)
+            return with_metadata_files(old, self.folder.storage)
         except StoreError:
             if self.overwrite:
                 return old
@@ -85,7 +85,7 @@ class Transaction:
 
     def _old_index(self) -> Index | None:
         try:
-            return self._with_detail_files(read_index(self.folder.storage)) if self.folder.has_store() else None
+            return self._with_metadata_files(read_index(self.folder.storage)) if self.folder.has_store() else None
         except StoreError as error:
             fix = "Which files are the store's can't be told, so remove them yourself, or choose another folder."
             raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
@@ -101,7 +101,7 @@ class Transaction:
                     "Use the store's tokenizer and framing, or build a second store."
                 )
             return old
-        replaced = {*self.index.files, BUILD, DETAILS} - ({*old.files, BUILD, DETAILS} if old else set())
+        replaced = {*self.index.files, BUILD, METADATA_LIST} - ({*old.files, BUILD, METADATA_LIST} if old else set())
         if foreign := sorted(name for name in replaced if self.folder.holds(name)):
             raise BuildError(
                 f"{path} holds {join_names(foreign)}, which a store would replace. Move that, or choose another folder."

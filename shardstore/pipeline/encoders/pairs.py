@@ -8,9 +8,10 @@ from shardstore.native.arrays import join_ranges
 from shardstore.pipeline.encoders.base import Encoder
 from shardstore.pipeline.encoders.extras import Record, records_of
 from shardstore.pipeline.options import BuildOptions
+from shardstore.ranges import offsets_of
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.tokens import TokenBatch
-from shardstore.texts import Texts, offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer, unflatten
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer

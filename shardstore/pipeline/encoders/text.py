@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardstore.pipeline.encoders.base import Encoder
+from shardstore.ranges import offsets_of
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.tokens import TokenBatch
-from shardstore.texts import Texts, offsets_of
+from shardstore.texts import Texts
 
 
 class TextEncoder(Encoder):

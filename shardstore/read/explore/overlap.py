@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from shardstore.errors import OptionError, warn
+from shardstore.ranges import numbers_in, offsets_of, runs_of_equal
 from shardstore.read.boundaries import without_repeats
 from shardstore.read.explore.scan import Block, scan
 from shardstore.read.split import SplitReader
-from shardstore.texts import numbers_in, offsets_of, runs_of_equal
 from shardstore.tokenizer.base import Flat, Tokenizer, join_flat
 from shardstore.tokenizer.engines.engine import Engine
 

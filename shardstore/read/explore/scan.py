@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from shardstore.ranges import runs_of_equal
 from shardstore.read.split import SplitReader
-from shardstore.texts import runs_of_equal
 from shardstore.workers.pool import usable_cores
 from shardstore.workers.progress import Bar
 

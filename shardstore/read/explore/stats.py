@@ -110,7 +110,7 @@ def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> di
 
 
 def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, progress: bool) -> dict[str, Any]:
-    by = "input" if by is None and reader.details.has_origins else by
+    by = "input" if by is None and reader.metadata.has_origins else by
     groups = None if by is None else _groups(reader, by)  # first, so that a wrong name fails at once
 
     lengths, hashes = np.empty(reader.documents, np.int64), np.empty(reader.documents, HASH)

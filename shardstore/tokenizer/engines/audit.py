@@ -4,7 +4,8 @@ import numpy as np
 
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.order import hash64
-from shardstore.texts import Texts, offsets_of
+from shardstore.ranges import offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import NativeEngine, NativeResult
 

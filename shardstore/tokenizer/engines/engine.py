@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardstore.texts import Texts, offsets_of
+from shardstore.ranges import offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import Flat, Tokenizer
 from shardstore.tokenizer.engines.audit import Auditor
 from shardstore.tokenizer.engines.isolate import isolated

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardstore.errors import RecordError
-from shardstore.texts import offsets_of
+from shardstore.ranges import offsets_of
 from shardstore.tokenizer.base import Flat, Tokenizer, join_flat
 from shardstore.tokenizer.engines.isolate import isolated
 

@@ -13,7 +13,8 @@ import numpy as np
 from tokenizers import pre_tokenizers
 
 from shardstore.native.tables import NO_ID, Added, Algorithm, Prefix, SpaceRule, WordModel
-from shardstore.texts import Texts, offsets_of
+from shardstore.ranges import offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import BEFORE_SPACES, CutRules, apart_from, plain_kind
 from shardstore.tokenizer.engines.from_huggingface.parts import Parts, Spellings, character_normalizer, settings_of
 from shardstore.tokenizer.engines.oracle import Oracle

@@ -8,7 +8,8 @@ import orjson
 import tokenizers
 
 from shardstore.native.tables import Added
-from shardstore.texts import Texts, offsets_of
+from shardstore.ranges import offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.engines.recipe import AddedTokens, by_id, require_that
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 from shardstore.tokenizer.structure import LOCAL_NORMALIZERS, Spec, steps

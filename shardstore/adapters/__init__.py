@@ -1,0 +1,1 @@
+"""Views and Loaders in the forms that other trainers take. There is a file for each trainer."""

@@ -1,0 +1,205 @@
+"""From what the user named to a list of sources, in a stable order."""
+
+import dataclasses
+import glob
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from shardstore.errors import InputError, warn
+from shardstore.inputs.download import list_files
+from shardstore.inputs.find.folders import Entry, Globs, select
+from shardstore.inputs.find.names import format_by_name, is_hidden, is_named_archive, is_named_code
+from shardstore.inputs.formats import datasets
+from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.raw import UnreadableError
+from shardstore.inputs.source import Source, Validation
+from shardstore.storage.secrets import without_secrets
+from shardstore.wording import join_names
+
+_FOR_TEXTS = "To build from texts, pass a generator of them, such as iter(texts), or use shardstore.Writer."
+
+
+def file_source(path: str) -> Source:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # a pipe
+        return Source(path)
+    return Source(os.path.abspath(path), size=status.st_size, version=str(status.st_mtime_ns))
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    validation: list[Source] = field(default_factory=list)  # the inputs' own validation splits
+    passed_over: list[str] = field(default_factory=list)
+
+
+def _not_found(name: str) -> InputError:
+    message = f"No file, folder or match for the input {name!r:.200}."
+    if re.fullmatch(r"[\w-]+/[\w-]+", name):
+        return InputError(f"{message} For a Hub dataset, write hf:NAME.")
+    return InputError(message if _could_be_a_path(name) else f"{message} {_FOR_TEXTS}")
+
+
+class _Finder:
+    def __init__(self, options: ReadOptions, output: Path | None, validation: Validation) -> None:
+        self.options, self.validation, self.globs = options, validation, Globs(options)
+        self.output = os.path.realpath(output) if output else None
+        self.found = Found()
+
+    def add(self, item: Any) -> None:
+        if datasets.is_dataset(item):
+            return self._dataset(item, f"<{type(item).__name__} {len(self.found.sources) + 1}>", "object")
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(
+                f"An input is a path, a glob, a URL or a `datasets` object; got a {type(item).__name__}. {_FOR_TEXTS}"
+            )
+        name = os.fspath(item)
+        path = os.path.expanduser(name)
+        if name == "-":
+            self._named_file(Source("<stdin>", "stdin"), name)
+        elif os.path.exists(path):  # before globbing: a real name may hold brackets
+            self._local(path)
+        elif "://" in name:
+            self._remote(name)
+        elif name.startswith("hf:"):
+            self._dataset(datasets.load(name, "hub", self.options.dataset_config), name, "hub")
+        else:
+            self._glob(path, name)
+
+    def _glob(self, pattern: str, name: str) -> None:
+        matches = sorted(glob.glob(pattern, recursive=True), key=lambda match: match.split(os.sep))
+        if not matches:
+            raise _not_found(name)
+        is_within_output = self._is_output(re.split(r"[*?[]", pattern)[0] + "x")
+        for match, following in zip(matches, [*matches[1:], ""]):
+            has_matches_below = following.startswith(os.path.join(match, ""))  # as with **
+            if not has_matches_below and (is_within_output or not self._is_output(match)):
+                self._local(match)
+
+    def _is_output(self, path: str) -> bool:
+        return self.output is not None and (os.path.realpath(path) + os.sep).startswith(self.output + os.sep)
+
+    def _dataset(self, dataset: Any, path: str, kind: str) -> None:
+        split, validation, others = datasets.choose_splits(dataset, path, self.options.dataset_split)
+        if validation and self.validation != "leave":
+            others.remove(validation)
+            if self.validation == "beside":
+                self.found.validation.append(datasets.describe(dataset, path, kind, validation))
+            else:
+                split, others = validation, [str(split), *others]
+        self.found.sources.append(datasets.describe(dataset, path, kind, split))
+        self.found.passed_over += [f"{path} (split {name})" for name in others]
+
+    def _named_file(self, source: Source, name: str) -> None:
+        """One that the user gave by its name or by a glob."""
+        if self.globs.excludes(without_secrets(name)):
+            self.found.passed_over.append(without_secrets(source.path))
+            return
+        is_code = self.options.format == "source" if self.options.format else is_named_code(name)
+        is_code = is_code and not is_named_archive(name)
+        self.found.sources.append(dataclasses.replace(source, validation=self.validation, is_source_file=is_code))
+
+    def _folder(self, folder: str, entries: list[Entry], source_of: Callable[[Entry], Source]) -> None:
+        try:
+            selection = select(folder, entries, self.options, self.validation)
+        except UnreadableError as fault:
+            raise InputError(f"Can't read {folder}: {fault.reason}.") from None
+        for message in selection.warnings:
+            warn(message)
+        self.found.passed_over += selection.passed_over
+        for entry in selection.files:
+            if entry.is_dataset:
+                self._local(os.path.join(folder, entry.path))
+                continue
+            source = dataclasses.replace(source_of(entry), is_source_file=selection.are_source_files)
+            self.found.sources.append(dataclasses.replace(source, validation=self.validation))
+        self.found.validation += map(source_of, selection.validation)
+
+    def _local(self, path: str) -> None:
+        if not os.path.isdir(path):
+            self._named_file(file_source(path), path)
+        elif datasets.is_saved(Path(path)):
+            self._dataset(datasets.load(path, "saved", None), os.path.abspath(path), "saved")
+        elif os.path.realpath(path) == self.output:
+            raise InputError(f"{path} is both an input and the output. Write the store to a folder of its own.")
+        else:
+            self._folder(path, list(self._walk(path, "", set())), lambda entry: self._source_below(path, entry))
+
+    def _source_below(self, folder: str, entry: Entry) -> Source:
+        path = os.path.join(folder, entry.path)
+        if not entry.is_dataset:
+            return file_source(path)
+        dataset = datasets.load(path, "saved", None)
+        split, _, _ = datasets.choose_splits(dataset, path, None)
+        return datasets.describe(dataset, os.path.abspath(path), "saved", split)
+
+    def _walk(self, folder: str, prefix: str, seen: set[str]) -> Iterator[Entry]:
+        """The files and the saved datasets below a folder, in name order. A hidden folder is listed, not entered."""
+        seen.add(os.path.realpath(folder))
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            name = prefix + entry.name
+            if not entry.is_dir():
+                yield Entry(name, entry.stat().st_size if entry.is_file() else 0)
+            elif os.path.realpath(entry.path) == self.output:
+                continue
+            elif os.path.realpath(entry.path) in seen or self.globs.excludes(name):
+                self.found.passed_over.append(entry.path)
+            elif is_hidden(entry.name) and not self.globs.for_hidden:
+                yield Entry(name, 0)
+            elif datasets.is_saved(Path(entry.path)):
+                yield Entry(name, 0, is_dataset=True)
+            else:
+                yield from self._walk(entry.path, name + "/", seen)
+
+    def _remote(self, url: str) -> None:
+        is_folder, sources = list_files(url)
+        if not is_folder:
+            for source in sources.values():
+                self._named_file(source, source.path)
+            return
+        entries = [Entry(name, source.size or 0) for name, source in sources.items()]
+        self._folder(without_secrets(url), entries, lambda entry: sources[entry.path])
+
+
+def _could_be_a_path(text: str) -> bool:
+    """Whether this is a path, be it a mistyped one, and not a document."""
+    if text == "-" or os.path.exists(os.path.expanduser(text)):
+        return True
+    is_named_so = "/" in text or text.startswith("hf:") or format_by_name(text) is not None or is_named_code(text)
+    return is_named_so and not any(map(str.isspace, text))
+
+
+def _lists_inputs(first: Any) -> bool:
+    """Whether a generator that starts so yields inputs, as `Path.glob` does, and not documents."""
+    if isinstance(first, str):
+        return _could_be_a_path(first)
+    return isinstance(first, os.PathLike) or datasets.is_dataset(first)
+
+
+def find(inputs: Any, options: ReadOptions, output: Path | None = None, validation: Validation = "leave") -> Found:
+    """List the sources of `inputs`: one input or several. A folder or a glob around `output` leaves it out."""
+    if isinstance(inputs, Iterator):
+        head = list(islice(inputs, 1))
+        inputs = chain(head, inputs)
+        if head and not _lists_inputs(head[0]):
+            return Found([Source("<generator>", "object", dataset=inputs)])
+    single = isinstance(inputs, str | os.PathLike) or datasets.is_dataset(inputs) or not isinstance(inputs, Iterable)
+    finder = _Finder(options, output, validation)
+    try:
+        for item in [inputs] if single else inputs:
+            finder.add(item)
+    except OSError as error:
+        raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error
+    if not finder.found.sources:
+        raise InputError("There are no input files" + (", after --exclude." if options.exclude else "."))
+    counts = Counter(source.path for source in finder.found.sources)
+    if twice := [without_secrets(path) for path, count in counts.items() if count > 1]:
+        warn(f"These inputs are named more than once, and will be read each time: {join_names(twice)}.")
+    return finder.found

@@ -1,0 +1,119 @@
+"""Read a tar or a zip file as a folder: list its members, choose among them, and stream each in the archive's order."""
+
+import contextlib
+import io
+import lzma
+import posixpath
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Any
+
+from shardstore.inputs import streams
+from shardstore.inputs.find.folders import Entry
+from shardstore.inputs.raw import READ_BYTES, UnreadableError
+from shardstore.inputs.streams import Blocks
+
+_OFFICE_FILES = {"[Content_Types].xml", "mimetype"}
+_FAULTS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
+
+
+class Member:
+    def __init__(self, name: str, size: int, open_file: Callable[[], Any] | None) -> None:
+        """`open_file` is None for a link or a device."""
+        self.entry = Entry(posixpath.normpath(name).lstrip("/"), size)
+        self.open_file = open_file
+
+    def blocks(self) -> Blocks:
+        assert self.open_file is not None
+        with _explaining_faults(), self.open_file() as file:
+            yield from iter(partial(file.read, READ_BYTES), b"")
+
+
+@contextlib.contextmanager
+def _explaining_faults() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # zipfile's word for a password, or for a method of compression that it lacks
+        reason = "it is encrypted" if "encrypted" in str(error) else str(error)
+        raise UnreadableError(f"the archive can't be read ({reason}). Unpack it, and give the folder") from None
+    except _FAULTS as error:
+        raise UnreadableError(f"the archive is cut short or damaged ({error}). Fetch or copy it again") from None
+
+
+def _zip_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as archive:
+        if _OFFICE_FILES.intersection(archive.namelist()):
+            raise UnreadableError("it is an Office file or an e-book. Save it as CSV or as plain text")
+        for info in archive.infolist():
+            if not info.is_dir():
+                reach(info.header_offset + info.compress_size)
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                yield Member(info.filename, info.file_size, None if is_link else partial(archive.open, info))
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a damaged or a missing header for the archive's end. A whole archive ends with zeros."""
+
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Any:
+        was_at_zeros, archive.is_at_zeros = getattr(archive, "is_at_zeros", False), False
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            archive.is_at_zeros = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
+            has_ended = was_at_zeros and isinstance(error, tarfile.EmptyHeaderError)  # type: ignore[attr-defined]
+            if archive.is_at_zeros or has_ended:
+                raise
+            raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
+
+
+class _BlockFile(io.RawIOBase):
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks, self.held = blocks, memoryview(b"")
+
+    def readinto(self, buffer: Any) -> int:
+        self.held = self.held or memoryview(next(self.blocks, b""))
+        size = min(len(buffer), len(self.held))
+        buffer[:size], self.held = self.held[:size], self.held[size:]
+        return size
+
+
+def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
+    """Past the zeros there may be another archive, as `cat` leaves it."""
+    head, blocks = streams.peek(iter(partial(file.read, READ_BYTES), b""))
+    if not streams.compression_of(head):
+        file.seek(0)
+        return tarfile.open(fileobj=file, mode="r:", tarinfo=_CheckedHeader, ignore_zeros=True)
+    stream = _BlockFile(streams.decompressed(head, blocks)[1])
+    return tarfile.open(fileobj=stream, mode="r|", tarinfo=_CheckedHeader, ignore_zeros=True)
+
+
+def _tar_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
+    with open(path, "rb") as file, _open_tar(file) as archive:
+        for info in archive:
+            if not info.isdir():
+                reach(file.tell())
+                yield Member(info.name, info.size, partial(archive.extractfile, info) if info.isfile() else None)
+
+
+def members(path: str, kind: str, reach: Callable[[int], None] = lambda position: None) -> Iterator[Member]:
+    """Read a member before asking for the next. `reach` is told how many of the file's bytes have been passed."""
+    with _explaining_faults():
+        yield from (_zip_members if kind == "zip" else _tar_members)(path, reach)
+
+
+def list_members(path: str, kind: str) -> list[Entry]:
+    """Those before any damage. Reading them meets the damage again, and reports it then."""
+    entries = []
+    try:
+        for member in members(path, kind):
+            if member.open_file is not None:
+                entries.append(member.entry)
+    except UnreadableError:
+        if not entries:
+            raise
+    return entries

@@ -1,0 +1,140 @@
+"""JSON Lines and plain text: cut a stream into runs of whole records, and those into records."""
+
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.raw import (
+    MAX_DOCUMENT,
+    OUT_OF_MEMORY,
+    TOO_LARGE,
+    BadRecord,
+    Key,
+    Lines,
+    RawBatch,
+    Rows,
+    UnreadableError,
+)
+from shardstore.inputs.streams import Blocks
+from shardstore.records.origins import Place
+
+_BLANK_LINES = re.compile(rb"(\r?\n(?:[ \t\r]*\n)+)")
+_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
+
+
+def _after_line(block: bytes) -> int:
+    return block.rfind(b"\n") + 1
+
+
+def _after_paragraph(block: bytes) -> int:
+    match = _LAST_BLANK_LINE.match(block)
+    return match.end() if match else 0
+
+
+def _after_marker(block: bytes, marker: bytes) -> int:
+    at = block.rfind(marker)
+    # In a run like "=====", a split from the left takes the first of the markers that overlap.
+    while at > 0 and (earlier := block.rfind(marker, max(at - len(marker) + 1, 0), at + len(marker) - 1)) >= 0:
+        at = earlier
+    return at + len(marker) if at >= len(marker) else 0
+
+
+def _end_finder(split_on: str, options: ReadOptions) -> Callable[[bytes], int]:
+    """A function that gives the end of some late record in a block, or 0."""
+    if split_on == "marker":
+        return lambda block: _after_marker(block, options.separator.encode())
+    return {"line": _after_line, "paragraph": _after_paragraph, "file": lambda block: 0}[split_on]
+
+
+def _separators(split_on: str, options: ReadOptions) -> re.Pattern[bytes]:
+    if split_on == "paragraph":
+        return _BLANK_LINES
+    return re.compile(b"(%b)" % re.escape(b"\n" if split_on == "line" else options.separator.encode()))
+
+
+def _count_lines(data: bytes) -> int:
+    """In steps, so that the temporary array stays in the processor's cache."""
+    array, step = np.frombuffer(data, np.uint8), 1 << 18
+    return sum(int(np.count_nonzero(array[at : at + step] == ord("\n"))) for at in range(0, len(array), step))
+
+
+class _Runs:
+    """Makes the batches, and keeps count of the line that the next one starts on."""
+
+    def __init__(self, first: Place, keys: tuple[Key, ...], split_on: str) -> None:
+        self.place, self.keys, self.split_on = first, keys, split_on
+
+    def _passing(self, batch: RawBatch, data: bytes) -> RawBatch:
+        batch.line_count = _count_lines(data)
+        self.place = self.place.at(self.place.number + batch.line_count)
+        return batch
+
+    def records(self, data: bytes) -> RawBatch:
+        batch = Lines(first=self.place, size=len(data), data=data, keys=self.keys, split_on=self.split_on)
+        return self._passing(batch, data)
+
+    def skipped(self, data: bytes) -> RawBatch:
+        return self._passing(RawBatch(first=self.place), data)
+
+    def too_large(self, size: int) -> RawBatch:
+        return Rows(first=self.place, size=size, rows=[BadRecord(TOO_LARGE)], numbers=[self.place.number])
+
+
+def record_runs(
+    blocks: Blocks, first: Place, keys: tuple[Key, ...], options: ReadOptions, split_on: str | None = None
+) -> Iterator[RawBatch]:
+    """Cut blocks at the ends of records: of JSON Lines, or of plain text if there are no `keys`."""
+    split_on = "line" if keys else split_on or options.split_on
+    find_end, runs = _end_finder(split_on, options), _Runs(first, keys, split_on)
+    held: list[bytes] = []  # the start of a record whose end hasn't come yet
+    held_size, is_skipping = 0, False
+    try:
+        for block in blocks:
+            if end := find_end(block):
+                is_whole = end == len(block) and not held_size
+                data = block if is_whole else b"".join([*held, memoryview(block)[:end]])
+                if is_skipping and (match := _separators(split_on, options).search(data)):
+                    yield runs.skipped(data[: match.end()])
+                    data = data[match.end() :]
+                held, held_size, is_skipping = [], 0, False
+                if data:
+                    yield runs.records(data)
+            held.append(block[end:])
+            held_size += len(block) - end
+            if held_size > MAX_DOCUMENT:
+                if not is_skipping:
+                    yield runs.too_large(held_size)
+                yield from map(runs.skipped, held[:-1])
+                held, held_size, is_skipping = held[-1:], 0, True
+        if held_size and not is_skipping:
+            data = b"".join(held)
+            held.clear()
+            yield runs.records(data)
+    except UnreadableError as fault:
+        raise UnreadableError(fault.reason, runs.place.number) from None
+    except MemoryError:
+        held.clear()
+        raise UnreadableError(OUT_OF_MEMORY, runs.place.number) from None
+
+
+def split_text(data: bytes, split_on: str, options: ReadOptions) -> tuple[list[bytes], list[int]]:
+    """The documents in a run of plain text, and the line on which each starts, from 0."""
+    if split_on == "file":
+        return [data], [0]
+    if split_on == "line":
+        pieces = data.removesuffix(b"\n").split(b"\n")
+        return pieces, list(range(len(pieces)))
+    parts = _separators(split_on, options).split(data)
+    pieces, lines, line = parts[::2], [], 0
+    for i, part in enumerate(parts):
+        if i % 2 == 0:
+            lines.append(line)
+        line += part.count(b"\n")
+    if len(pieces) > 1 and not pieces[-1].strip():  # a closing marker starts no document
+        pieces.pop()
+    if split_on == "paragraph":
+        lines = [line + piece.count(b"\n", 0, len(piece) - len(piece.lstrip())) for line, piece in zip(lines, pieces)]
+        pieces = [piece.strip(b"\r\n") for piece in pieces]
+    return pieces, lines

@@ -1,0 +1,174 @@
+"""Parse a raw batch into documents. Every record either comes out or is counted.
+
+A batch of ordinary texts is checked by the native engine, and never becomes Python strings. If any of its records is
+unusual, the whole batch takes the general way, record by record, which is the one that explains faults.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardstore import native
+from shardstore.errors import RecordError
+from shardstore.inputs.formats.lines import split_text
+from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.parse.fields import pick
+from shardstore.inputs.parse.values import Cleaner, document_of, parse_json, parse_strictly
+from shardstore.inputs.raw import (
+    MAX_DOCUMENT,
+    OUT_OF_MEMORY,
+    USUAL_DEPTH,
+    Lines,
+    Parsed,
+    RawBatch,
+    Rows,
+    Strings,
+    Unreadable,
+    check_depth,
+)
+from shardstore.inputs.tally import Tally
+from shardstore.records.documents import DocumentBatch
+from shardstore.records.origins import Origins
+from shardstore.texts import Texts
+
+BLANK, REPLACED = "blank documents", "documents with replaced characters"
+_GOOD, _INVALID = 0, 2  # two of the native engine's verdicts on a text; the third is blank
+
+
+def _checked(texts: Texts, origins: Origins, tally: Tally) -> DocumentBatch | None:
+    """The texts that aren't blank; or None if some text is faulty."""
+    verdicts = np.empty(len(texts), np.uint8)
+    native.extension.check_texts(texts, verdicts)
+    if (verdicts == _INVALID).any() or (texts.sizes > MAX_DOCUMENT).any():
+        return None
+    tally.count(BLANK, int((verdicts != _GOOD).sum()))
+    return DocumentBatch(texts, origins).where(verdicts == _GOOD)
+
+
+def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> DocumentBatch | None:
+    if not native.IS_COMPILED or not options.is_text or options.extras:
+        return None
+    if isinstance(batch, Strings):
+        numbers = batch.first.number + np.arange(len(batch.texts))
+        return _checked(batch.texts, Origins.within(batch.first, numbers), tally)
+    if not isinstance(batch, Lines) or len(batch.keys) != 1:
+        return None
+    path = Texts.of_bytes([name.encode(errors="surrogatepass") for name in batch.keys[0]])
+    data = np.empty(len(batch.data), np.uint8)
+    fields = native.extension.read_jsonl(batch.data, path, data, False)
+    if fields is None:
+        return None
+    lines, starts, stops = np.frombuffer(fields, np.int64).reshape(-1, 3).T.copy()
+    return _checked(Texts(data, starts, stops), Origins.within(batch.first, batch.first.number + lines), tally)
+
+
+class _RecordParser:
+    """The general way."""
+
+    def __init__(self, batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]) -> None:
+        self.batch, self.options, self.tally = batch, options, tally
+        self.columns = (*columns, *options.extras)
+        self.keys = batch.keys if isinstance(batch, Lines) else ()
+        self.is_plain_text = isinstance(batch, Lines) and not batch.keys
+        self.cleaner = Cleaner(options.replace_invalid)
+        self._start_batch()
+
+    def _start_batch(self) -> None:
+        self.values: list[Any] = []
+        self.numbers: list[int] = []
+        self.other_fields: list[list[Any]] = []
+
+    def _finish_batch(self) -> Iterator[DocumentBatch]:
+        if self.values:
+            columns: dict[str, Any] = dict(zip(self.columns, zip(*self.other_fields)))
+            yield DocumentBatch(self.values, Origins.within(self.batch.first, self.numbers), columns)
+        self._start_batch()
+
+    def _records(self) -> Iterable[tuple[int, Any]]:
+        """Each record's line or row, and either its line of JSON or the values of its fields."""
+        batch, first = self.batch, self.batch.first.number
+        if isinstance(batch, Rows):
+            return zip(batch.numbers, batch.rows)
+        if isinstance(batch, Strings):
+            return enumerate(((bytes(text),) for text in batch.texts.views()), first)
+        assert isinstance(batch, Lines)
+        if self.is_plain_text:
+            texts, lines = split_text(batch.data, batch.split_on, self.options)
+            return ((first + line, (text,)) for text, line in zip(texts, lines))
+        stripped = (line.strip(b" \t\r\x1a") for line in batch.data.split(b"\n"))  # 1A ended files under DOS
+        return ((number, line) for number, line in enumerate(stripped, first) if line)
+
+    def _fields_of_line(self, line: bytes) -> list[Any]:
+        strict = parse_strictly(line)
+        record = parse_json(line) if strict is None else strict
+        fields = [pick(record, key) for key in self.keys]
+        if line.count(b"[") + line.count(b"{") > USUAL_DEPTH:
+            for value in fields:
+                check_depth(value)
+        return self.cleaner.clean(fields) if strict is None else fields
+
+    def _add(self, number: int, record: Any) -> None:
+        fields = self._fields_of_line(record) if self.keys else self.cleaner.clean(record)
+        count = len(self.options.fields)
+        document = document_of(fields[:count], self.options)
+        if self.cleaner.has_replaced:
+            self.tally.note(REPLACED, self.batch.first.at(number), "bad characters were replaced")
+        if document is None:
+            self.tally.count(BLANK, 1)
+            return
+        if isinstance(self.batch, Lines) and self.batch.split_on == "marker":
+            number += document.count("\n", 0, len(document) - len(document.lstrip()))
+            document = document.strip()
+        self.values.append(document)
+        self.numbers.append(number)
+        self.other_fields.append(fields[count:] or [None] * len(self.columns))  # Plain text has none.
+
+    def batches(self) -> Iterator[DocumentBatch]:
+        for number, record in self._records():
+            self.cleaner.reset()
+            try:
+                self._add(number, record)
+            except (RecordError, MemoryError) as error:
+                yield from self._finish_batch()
+                line = number + self.cleaner.lines_before_fault if self.is_plain_text else number
+                self.tally.reject(self.batch.first.at(line), str(error) or OUT_OF_MEMORY, self.options.on_error)
+        yield from self._finish_batch()
+
+
+def _parse_records(
+    batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]
+) -> Iterator[DocumentBatch]:
+    documents = _parse_natively(batch, options, tally)
+    if documents is None:
+        yield from _RecordParser(batch, options, tally, columns).batches()
+    elif len(documents):
+        yield documents
+
+
+def _meeting_condition(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Iterable[DocumentBatch]:
+    if not options.where:
+        return [documents]
+    from shardstore.inputs.parse.where import passing  # here, since it imports pyarrow
+
+    return passing(documents, options, tally)
+
+
+def parse(
+    batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...] = ()
+) -> Iterator[DocumentBatch]:
+    """Yield the batch's documents. Those before a bad record come out before it is reported.
+
+    `columns` names the further fields that were read with each record, before the options' extras.
+    """
+    tally.add(batch.tally)
+    if isinstance(batch, Unreadable):
+        tally.reject(batch.first, batch.reason, options.on_error, "unreadable or cut files")
+    elif isinstance(batch, Parsed):
+        yield batch.documents
+    elif isinstance(batch, Lines | Strings | Rows):
+        try:
+            for documents in _parse_records(batch, options, tally, columns):
+                yield from _meeting_condition(documents, options, tally)
+        except MemoryError:
+            tally.reject(batch.first, OUT_OF_MEMORY, options.on_error, "unreadable or cut files")

@@ -1,0 +1,276 @@
+"""`FetchedFiles`: read files that can't be mapped, because they are in a bucket or compressed.
+
+Whoever knows what it will read makes a `Prefetch`. That joins neighbouring ranges into extents, and starts to fetch
+them in the order of their first use. Reads are served from the plans that someone holds, so dropping one frees memory.
+
+    ranges     ==  ==    ==                    ==
+    extents    ============                    ==
+"""
+
+import contextlib
+import functools
+import operator
+import os
+import threading
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from itertools import compress
+
+import numpy as np
+
+from shardstore.errors import StoreError
+from shardstore.format.foreign import TokenFile
+from shardstore.format.seekable import Frames
+from shardstore.format.sums import CHECKSUM_BLOCK_BYTES, SUM_SIZE, SUMS, block_count, key_of
+from shardstore.ranges import offsets_of
+from shardstore.read.files.mapped import Sums, compare_blocks
+from shardstore.storage.base import Storage
+from shardstore.storage.remote import LONGEST_READ, request_pool
+
+_WHOLE_SUMS = 1 << 14  # bytes of a .sums that is fetched whole, once
+_KEPT = 256  # of those, and of the tables of frames
+
+
+def read_exactly(storage: Storage, path: str, start: int, size: int) -> bytes:
+    fix = "If the store was overwritten, open it again; otherwise restore the file."
+    try:
+        data = storage.read_range(path, start, size)
+    except FileNotFoundError:
+        raise StoreError(f"{path} is missing. {fix}") from None
+    except OSError as error:
+        raise StoreError(f"Can't read {path}: {error}. {fix}") from None
+    if len(data) != size:
+        raise StoreError(f"{path} is cut short. {fix}")
+    return data
+
+
+class Extent:
+    """Whole blocks of one file, from the byte `start` on, which are on their way or here."""
+
+    def __init__(self, start: int, fetch: Callable[[], bytes]) -> None:
+        self.start, self._fetch = start, fetch
+        self._request = request_pool().submit(fetch)
+        self._data: memoryview | None = None
+
+    def wait(self) -> memoryview:
+        while self._data is None:
+            request = self._request
+            # A failure may be minutes old, from an outage that is over by now.
+            if request.done() and (request.cancelled() or request.exception()):
+                request = self._request = request_pool().submit(self._fetch)
+            with contextlib.suppress(CancelledError):  # Another thread has dropped the plan.
+                self._data = memoryview(request.result())
+        return self._data
+
+    def cancel(self) -> None:
+        self._request.cancel()
+
+
+class Fetcher:
+    def __init__(
+        self, storage: Storage, shards: list[TokenFile], extension: str, sizes: list[int], sums: Sums | None
+    ) -> None:
+        self.storage, self.shards, self.extension, self.sizes, self.sums = storage, shards, extension, sizes, sums
+        self._has_no_sums: set[int] = set()
+        self._frames = functools.lru_cache(_KEPT)(self._read_frames)
+        self._whole_sums = functools.lru_cache(_KEPT)(self._read_whole_sums)
+        self._locks: dict[tuple[int, int, str], threading.Lock] = {}
+
+    def _lock(self, number: int, purpose: str) -> threading.Lock:
+        """So that many threads don't all fetch the same table. A fork may have caught one locked."""
+        return self._locks.setdefault((os.getpid(), number % _KEPT, purpose), threading.Lock())
+
+    def _read_frames(self, number: int) -> Frames:
+        shard = self.shards[number]
+        read = functools.partial(read_exactly, self.storage, shard.path)
+        return Frames(shard.path, read, shard.zstd_size or 0, self.sizes[number])
+
+    def _data(self, number: int, start: int, stop: int) -> bytes:
+        shard = self.shards[number]
+        if self.extension != "bin" or shard.zstd_size is None:
+            return read_exactly(self.storage, shard.file(self.extension), start, stop - start)
+        with self._lock(number, "frames"):
+            frames = self._frames(number)
+        return frames.read(start, stop)
+
+    def _read_whole_sums(self, number: int) -> bytes:
+        return self.storage.read(self.shards[number].file(SUMS))
+
+    def _sums(self, number: int, start: int, stop: int) -> bytes | None:
+        assert self.sums is not None
+        path, first_sum = self.shards[number].file(SUMS), int(self.sums.first_sums[self.extension][number])
+        first, size = SUM_SIZE * (first_sum + start // CHECKSUM_BLOCK_BYTES), SUM_SIZE * block_count(stop - start)
+        try:
+            if self.sums.sizes[number] > _WHOLE_SUMS:
+                stored = self.storage.read_range(path, first, size)
+            else:
+                with self._lock(number, "sums"):
+                    stored = self._whole_sums(number)[first : first + size]
+        except FileNotFoundError:  # Release 1 wrote this shard.
+            self._has_no_sums.add(number)
+            return None
+        if len(stored) != size:
+            raise StoreError(f"{path} is cut short. `shardstore verify --add-checksums` makes it anew.")
+        return stored
+
+    def _checked_data(self, number: int, start: int, stop: int) -> bytes:
+        """Both requests take the same connection in turn, since opening another costs more than the wait.
+
+        The checksums come first, so that their wait passes while the trainer is still busy with the round before.
+        """
+        has_sums = self.sums is not None and number not in self._has_no_sums
+        stored = self._sums(number, start, stop) if has_sums else None
+        data = self._data(number, start, stop)
+        if stored is not None:
+            shard = self.shards[number]
+            key = key_of((shard.checksums or {}).get(self.extension, ""))
+            compare_blocks(shard.file(self.extension), data, stored, key, start // CHECKSUM_BLOCK_BYTES)
+        return data
+
+    def start(self, number: int, start: int, stop: int) -> Extent:
+        """`start` and `stop` are at the edges of blocks, or at the file's end."""
+        return Extent(start, functools.partial(self._checked_data, number, start, stop))
+
+
+GAP = 1 << 16  # bytes between two ranges that cost less than another request
+_EXTENT = LONGEST_READ // 2  # bytes after which another extent begins, so that each is one request
+_MOST_READ_AHEAD = 1 << 22
+
+
+def _cancel(extents: list[Extent], process: int) -> None:
+    if os.getpid() == process:
+        for extent in extents:
+            extent.cancel()
+
+
+def _not_empty(numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Sequence[int]]:
+    is_kept = list(map(operator.lt, starts, stops))
+    return [list(compress(column, is_kept)) for column in (numbers, starts, stops)]
+
+
+def _first_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Which of these sorted ranges begin an extent: those after a gap, and those that would make one too long."""
+    is_after_gap = np.append(True, starts[1:] > stops[:-1] + GAP)
+    stretch_starts = np.maximum.accumulate(np.where(is_after_gap, starts, 0))  # for each range, where its last gap ends
+    parts = (starts - stretch_starts) // _EXTENT
+    return np.flatnonzero(is_after_gap | (np.diff(parts, prepend=0) > 0))
+
+
+class Prefetch:
+    """The extents that cover some ranges. Making it starts their requests, and dropping it cancels those not yet sent.
+
+    A *place* counts bytes through all the files, laid end to end with a gap between them. File n begins at the place
+    `origins[n]`.
+    """
+
+    def __init__(
+        self, fetcher: Fetcher, origins: np.ndarray, numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> None:
+        # Widen the ranges to whole blocks, since those have checksums. Then sort them by place.
+        starts = origins[numbers] + starts // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
+        stops = origins[numbers] + (stops + CHECKSUM_BLOCK_BYTES - 1) // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
+        order = np.argsort(starts, kind="stable")
+        numbers, starts, stops = numbers[order], starts[order], np.maximum.accumulate(stops[order])
+
+        firsts = _first_ranges(starts, stops)
+        self.starts: list[int] = starts[firsts].tolist()  # of each extent
+        self.stops: list[int] = np.maximum.reduceat(stops, firsts).tolist()
+
+        first_uses = np.minimum.reduceat(order, firsts)
+        extents = {}
+        for i in np.argsort(first_uses).tolist():
+            number = int(numbers[firsts[i]])
+            origin = int(origins[number])
+            stop = min(self.stops[i] - origin, fetcher.sizes[number])
+            extents[i] = fetcher.start(number, self.starts[i] - origin, stop)
+        self.extents = [extents[i] for i in range(len(firsts))]
+        self.process: int | None = os.getpid()  # the one whose reads it serves
+        self._cancel = weakref.finalize(self, _cancel, self.extents, self.process)
+
+    def abandon(self) -> None:
+        """Serve no more reads. An error's traceback may keep a plan alive long after its owner has dropped it."""
+        self._cancel()
+        self.process = None
+
+
+class FetchedFiles:
+    """One kind of a split's files. It offers what `CheckedFiles` does, and checks each extent as it arrives."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self.fetcher = fetcher
+        sizes = np.array(fetcher.sizes, np.int64)
+        self._origins = offsets_of((sizes // LONGEST_READ + 2) * LONGEST_READ)
+        self._origin_list: list[int] = self._origins.tolist()
+        self._plans: list[weakref.ref[Prefetch]] = []  # the newest first
+        self._latest: Prefetch | None = None  # of a read that had none
+
+    def plan(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Prefetch | None:
+        ranges = np.array([numbers, starts, stops], np.int64)
+        ranges = ranges[:, ranges[1] < ranges[2]]
+        if not ranges.size:
+            return None
+        plan = Prefetch(self.fetcher, self._origins, *ranges)
+        self._plans = [weakref.ref(plan), *(older for older in self._plans if older() is not None)]
+        return plan
+
+    def _find(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent] | None:
+        """The extent of each range, or None if some range is in no plan. No range may be empty."""
+        # An older plan has had longer to arrive, so it comes first. A fork has none of the threads that fetch.
+        process, origins = os.getpid(), self._origin_list
+        plans = [plan for reference in reversed(self._plans) if (plan := reference()) and plan.process == process]
+        extents = []
+        for number, start, stop in zip(numbers, starts, stops):
+            origin = origins[number]
+            for plan in plans:
+                at = bisect_right(plan.starts, origin + start) - 1
+                if at >= 0 and origin + stop <= plan.stops[at]:
+                    extents.append(plan.extents[at])
+                    break
+            else:
+                return None
+        return extents
+
+    def _extents(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent]:
+        """If a plan lacks any of these ranges, they are fetched now, all at once."""
+        while (extents := self._find(numbers, starts, stops)) is None:
+            self._latest = self.plan(numbers, starts, self._with_read_ahead(numbers, starts, stops))
+        return extents
+
+    def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
+        """Call it before reading these ranges one by one, so that their requests overlap."""
+        self._extents(*_not_empty(numbers, starts, stops))
+
+    def _with_read_ahead(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Sequence[int]:
+        """A reader that goes on where it was, as through `store.documents`, gets twice as much each time."""
+        latest = self._latest
+        if len(numbers) > 1 or latest is None or len(latest.starts) > 1:
+            return stops
+        if not latest.starts[0] <= self._origin_list[numbers[0]] + starts[0] <= latest.stops[0]:
+            return stops
+        more = min(2 * (latest.stops[0] - latest.starts[0]), _MOST_READ_AHEAD)
+        return [min(stops[0] + more, self.fetcher.sizes[numbers[0]])]
+
+    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
+        """Without a plan, nothing would hold the bytes."""
+
+    def _parts(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[memoryview]:
+        extents = self._extents(numbers, starts, stops)
+        try:
+            return [
+                one.wait()[start - one.start : stop - one.start] for one, start, stop in zip(extents, starts, stops)
+            ]
+        except BaseException:
+            if self._latest is not None:  # Another try must fetch them anew.
+                self._latest.abandon()
+            raise
+
+    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
+        return self._parts([number], [start], [start + size])[0] if size else b""
+
+    def lend(self, number: int, start: int, size: int) -> np.ndarray:
+        return np.frombuffer(bytes(self.read(number, start, size)), np.uint8)
+
+    def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
+        return b"".join(self._parts(*_not_empty(numbers, starts, stops)))
