@@ -21,6 +21,7 @@ from typing import Any
 
 import shardstore
 from shardstore import nanochat
+from shardstore.inputs.options import facts_of
 from shardstore.pipeline.options import BuildOptions
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -217,10 +218,10 @@ def describe_options() -> Iterator[str]:
     yield "These keywords are shared by the functions that read inputs or write a store. Each is also a flag."
     groups: dict[str, list[list[str]]] = {}
     for field in dataclasses.fields(BuildOptions):
-        meaning = re.sub(r"<\|.*?\|>", r"`\g<0>`", field.metadata["help"])
-        if choices := field.metadata.get("choices"):
+        meaning = re.sub(r"<\|.*?\|>", r"`\g<0>`", facts_of(field).help)
+        if choices := facts_of(field).choices:
             meaning += f". One of {', '.join(f'`{choice!r}`' for choice in choices)}"
-        groups.setdefault(field.metadata["group"], []).append([f"`{field.name}`", f"`{field.default!r}`", meaning])
+        groups.setdefault(facts_of(field).group, []).append([f"`{field.name}`", f"`{field.default!r}`", meaning])
     for group, rows in groups.items():
         yield f"### Options: {group}"
         yield table(["Keyword", "Default", "Meaning"], rows)

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Collection
 from decimal import Decimal
+from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
@@ -49,13 +50,47 @@ def resolve_index(index: Any, length: int, noun: str) -> int:
     return number % length
 
 
-_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+COUNT_FORMS = "a whole number, such as 5000, 2e9 or 1.5B"
+_NUMBER = re.compile(r"([-+]?(?:\d[\d_]{0,400}\.?|\.\d)\d{0,400}(?:e[-+]?\d{1,3})?) *([a-z]*)")
+_COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+
+
+def _number_and_unit(value: Any) -> tuple[Fraction, str] | None:
+    match = _NUMBER.fullmatch(str(value).strip().lower())
+    return (Fraction(Decimal(match[1])), match[2]) if match else None
+
+
+def read_count(value: Any) -> int | None:
+    """Read a whole number as people write it. Return None if it isn't one.
+
+    >>> [read_count(text) for text in ("10_000", "2e9", "1.5B", "1M", "0.5")]
+    [10000, 2000000000, 1500000000, 1000000, None]
+    """
+    number, unit = _number_and_unit(value) or (None, "")
+    if number is None or unit not in _COUNT_UNITS:
+        return None
+    count = number * _COUNT_UNITS[unit]
+    return int(count) if count.denominator == 1 else None
 
 
 def parse_count(name: str, value: Any, minimum: int = 1) -> int:
-    """A whole number, also written as 1e9, 10_000 or 1.5B."""
-    match = re.fullmatch(r"(\d[\d_]{0,30}(?:\.\d+)?(?:e\+?\d\d?)?) *([kmbgt]?)", str(value).strip().lower())
-    count = Decimal(match[1]) * _SUFFIXES[match[2]] if match else None
-    if count is None or count != int(count):
-        raise OptionError(f"{name} must be a whole number, such as 5000, 2e9 or 1.5B; got {value!r}.")
-    return check_int(name, int(count), minimum)
+    """Return what `read_count` reads, or raise an error that names the argument."""
+    count = read_count(value)
+    if count is None:
+        raise OptionError(f"{name} must be {COUNT_FORMS}; got {value!r}.")
+    return check_int(name, count, minimum)
+
+
+def parse_size(size: int | str) -> int:
+    """Read a number of bytes, which may have a unit.
+
+    >>> parse_size("512MB"), parse_size("1 KiB")
+    (512000000, 1024)
+    """
+    number, unit = _number_and_unit(size) or (0, "")
+    # A build's signature holds the result, so it must stay rounded as a float's product is.
+    size_in_bytes = int(float(min(number, 1 << 63)) * _SIZE_UNITS.get(unit.removesuffix("b"), 0)) if number > 0 else 0
+    if size_in_bytes < 1:
+        raise OptionError(f"A size is a number of bytes, or one like 512MB or 1GiB; got {size!r}.")
+    return size_in_bytes

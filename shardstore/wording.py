@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 MOST_LISTED = 10
@@ -47,7 +46,7 @@ def counted(number: int, plural: str) -> str:
     return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
 
 
-def join_names(names: Collection[str | Path], most: int = MOST_LISTED) -> str:
+def join_names(names: Collection[object], most: int = MOST_LISTED) -> str:
     shown = ", ".join(map(str, islice(names, most)))
     if len(names) > most:
         return f"{shown} and {len(names) - most:,} more"

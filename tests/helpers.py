@@ -17,6 +17,7 @@ import numpy as np
 import shardstore as ss
 from shardstore.format.idx import idx_bytes
 from shardstore.format.index import Framing, Index, Shard, Split
+from shardstore.format.serialize import checksum
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -131,13 +132,14 @@ def torchrun(processes, script, *arguments):
 
 
 def sparse_store(folder, shards, tokens):
-    """A store of zeros that takes no disk, in documents of up to 2^30 tokens. Its checksums are made up."""
+    """A store of zeros that takes no disk, in documents of up to 2^30 tokens. A large one has no true checksums."""
     (folder / "train").mkdir(parents=True)
     lengths = np.diff([*range(0, tokens, 1 << 30), tokens])
     idx = idx_bytes(np.dtype("<u2"), lengths, np.ones(len(lengths), int))
+    checksums = {"bin": checksum(bytes(2 * tokens)) if tokens < 1 << 20 else "", "idx": checksum(idx)}
     entries = []
     for number in range(shards):
-        entries.append(Shard(f"train/{number:08d}-0.bin", tokens, len(lengths), len(lengths), {"bin": "", "idx": ""}))
+        entries.append(Shard(f"train/{number:08d}-0.bin", tokens, len(lengths), len(lengths), checksums))
         with (folder / entries[-1].path).open("wb") as file:
             file.truncate(2 * tokens)
         (folder / entries[-1].file("idx")).write_bytes(idx)

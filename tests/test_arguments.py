@@ -1,6 +1,7 @@
 """An argument does what it says, or the caller hears that it doesn't."""
 
 import dataclasses
+import json
 import pydoc
 import warnings
 
@@ -79,3 +80,19 @@ def test_the_typed_keywords_are_the_options(keywords, options):
 @pytest.mark.parametrize("name", ["build", "Writer", "read_documents", "compare", "train_tokenizer"])
 def test_help_shows_the_keywords(name):
     assert "on_error: str = 'fail'" in pydoc.render_doc(getattr(ss, name))
+
+
+@pytest.mark.parametrize("count", ["2000", "2k", "2K", "2e3", "2_000", "0.002M", "2000.0", "+2000", ".2e4"])
+def test_every_flag_reads_a_count_alike(tmp_path, cli, count):
+    path = write(tmp_path / "a.jsonl", ["12345678"] * 300)
+    cli("build", path, "-o", tmp_path / "out", "-t", "bytes", "--max-tokens", count)
+    assert ss.open(tmp_path / "out").num_tokens == 2000
+    mixture = write(tmp_path / "mix.toml", "seq_len = 10\n[sources.a]\npath = 'out'\nweight = 1")
+    assert json.loads(cli("mix", mixture, "--tokens", count, "--json").out)[0]["tokens"] == 2000
+
+
+@pytest.mark.parametrize("count", ["1.5", "1MB", "many", "nan", "inf", "1e9999", ""])
+def test_a_count_that_is_no_whole_number_is_refused_with_examples(cli, capsys, count):
+    with pytest.raises(SystemExit):
+        cli("build", "a", "-o", "b", "-t", "bytes", "--max-tokens", count)
+    assert "--max-tokens: must be a whole number, such as 5000, 2e9 or 1.5B" in capsys.readouterr().err

@@ -80,3 +80,29 @@ def test_another_request_keeps_nothing(tmp_path, store, monkeypatch):
     interrupt(monkeypatch, store, tmp_path / "out", shard_size=2000, workers=1)
     ss.convert(other, tmp_path / "out", shard_size=2000, workers=1)
     assert documents(ss.open(tmp_path / "out")) == documents(other)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_conversion_shows_its_progress_unless_told_not_to(tmp_path, cli, monkeypatch, store, workers):
+    use_small_parts(monkeypatch, store.num_tokens // 2)
+    monkeypatch.setattr("shardstore.workers.progress.QUIET_IN_LOG", 0)
+    words = ["convert", store.path, "-o", tmp_path, "--workers", workers, "--shard-size", 2000, "--overwrite"]
+    assert "Converting: 100%" in cli(*words).err
+    assert cli(*words, "--no-progress").err == ""
+
+
+@pytest.mark.parametrize("has_sums", [False, True])
+@pytest.mark.parametrize(
+    "given_as",
+    [str, ss.open, lambda path: ss.open(path).select([0]), lambda path: ss.open(path, check=False).select([0])],
+    ids=["path", "store", "selection", "unchecked selection"],
+)
+def test_damage_never_reaches_a_copy_however_the_source_is_given(tmp_path, given_as, has_sums):
+    source = store_of(tmp_path / "source", real_texts(20)).path
+    [shard] = source.glob("train/*.bin")
+    if not has_sums:
+        shard.with_suffix(".sums").unlink()
+    shard.write_bytes(b"\x05" + shard.read_bytes()[1:])
+    with pytest.raises(ss.StoreError, match="checksum"):
+        ss.convert(given_as(source), tmp_path / "copy")
+    assert not (tmp_path / "copy/index.json").exists()

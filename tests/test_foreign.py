@@ -227,3 +227,21 @@ def test_a_store_with_no_tokenizer_grows_its_vocabulary_and_can_be_given_one(tmp
     assert ss.verify(tmp_path / "out") == []
     ss.convert(tmp_path / "out", tmp_path / "named", tokenizer=GPT2)
     assert ss.open(tmp_path / "named").tokenizer.vocab_size == 50257
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("training testing evaluation", {"train": [0], "test": [2, 1]}),
+        ("train/0 evaluation/0 dev/0", {"train": [0], "test": [1], "val": [2]}),
+        ("train eval", {"train": [0], "val": [1]}),
+        ("train/0 val/training", {"train": [0], "val": [1]}),
+        ("software_testing web", {"train": [0, 1]}),
+        ("evaluation", {"train": [0]}),
+    ],
+)
+def test_token_files_are_held_out_by_the_words_that_a_build_knows(tmp_path, cli, names, expected):
+    for number, name in enumerate(names.split()):
+        write(tmp_path / f"{name}.bin", np.array([number], np.uint16).tobytes())
+    splits = json.loads(cli("info", tmp_path, "--dtype", "uint16", "--json").out)["splits"]
+    assert {split: ss.open(tmp_path, split, dtype="uint16").tokens[:].tolist() for split in splits} == expected

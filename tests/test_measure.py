@@ -159,3 +159,8 @@ def test_a_model_that_sees_its_targets_is_refused(tmp_path, cli):
     )
     write(tmp_path / "model/tokenizer.json", (store.path / "tokenizer.json").read_bytes())
     assert "causal model" in cli("bpb", store.path, "--split", "train", "--model", tmp_path / "model", status=1).err
+
+
+def test_comparing_by_a_field_that_no_record_has_is_refused(tmp_path):
+    with pytest.raises(ss.InputError, match="No record has a value in the field 'language'"):
+        ss.compare(write(tmp_path / "a.txt", "plain text"), ["bytes"], by="language")

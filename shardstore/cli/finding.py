@@ -1,6 +1,5 @@
 """search and overlap."""
 
-import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -95,5 +94,5 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("benchmarks", nargs="+", metavar="BENCHMARK_FILE", help="anything that `build` reads")
     parser.add_argument("-n", type=count, default=13, help="the tokens in a run (default: 13)")
     parser.add_argument("--limit", **limit)
-    of_reading = [field.name for field in dataclasses.fields(ReadOptions) if field.metadata["group"] in (INPUT, ERRORS)]
+    of_reading = ReadOptions.names_where(lambda facts: facts.group in (INPUT, ERRORS))
     add_options(parser, ReadOptions, only=of_reading)

@@ -6,6 +6,9 @@ import textwrap
 from collections.abc import Callable, Collection
 from typing import Any
 
+from shardstore.checks import COUNT_FORMS, read_count
+from shardstore.inputs.options import facts_of
+
 
 def command(commands: Any, name: str, run: Callable[[Any], int | None], summary: str, examples: str) -> Any:
     parser = commands.add_parser(
@@ -20,11 +23,11 @@ def command(commands: Any, name: str, run: Callable[[Any], int | None], summary:
 
 
 def count(text: str) -> int:
-    """A whole number, also written as 1e9 or 10_000."""
-    number = float(text)
-    if not number.is_integer():
-        raise ValueError(text)
-    return int(text) if text.isdecimal() else int(number)
+    """Read a flag's whole number. Its range is checked where it is used."""
+    number = read_count(text)
+    if number is None:
+        raise argparse.ArgumentTypeError(f"must be {COUNT_FORMS}; got {text!r}")
+    return number
 
 
 def escaped(text: str) -> str:
@@ -32,26 +35,33 @@ def escaped(text: str) -> str:
     return text.replace("\\n", "\n").replace("\\t", "\t")
 
 
+def _argparse_settings(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    facts = facts_of(field)
+    if field.default is False:
+        return {"help": facts.help, "action": "store_true"}
+    if field.type in (bool, bool | None):
+        return {"help": facts.help, "action": argparse.BooleanOptionalAction}
+    settings = {"help": facts.help, "metavar": facts.metavar, "choices": facts.choices, **facts.for_argparse}
+    if field.default is not None:
+        settings["help"] += f" (default: {field.default})"
+    if facts.minimum is not None:
+        settings["type"] = count
+    if facts.has_escapes:
+        settings["type"] = escaped
+    return settings
+
+
 def add_options(parser: Any, options: type, *, only: Collection[str] = (), without: Collection[str] = ()) -> None:
+    """Add a flag for each field of the `options` dataclass, under the heading of its group."""
     groups: dict[str, Any] = {}
     for field in dataclasses.fields(options):
         if field.name in without or (only and field.name not in only):
             continue
-        about = dict(field.metadata)
-        title, flag = about.pop("group"), about.pop("flag", f"--{field.name.replace('_', '-')}")
-        if title not in groups:
-            groups[title] = parser.add_argument_group(title)
-        if field.default is False:
-            about = {"help": about["help"], "action": "store_true"}
-        elif field.default is True or field.name in ("bos", "eos"):
-            about = {"help": about["help"], "action": argparse.BooleanOptionalAction}
-        elif field.default is not None:
-            about["help"] += f" (default: {field.default})"
-        if about.pop("minimum", None) is not None:
-            about["type"] = count
-        if field.name in ("separator", "pair_separator", "delimiter"):
-            about["type"] = escaped
-        groups[title].add_argument(flag, dest=field.name, default=argparse.SUPPRESS, **about)
+        facts = facts_of(field)
+        if facts.group not in groups:
+            groups[facts.group] = parser.add_argument_group(facts.group)
+        flag = facts.flag or f"--{field.name.replace('_', '-')}"
+        groups[facts.group].add_argument(flag, dest=field.name, default=argparse.SUPPRESS, **_argparse_settings(field))
 
 
 def given(arguments: Any, options: type) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """train-tokenizer, compare and bpb."""
 
-import dataclasses
 import json
 from typing import Any
 
@@ -155,7 +154,7 @@ def add_commands(commands: Any) -> None:
     add("--text", metavar="STRING", help="show how each one cuts this string, and nothing else")
     add("--json", action="store_true", help="print JSON")
     add("--plot", metavar="FILE", help="draw a chart (needs the `plot` extra)")
-    of_pairs = [field.name for field in dataclasses.fields(ReadOptions) if field.metadata["group"] == PAIRS]
+    of_pairs = ReadOptions.names_where(lambda facts: facts.group == PAIRS)
     add_options(parser, ReadOptions, without=("max_tokens", *of_pairs))
 
     parser = command(

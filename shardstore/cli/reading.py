@@ -8,57 +8,6 @@ from shardstore.cli.flags import add_foreign, command, foreign
 from shardstore.wording import counted, join_names, printable
 
 
-def _split_facts(store: Any) -> dict[str, Any]:
-    split, shards = store.reader.contents.split, store.reader.stream.shards
-    framing, metadata = store.reader.framing, store.reader.metadata
-    bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
-    known = split.bytes is not None and split.table_bytes is not None
-    return {
-        "tokens": store.num_tokens,
-        "documents": store.num_documents if bounded else None,
-        "bytes": split.bytes,
-        "table_bytes": split.table_bytes,
-        "bytes_exact": split.bytes == split.table_bytes if known else None,
-        "shards": len(shards),
-        "masked": store.reader.has_mask,
-        "order": split.order,
-        "fingerprint": store.fingerprint,
-        "origins": metadata.has_origins,
-        "columns": metadata.schema().names if metadata.has_columns else [],
-        "documents_without_columns": metadata.documents_without_columns(),
-    }
-
-
-def _facts(arguments: Any) -> dict[str, Any]:
-    from shardstore.format.stored import read_history
-    from shardstore.read.open import open as open_store
-    from shardstore.read.open import split_names
-    from shardstore.storage.address import storage_at
-
-    storage = storage_at(arguments.store)
-    path = storage.root
-    stores = [open_store(path, name, **foreign(arguments)) for name in split_names(storage)]
-    index = stores[0].reader.index
-    builds = read_history(storage) if stores[0].format == "shardstore" else []
-    counts: dict[str, int] = {}
-    for build in builds:
-        for what, number in build["summary"]["counts"].items():
-            counts[what] = counts.get(what, 0) + number
-    name = arguments.tokenizer or next((build["tokenizer"] for build in builds if "tokenizer" in build), None)
-    return {
-        "path": str(path),
-        "format": stores[0].format,
-        "dtype": stores[0].dtype.name,
-        "vocab_size": stores[0].vocab_size,
-        "tokenizer": index.tokenizer and {"name": name, **vars(index.tokenizer)},
-        "framing": vars(index.framing),
-        "sentences": index.sentences,
-        "preferences": index.preferences,
-        "splits": {store.split: _split_facts(store) for store in stores},
-        "counts": counts,
-    }
-
-
 def _bytes_line(split: dict[str, Any]) -> str:
     size, table = split["bytes"], split["table_bytes"]
     if not size:
@@ -75,7 +24,9 @@ def _bytes_line(split: dict[str, Any]) -> str:
 
 
 def _info(arguments: Any) -> None:
-    facts = _facts(arguments)
+    from shardstore.read.describe import facts_of_store
+
+    facts = facts_of_store(arguments.store, **foreign(arguments))
     if arguments.json:
         return print(json.dumps(facts, indent=2))
     tokenizer, framing = facts["tokenizer"], facts["framing"]

@@ -2,42 +2,11 @@
 
 import json
 import sys
-from itertools import groupby
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, count, opened
 from shardstore.errors import OptionError
 from shardstore.wording import described_origin, one_line, printable
-
-
-def _text_of(store: Any, number: int, ids: list[int], scored: list[bool]) -> str:
-    boundaries, lines = store.reader.boundaries, []
-    spans = [boundaries.sequence_span(sequence) for sequence in boundaries.sequences_of(number)]
-    for side, (start, stop) in enumerate(spans):
-        if store.reader.index.preferences:
-            lines.append(("--- chosen", "--- rejected")[side])
-        runs = groupby(range(start - spans[0][0], stop - spans[0][0]), scored.__getitem__)
-        texts = [(takes_loss, store.tokenizer.decode([ids[i] for i in run])) for takes_loss, run in runs]
-        lines.append("".join(f"[[{text}]]" if takes_loss else text for takes_loss, text in texts))
-    return "\n".join(lines)
-
-
-def _facts(store: Any, number: int, wants_ids: bool) -> dict[str, Any]:
-    import numpy as np
-
-    ids = store.documents[number].tolist()
-    number %= store.num_documents
-    scored = [False] * len(ids)
-    if store.reader.has_mask:
-        edges = store.reader.boundaries.document_edges(number, number + 1)
-        scored = store.reader.takes_loss(edges[:1], edges[1:]).tolist()
-    facts = {"split": store.split, "document": number, "tokens": len(ids), "origin": store.origin(number)}
-    facts["masked"] = any(scored)
-    if store.reader.metadata.has_columns:
-        [facts["columns"]] = store.reader.metadata.columns(np.array([number])).to_pylist()
-    if wants_ids or store.reader.index.tokenizer is None:
-        return facts | {"ids": ids}
-    return facts | {"text": _text_of(store, number, ids, scored)}
 
 
 def _print(facts: dict[str, Any], documents: int) -> None:
@@ -53,13 +22,15 @@ def _print(facts: dict[str, Any], documents: int) -> None:
 
 
 def _show(arguments: Any) -> None:
+    from shardstore.read.describe import facts_of_document
+
     if arguments.sample is not None and arguments.document is not None:
         raise OptionError("Give either a document's number or --sample.")
     store = opened(arguments)
     numbers = [arguments.document or 0]
     if arguments.sample is not None:
         numbers = store.random_documents(arguments.sample, arguments.seed).tolist()
-    shown = (_facts(store, number, arguments.ids) for number in numbers)
+    shown = (facts_of_document(store, number, wants_ids=arguments.ids) for number in numbers)
     if arguments.json:
         return print(json.dumps(next(shown) if arguments.sample is None else list(shown), indent=2, default=str))
     for facts in shown:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from shardstore.checks import check_choice, check_flag, check_int
+from shardstore.checks import check_choice, check_flag, check_int, parse_size
 from shardstore.conversion.sources import chat_format_of, common_index, filtered, open_all, vocab_size_of
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
 from shardstore.errors import OptionError, warn
-from shardstore.pipeline.options import BuildOptions, parse_size
+from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.url import address_of
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.write.bucket import folder_at

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
-from shardstore.errors import BuildError, OptionError, StoreError
+from shardstore.errors import OptionError, StoreError
 from shardstore.format.index import DTYPES, INDEX, Index, Shard
 from shardstore.format.metadata import read_metadata_file, with_metadata_files
 from shardstore.format.seekable import FrameWriter
@@ -143,8 +143,7 @@ def copy(
     with folder.locked(), folder.wrapping_os_errors():
         transaction.recover()
         old = transaction.check_room()
-        if folder.has_work() and not overwrite:
-            raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+        transaction.check_no_unfinished_build()
         if not (old and _has_same_data(old, index)):
             transaction.check_free()
         transaction.begin({name: read_listed(storage, name, digest) for name, digest in index.files.items()})

@@ -25,22 +25,42 @@ from shardstore.write.chat_format import ChatFormat, common_chat_format, stored_
 Splits = dict[str, list[Store]]
 
 
+def _verify_first(path: Any, *, trusts_blocks: bool) -> None:
+    """Refuse a damaged store, because its copy would get new checksums that vouch for the damage.
+
+    With `trusts_blocks`, the checks of each block as it is read will do, provided that every shard has them. That
+    saves reading a bucket twice, or a whole store for a few of its documents.
+    """
+    if trusts_blocks and not unchecked_shards(path):
+        return
+    if faults := verify(path):
+        raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
+
+
+def _checked(store: Store) -> Store:
+    """Return an open store, once it is sure that no damage in it can reach the copy."""
+    if store.format == "shardstore":
+        is_read_sparingly = isinstance(store.path, Url) or store.reader.chosen is not None
+        _verify_first(store.path, trusts_blocks=is_read_sparingly and store.reader.checks_blocks)
+    return store
+
+
+def _open_splits(source: Any, split: str | None, storage_options: Any, known: dict[str, Any]) -> list[Store]:
+    if isinstance(source, Store):
+        return [_checked(source)]
+    storage = storage_at(source, storage_options)
+    if is_store(storage):
+        _verify_first(storage.root, trusts_blocks=isinstance(storage.root, Url))
+    names = [name for name in split_names(storage) if split in (None, name)]
+    return [open_store(storage.root, name, io="pread", **known) for name in names]
+
+
 def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any) -> Splits:
+    """Open and check the sources, and return them by split. `known` is what other tools' files don't record."""
     splits: Splits = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
-        if isinstance(source, Store):
-            splits.setdefault(source.split, []).append(source)
-            continue
-        storage = storage_at(source, storage_options)
-        path = storage.root
-        # A copy gets new checksums, which would vouch for damaged ids. A bucket is read only once, if the
-        # blocks' checksums will do.
-        must_verify = is_store(storage) and (not isinstance(path, Url) or unchecked_shards(path))
-        if must_verify and (faults := verify(path)):
-            raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
-        for name in split_names(storage):
-            if split in (None, name):
-                splits.setdefault(name, []).append(open_store(path, name, io="pread", **known))
+        for store in _open_splits(source, split, storage_options, known):
+            splits.setdefault(store.split, []).append(store)
     if not splits:
         raise OptionError(f"No source has a split {split!r}." if split else "Give at least one source.")
     return dict(sorted(splits.items()))

@@ -248,8 +248,7 @@ def to_store(
     appended_to = [folder.path] if options.append else []
     if chat_format := chat_format_of(appended_to + [store.path for store in stores]):
         record["chat_format"] = chat_format
-    if folder.has_work() and not options.overwrite:
-        raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+    transaction.check_no_unfinished_build()
 
     form = ShardForm(options.shard_bytes, options.compress)
     target = Target(folder, index, np.zeros(vocab_size, np.int32) if table is None else table, form)

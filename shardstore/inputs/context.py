@@ -39,12 +39,16 @@ def _raising(error: Exception) -> Iterator[Any]:
 class ReadContext:
     source: Source
     options: ReadOptions
-    wanted: tuple[str | None, ...]  # the names of the fields to take; None asks to find the text
     tally: Tally = field(default_factory=Tally)
     position: int = 0  # how many stored bytes have been read, for the progress bar
     unit: str = "line"
     depth: int = 0  # how many archives it lies within
     archive: str = ""  # the outermost of them
+
+    @property
+    def wanted(self) -> tuple[str | None, ...]:
+        """The names of the fields that make a document. None asks to find the text."""
+        return self.options.fields
 
     @property
     def first(self) -> Place:
@@ -65,7 +69,7 @@ class ReadContext:
         validation = "leave" if is_held_out else self.source.validation
         source = Source(f"{self.first.path}/{name}", "member", validation=validation, is_source_file=is_source_file)
         archive = self.archive or self.first.path
-        return ReadContext(source, self.options, self.wanted, self.tally, depth=self.depth + 1, archive=archive)
+        return ReadContext(source, self.options, self.tally, depth=self.depth + 1, archive=archive)
 
     def choose(self, survey: Survey) -> tuple[Key, ...]:
         """The keys of the wanted fields, and then those of the extras."""

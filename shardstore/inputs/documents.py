@@ -15,25 +15,23 @@ from shardstore.records.documents import DocumentBatch
 from shardstore.wording import join_names
 
 
-def batches_in_order(
-    sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...] = ()
-) -> Iterator[RawBatch]:
+def batches_in_order(sources: Sequence[Source], options: ReadOptions) -> Iterator[RawBatch]:
     for source in sources:
-        yield from read_batches(source, options, columns)
+        yield from read_batches(source, options)
 
 
-def document_batches(found: Found, options: ReadOptions, columns: tuple[str, ...] = ()) -> Iterator[DocumentBatch]:
+def document_batches(found: Found, options: ReadOptions) -> Iterator[DocumentBatch]:
     """The documents within --max-documents. A warning at the end tells what was skipped."""
     if found.passed_over:
         warn(f"Passed over: {join_names(found.passed_over)}.")
     if options.shuffle is None:
-        batches = batches_in_order(found.sources, options, columns)
+        batches = batches_in_order(found.sources, options)
     else:
-        batches = shuffled_batches(found.sources, options, None, columns)
+        batches = shuffled_batches(found.sources, options, None)
     tally, count, most = Tally(), 0, options.max_documents
     try:
         for batch in batches:
-            for documents in parse(batch, options, tally, columns):
+            for documents in parse(batch, options, tally):
                 yield documents.between(0, most - count) if most else documents
                 count += len(documents)
                 if most and count >= most:

@@ -1,8 +1,9 @@
 """How inputs are read. Each option is declared once, for Python and the command line."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from shardstore.checks import check_choice, check_flag, check_int
@@ -11,7 +12,7 @@ from shardstore.errors import OptionError
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "source")
 INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
 CHAT_FIELDS = "--messages-field, --completion-field or --chosen-field"
-_SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+SEVERAL = {"action": "extend", "nargs": "+"}  # for a flag that takes a list
 
 
 EXTRA = "extra: "  # keeps the columns of extras apart from those that the user names
@@ -34,9 +35,28 @@ def _globs(name: str, value: Any) -> tuple[str, ...] | None:
     return globs or None
 
 
-def option(default: Any, group: str, help: str, metavar: str | None = None, **more: Any) -> Any:
-    """A dataclass field that is also a flag. `more` may hold a `minimum` for whole numbers, or what argparse takes."""
-    return dataclasses.field(default=default, metadata={"group": group, "help": help, "metavar": metavar, **more})
+class OptionFacts(NamedTuple):
+    """All that is known of an option, beside its name, its type and its default."""
+
+    group: str  # its heading in --help
+    help: str
+    metavar: str | None = None
+    flag: str | None = None  # if that isn't the name with dashes
+    choices: tuple[str, ...] | None = None
+    minimum: int | None = None  # for a whole number
+    has_escapes: bool = False  # whether \n and \t on the command line stand for those characters
+    affects_bytes: bool = True  # False if it says only how the work is run, or what becomes of a bad record
+    needs_store: bool = False  # whether `read_documents`, which writes no store, must ignore it
+    for_argparse: Mapping[str, Any] = MappingProxyType({})
+
+
+def option(default: Any, group: str, help: str, metavar: str | None = None, **facts: Any) -> Any:
+    """Declare a dataclass field that is also a flag. The keywords are those of `OptionFacts`."""
+    return dataclasses.field(default=default, metadata={"facts": OptionFacts(group, help, metavar, **facts)})
+
+
+def facts_of(field: dataclasses.Field[Any]) -> OptionFacts:
+    return field.metadata["facts"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +66,11 @@ class ReadOptions:
     )
     records_field: str | None = option(None, INPUT, 'field that lists the records, as in {"data": [...]}', "NAME")
     include: tuple[str, ...] | None = option(
-        None, INPUT, "read only these files of a folder or an archive, such as '*.py'", "GLOB", **_SEVERAL
+        None, INPUT, "read only these files of a folder or an archive, such as '*.py'", "GLOB", for_argparse=SEVERAL
     )
-    exclude: tuple[str, ...] | None = option(None, INPUT, "leave out these files and folders", "GLOB", **_SEVERAL)
+    exclude: tuple[str, ...] | None = option(
+        None, INPUT, "leave out these files and folders", "GLOB", for_argparse=SEVERAL
+    )
     format: str | None = option(None, INPUT, "read every file as this (default: by content and name)", choices=FORMATS)
     encoding: str | None = option(
         None, INPUT, "the encoding of files without a byte-order mark (default: UTF-8)", "NAME"
@@ -56,9 +78,11 @@ class ReadOptions:
     split_on: str = option(
         "marker", INPUT, "where plain text is cut into documents", choices=("marker", "file", "line", "paragraph")
     )
-    separator: str = option("<|endoftext|>", INPUT, "the marker between documents in plain text", "TEXT")
+    separator: str = option(
+        "<|endoftext|>", INPUT, "the marker between documents in plain text", "TEXT", has_escapes=True
+    )
     verbatim: bool = option(False, INPUT, "keep the byte-order mark and the CRLFs of plain text")
-    delimiter: str | None = option(None, INPUT, "between CSV cells (default: detected)", "CHAR")
+    delimiter: str | None = option(None, INPUT, "between CSV cells (default: detected)", "CHAR", has_escapes=True)
     quoting: bool = option(True, INPUT, "whether double quotes enclose CSV and TSV cells")
     header: bool = option(True, INPUT, "whether a table's first row names its columns; else they are 1, 2, ...")
     multiline_cells: bool = option(False, INPUT, "let a quoted TSV cell hold lines that look like rows")
@@ -72,8 +96,12 @@ class ReadOptions:
     max_documents: int | None = option(None, CHOICE, "take at most this many documents", "N", minimum=1)
     max_tokens: int | None = option(None, CHOICE, "take whole documents up to this many tokens", "N", minimum=1)
 
-    on_error: str = option("fail", ERRORS, "stop at a bad record, or count it and go on", choices=("fail", "skip"))
-    replace_invalid: bool = option(False, ERRORS, "put U+FFFD for invalid bytes and lone surrogates")
+    on_error: str = option(
+        "fail", ERRORS, "stop at a bad record, or count it and go on", choices=("fail", "skip"), affects_bytes=False
+    )
+    replace_invalid: bool = option(
+        False, ERRORS, "put U+FFFD for invalid bytes and lone surrogates", affects_bytes=False
+    )
 
     messages_field: str | None = option(None, PAIRS, "field with a conversation", "NAME")
     prompt_field: str | None = option(None, PAIRS, "field with the prompt, which takes no loss", "NAME")
@@ -98,15 +126,20 @@ class ReadOptions:
             raise OptionError(f"There is no option {name!r}. {hint}")
         return cls(**keywords)
 
+    @classmethod
+    def names_where(cls, is_wanted: Callable[[OptionFacts], bool]) -> list[str]:
+        """Return the names of the options whose facts pass the test."""
+        return [field.name for field in dataclasses.fields(cls) if is_wanted(facts_of(field))]
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
+            value, facts = getattr(self, field.name), facts_of(field)
             if value is not None and field.type in (bool, bool | None):
                 object.__setattr__(self, field.name, check_flag(field.name, value))
-            if value is not None and "choices" in field.metadata:
-                check_choice(field.name, value, field.metadata["choices"])
-            if value is not None and "minimum" in field.metadata:
-                object.__setattr__(self, field.name, check_int(field.name, value, field.metadata["minimum"]))
+            if value is not None and facts.choices:
+                check_choice(field.name, value, facts.choices)
+            if value is not None and facts.minimum is not None:
+                object.__setattr__(self, field.name, check_int(field.name, value, facts.minimum))
         for name in ("include", "exclude"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _globs(f"--{name}", getattr(self, name)))

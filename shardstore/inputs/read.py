@@ -163,7 +163,7 @@ def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Ite
     name = context.first.path
     with _as_file(blocks, context.source) as path:
         selection = select(name, list_members(path, kind), context.options, context.source.validation)
-        context.tally.pass_over(selection.passed_over)
+        context.tally.pass_over(list(map(str, selection.passed_over)))
         context.tally.warnings += selection.warnings
         wanted, held_out = {*selection.files, *selection.validation}, set(selection.validation)
         for member in members(path, kind, context.reach_byte):
@@ -243,11 +243,9 @@ def _check_unchanged(source: Source) -> None:
             )
 
 
-def read_batches(
-    source: Source, options: ReadOptions, columns: tuple[str, ...] = ()
-) -> Generator[RawBatch, None, None]:
-    """The source's records, with the fields that `options` name and then the `columns`. There is at least one batch."""
-    context = ReadContext(source, options, options.fields + columns)
+def read_batches(source: Source, options: ReadOptions) -> Generator[RawBatch, None, None]:
+    """Yield the source's records, with the fields that `options` name. There is at least one batch."""
+    context = ReadContext(source, options)
     try:
         _check_unchanged(source)
         reported = 0

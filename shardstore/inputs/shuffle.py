@@ -118,19 +118,17 @@ def _first_limit(options: ReadOptions) -> _Limit:
     return _Limit(most_documents * 1.1 + 100, (options.max_tokens or np.inf) * BYTES_PER_TOKEN + SPARE_BYTES)
 
 
-def _fill(
-    spool: _Spool, sources: Sequence[Source], options: ReadOptions, columns: tuple[str, ...], report: RawBatch
-) -> Iterator[RawBatch]:
+def _fill(spool: _Spool, sources: Sequence[Source], options: ReadOptions, report: RawBatch) -> Iterator[RawBatch]:
     """Read all the input into the spool, and account for that in `report`. An archive's val split goes straight on."""
     assert options.shuffle is not None
     seen = 0
     for source in sources:
-        for batch in read_batches(source, options, columns):
+        for batch in read_batches(source, options):
             if batch.is_validation:
                 yield batch
                 continue
             report.consumed += batch.consumed
-            for documents in parse(batch, options, report.tally, columns):
+            for documents in parse(batch, options, report.tally):
                 spool.add(documents, hash64(options.shuffle, np.arange(seen, seen + len(documents))))
                 seen += len(documents)
 
@@ -152,9 +150,7 @@ def _empty(spool: _Spool, consumed: int, columns: tuple[str, ...]) -> Iterator[R
         start = stop
 
 
-def shuffled_batches(
-    sources: Sequence[Source], options: ReadOptions, scratch: Path | None, columns: tuple[str, ...] = ()
-) -> Iterator[RawBatch]:
+def shuffled_batches(sources: Sequence[Source], options: ReadOptions, scratch: Path | None) -> Iterator[RawBatch]:
     can_read_again = all(source.version is not None or source.kind == "hub" for source in sources)
     limit = _first_limit(options).times(1 if can_read_again else ONE_READING_FACTOR)
     floor = -1
@@ -162,11 +158,11 @@ def shuffled_batches(
         spool = _Spool(scratch, floor, limit)
         try:
             report = RawBatch(first=_WHOLE_INPUT)
-            yield from _fill(spool, sources, options, columns, report)
+            yield from _fill(spool, sources, options, report)
             is_first_reading = floor < 0
             if is_first_reading:
                 yield RawBatch(first=_WHOLE_INPUT, tally=report.tally)
-            yield from _empty(spool, report.consumed if is_first_reading else 0, (*columns, *options.extras))
+            yield from _empty(spool, report.consumed if is_first_reading else 0, tuple(options.extras))
         finally:
             spool.close()
         if spool.ceiling is None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shardstore.storage.secrets import without_secrets
 
@@ -10,6 +10,16 @@ DATASET_KINDS = ("saved", "hub", "object")
 # What becomes of an input's own validation split: it is left out, read beside the train split, or read instead of it.
 Validation = Literal["leave", "beside", "instead"]
 _JSON_KEYS = {"input_slice": "stretch"}
+
+
+class PassedOver(NamedTuple):
+    """An input, or a part of one, that isn't read."""
+
+    path: str
+    reason: str = ""  # such as "split test"
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.reason})" if self.reason else self.path
 
 
 @dataclass(frozen=True)

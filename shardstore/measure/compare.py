@@ -12,7 +12,7 @@ from shardstore.errors import InputError, OptionError, TokenizerError
 from shardstore.format.index import DTYPES, dtype_for
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find.find import find
-from shardstore.inputs.options import ReadOptions
+from shardstore.inputs.options import INPUT, Extra, ReadOptions, option
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
@@ -22,6 +22,7 @@ from shardstore.tokenizer.load import load_tokenizer
 from shardstore.tokenizer.markers import frame
 
 MAX_GROUPS = 500
+_GROUP = "group"  # the name of its column in a DocumentBatch
 
 
 @dataclass
@@ -89,13 +90,24 @@ def load_all(tokenizers: Any) -> dict[str, Tokenizer]:
     return loaded
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OptionsWithGroup(ReadOptions):
+    """The options for reading each record with the field that names its group."""
+
+    by: str = option("", INPUT, "the field that names a document's group")
+
+    @property
+    def extras(self) -> dict[str, Extra]:
+        return super().extras | {_GROUP: Extra(self.by, is_named=True)}
+
+
 def _grouped(documents: DocumentBatch, by: str | None) -> dict[str, list[str]]:
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for i, text in enumerate(documents.values):
         if by == "file":
             groups[documents.origins.place(i).path].append(text)
         else:
-            groups["" if by is None else str(documents.columns[str(by)][i])].append(text)
+            groups["" if by is None else str(documents.columns[_GROUP][i])].append(text)
     return groups
 
 
@@ -115,8 +127,9 @@ def compare(
     if not contestants:
         raise OptionError("Give at least one tokenizer to compare.")
     warn_if_not_compiled(*(contestant.tokenizer for contestant in contestants))
-    columns = () if by in (None, "file") else (str(by),)
-    for documents in document_batches(find(inputs, chosen), chosen, columns):
+    if by not in (None, "file"):
+        chosen = _OptionsWithGroup(**vars(chosen), by=str(by))
+    for documents in document_batches(find(inputs, chosen), chosen):
         groups = _grouped(documents, by)
         if len(groups.keys() | contestants[0].groups.keys()) > MAX_GROUPS:
             raise OptionError(f"--by {by} makes more than {MAX_GROUPS} groups. Choose a field with fewer values.")
@@ -127,4 +140,6 @@ def compare(
                 contestant.add(group, texts, shared)
     if not contestants[0].groups:
         raise InputError("The input has no documents to compare on.")
+    if contestants[0].groups.keys() == {"None"}:
+        raise InputError(f"No record has a value in the field {by!r}. Check --by, or give --by file.")
     return [one.row(group) for group in [None, *(sorted(contestants[0].groups) if by else [])] for one in contestants]

@@ -8,13 +8,12 @@ from typing import Any, Unpack
 from xxhash import xxh3_64_intdigest
 
 from shardstore.chat.canonical import read_messages
-from shardstore.checks import check_flag, check_int
+from shardstore.checks import check_flag, check_int, parse_size
 from shardstore.errors import InputError, OptionError, warn
 from shardstore.inputs.documents import document_batches
 from shardstore.inputs.find.find import find
 from shardstore.inputs.options import ReadOptions
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
-from shardstore.pipeline.options import parse_size
 from shardstore.storage.disk import write_atomically
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine

@@ -98,7 +98,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
         totals(splits),
         counts=dict(tally.counts),
         places=tally.described_places(),
-        passed_over=plan.passed_over + tally.passed_over,
+        passed_over=[*map(str, plan.passed_over), *tally.passed_over],
         read_as=sorted(tally.read_as),
         engines=dict(engines.most_common()),
         markers=plan.markers,

@@ -7,7 +7,6 @@ it is read. A part is the unit that gets a receipt, and that a resumed build ski
 
 import dataclasses
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from shardstore.inputs.find.find import find
 from shardstore.inputs.find.names import looks_compressed
 from shardstore.inputs.raw import READ_BYTES
 from shardstore.inputs.slices import cut_into_slices
-from shardstore.inputs.source import Source
+from shardstore.inputs.source import PassedOver, Source
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
@@ -63,12 +62,7 @@ class Task:
 
 class Inputs(NamedTuple):
     splits: dict[str, list[Source]]  # train and val
-    passed_over: list[str]
-
-
-def path_in(passed_over: str) -> str:
-    """Take the reason off: "a/test.jsonl (split test)" gives "a/test.jsonl"."""
-    return re.sub(r" \((split \w+|no split)\)$", "", passed_over)
+    passed_over: list[PassedOver]
 
 
 def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Inputs:
@@ -85,9 +79,7 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     if both := [without_secrets(source.path) for source in val if (source.path, source.split) in trained]:
         raise OptionError(f"Both the inputs and --val-input hold {join_names(both)}. Take it out of one.")
     read = {source.path for source in train.sources + val if source.kind == "file"}
-    passed_over = [
-        name for name in train.passed_over + held_out.passed_over if os.path.abspath(path_in(name)) not in read
-    ]
+    passed_over = [item for item in train.passed_over + held_out.passed_over if os.path.abspath(item.path) not in read]
     return Inputs({"train": train.sources, "val": val}, passed_over)
 
 

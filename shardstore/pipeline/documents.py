@@ -19,9 +19,6 @@ from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.wording import join_names
 
-# These change nothing about which documents are read.
-_OF_THE_STORE = {"val", "val_seed", "keep", "shard_size", "append", "overwrite", "restart", "workers", "scheduler"}
-
 
 def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: Amount) -> Iterator[DocumentBatch]:
     limit = BudgetLimit(budget)
@@ -39,7 +36,8 @@ def read_documents(
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
     settings = BuildOptions.of(options)
-    if ignored := sorted(name for name in _OF_THE_STORE if options.get(name)):
+    of_the_store = BuildOptions.names_where(lambda facts: facts.needs_store)
+    if ignored := sorted(name for name in of_the_store if options.get(name)):
         warn(f"read_documents ignores {join_names(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")

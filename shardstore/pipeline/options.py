@@ -2,25 +2,15 @@
 
 import functools
 import numbers
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from shardstore.checks import parse_size
 from shardstore.errors import OptionError
-from shardstore.inputs.options import CHAT_FIELDS, CHOICE, FIELD, PAIRS, ReadOptions, option
+from shardstore.inputs.options import CHAT_FIELDS, CHOICE, FIELD, PAIRS, SEVERAL, ReadOptions, option
 
 TOKENS, STORE, RUNNING = "from text to ids", "the store", "running"
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-# These say how the work is run, or what it does at a bad record. They never change the ids of a good one.
-_RUN_OPTIONS = {"on_error", "replace_invalid", "engine", "workers", "scheduler", "progress"}
-_RUN_OPTIONS |= {"append", "overwrite", "restart"}
-
-
-def parse_size(size: int | str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]i?|t|)b?", str(size).strip().lower())
-    if not match or float(match[1]) * _UNITS[match[2]] < 1:
-        raise OptionError(f"A size is a number of bytes, or one like 512MB or 1GiB; got {size!r}.")
-    return int(float(match[1]) * _UNITS[match[2]])
+_OF_THE_RUN: dict[str, Any] = {"affects_bytes": False, "needs_store": True}
 
 
 def _field_names(keep: Any) -> tuple[str, ...] | None:
@@ -32,8 +22,15 @@ def _field_names(keep: Any) -> tuple[str, ...] | None:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(ReadOptions):
-    val: float | None = option(None, CHOICE, "hold out this share of the documents as the val split", "F", type=float)
-    val_seed: int = option(0, CHOICE, "seed of the hash that picks them", "SEED", minimum=0)
+    val: float | None = option(
+        None,
+        CHOICE,
+        "hold out this share of the documents as the val split",
+        "F",
+        needs_store=True,
+        for_argparse={"type": float},
+    )
+    val_seed: int = option(0, CHOICE, "seed of the hash that picks them", "SEED", minimum=0, needs_store=True)
 
     bos: bool | None = option(None, TOKENS, "put BOS before each document (default: if there is no EOS; for bytes)")
     eos: bool | None = option(None, TOKENS, "put EOS after each document (default: yes)")
@@ -41,7 +38,9 @@ class BuildOptions(ReadOptions):
     eos_token: str | None = option(None, TOKENS, "which token is EOS", "TOKEN")
     special_text: str = option("text", TOKENS, "what becomes of a spelled special token", choices=("text", "parse"))
     sentences: bool = option(False, TOKENS, "keep each line as a sequence within its document, for BERT's pairs")
-    engine: str = option("auto", TOKENS, "`reference` never uses a faster engine", choices=("auto", "reference"))
+    engine: str = option(
+        "auto", TOKENS, "`reference` never uses a faster engine", choices=("auto", "reference"), affects_bytes=False
+    )
 
     roles: Any = option(None, PAIRS, "a role spec in place of the chat template: a JSON file, or `nanochat`", "SPEC")
     chat_template: Any = option(None, PAIRS, "a Jinja template in place of the tokenizer's own", "FILE")
@@ -51,27 +50,33 @@ class BuildOptions(ReadOptions):
         "a setting for the template; give it once for each",
         "KEY=VALUE",
         flag="--template-arg",
-        action="append",
+        for_argparse={"action": "append"},
     )
     pair_separator: str | None = option(
-        None, PAIRS, "between prompt and completion (default: SEP, or a newline)", "TEXT"
+        None, PAIRS, "between prompt and completion (default: SEP, or a newline)", "TEXT", has_escapes=True
     )
 
     keep: tuple[str, ...] | None = option(
-        None, STORE, "keep these fields of each record as columns", "FIELD", action="extend", nargs="+"
+        None, STORE, "keep these fields of each record as columns", "FIELD", needs_store=True, for_argparse=SEVERAL
     )
     origins: bool = option(True, STORE, "whether to record the input and the line of each document")
-    shard_size: int | str = option("512MB", STORE, "the most that one shard holds", "SIZE")
+    shard_size: int | str = option("512MB", STORE, "the most that one shard holds", "SIZE", needs_store=True)
     compress: str | None = option(
         None, STORE, "store the ids as seekable frames (default: raw)", choices=("zstd", "none")
     )
-    append: bool = option(False, STORE, "add to the store, if there is one")
-    overwrite: bool = option(False, STORE, "replace the store, if there is one")
-    restart: bool = option(False, STORE, "discard the work of an unfinished build, and leave any store as it is")
+    append: bool = option(False, STORE, "add to the store, if there is one", **_OF_THE_RUN)
+    overwrite: bool = option(False, STORE, "replace the store, if there is one", **_OF_THE_RUN)
+    restart: bool = option(
+        False, STORE, "discard the work of an unfinished build, and leave any store as it is", **_OF_THE_RUN
+    )
 
-    workers: int | None = option(None, RUNNING, "how many work at once (default: the usable cores)", "N", minimum=1)
-    scheduler: str | None = option(None, RUNNING, "run the tasks on this Dask cluster, over a shared folder", "ADDRESS")
-    progress: bool = option(True, RUNNING, "show a progress bar")
+    workers: int | None = option(
+        None, RUNNING, "how many work at once (default: the usable cores)", "N", minimum=1, **_OF_THE_RUN
+    )
+    scheduler: str | None = option(
+        None, RUNNING, "run the tasks on this Dask cluster, over a shared folder", "ADDRESS", **_OF_THE_RUN
+    )
+    progress: bool = option(True, RUNNING, "show a progress bar", affects_bytes=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "keep", _field_names(self.keep))
@@ -126,8 +131,8 @@ class BuildOptions(ReadOptions):
 
     def affecting_bytes(self) -> dict[str, Any]:
         """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""
-        defaults, chosen = vars(_default_options()), vars(self).items()
-        changed = {name: value for name, value in chosen if name not in _RUN_OPTIONS and value != defaults[name]}
+        defaults, names = vars(_default_options()), self.names_where(lambda facts: facts.affects_bytes)
+        changed = {name: value for name, value in vars(self).items() if name in names and value != defaults[name]}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}  # as JSON
 
     @property

@@ -16,6 +16,7 @@ from shardstore.cache import cache_folder
 from shardstore.errors import BuildError, warn
 from shardstore.format.index import Framing, Index, TokenizerEntry
 from shardstore.format.serialize import checksum, json_bytes
+from shardstore.inputs.source import PassedOver
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.divide import Inputs, Task
 from shardstore.pipeline.encoders import encoder_for
@@ -70,7 +71,7 @@ class Plan:
     job: Job
     tasks: list[Task]
     signature: Signature
-    passed_over: list[str]
+    passed_over: list[PassedOver]
     splits: list[str]  # those that must not end up empty
     markers: str  # for the summary
 
@@ -91,7 +92,7 @@ class Plan:
             "tool_template": job.tool_template,
             "tasks": [task.to_json() for task in self.tasks],
             "signature": self.signature.flat(),
-            "passed_over": self.passed_over,
+            "passed_over": list(map(str, self.passed_over)),
             "splits": self.splits,
             "markers": self.markers,
         }
@@ -111,7 +112,8 @@ class Plan:
         job = Job(folder, options, Index(**index), saved["tokenizer"], saved["today"], fields["tool_template"])
         tasks = list(map(Task.from_json, fields["tasks"]))
         signature = Signature.from_flat(fields["signature"])
-        return cls(job, tasks, signature, fields["passed_over"], fields["splits"], fields["markers"])
+        passed_over = list(map(PassedOver, fields["passed_over"]))  # From here on, they are only printed.
+        return cls(job, tasks, signature, passed_over, fields["splits"], fields["markers"])
 
 
 def draft_plan(

@@ -8,7 +8,6 @@ import os
 from typing import Any
 
 from shardstore.errors import warn
-from shardstore.pipeline.divide import path_in
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.wording import join_names
 
@@ -24,7 +23,7 @@ def _inputs_of(signature: Signature, split: str) -> list[tuple[Any, ...]]:
 
 def _now_held_back(then: Signature, plan: Plan) -> list[str] | None:
     """The files that were read then, and are now passed over or moved to val. None if the inputs differ otherwise."""
-    skipped = [path if "://" in path else os.path.abspath(path) for path in map(path_in, plan.passed_over)]
+    skipped = [path if "://" in path else os.path.abspath(path) for path, _ in plan.passed_over]
     prefixes = tuple(f"{path}/" for path in skipped)
     named_val = {source.path for task in plan.tasks for source in task.sources if source.validation == "instead"}
     moved = [one for one in _inputs_of(plan.signature, "val") if one[0] not in named_val]

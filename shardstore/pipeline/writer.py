@@ -64,8 +64,7 @@ class Writer:
             stack.enter_context(folder.locked())
             self._transaction.recover()
             self._transaction.check_free()
-            if folder.has_work() and not settings.overwrite:
-                raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+            self._transaction.check_no_unfinished_build()
             self._transaction.begin(files)
             stack.callback(folder.abandon)
             self._splits = stack.enter_context(

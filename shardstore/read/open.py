@@ -16,6 +16,7 @@ from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.foreign import TokenFile, identify
 from shardstore.format.index import INDEX, SHARD_NAME, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
 from shardstore.format.stored import is_store, read_index
+from shardstore.inputs.find.names import SPLIT_WORDS, splits_of
 from shardstore.read.split import Contents, own_contents
 from shardstore.read.store import Store
 from shardstore.storage.address import storage_at
@@ -23,7 +24,7 @@ from shardstore.storage.base import Storage
 from shardstore.wording import join_names
 
 _TOKEN_FILES = (".bin", ".ds", ".npy")
-_SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val")
+_EVERYDAY_WORDS = ("training", "testing", "evaluation")  # as in software_testing.bin
 _SAMPLE = 4096
 
 
@@ -55,8 +56,30 @@ def _check_not_a_stores_shards(folder: Path, listed: list[str]) -> None:
         )
 
 
+def _split_named_in(name: str) -> str | None:
+    """Return the split of the name's last split word. An everyday word alone isn't proof enough."""
+    words = [word for word in re.split(r"[^a-z]+", name.lower()) if word in SPLIT_WORDS and word not in _EVERYDAY_WORDS]
+    if not words:
+        return None
+    return "validation" if words[-1] == "eval" else SPLIT_WORDS[words[-1]]  # Trainers validate on an eval.bin.
+
+
+def _by_split(files: list[str], root: str) -> dict[str, list[str]]:
+    """Sort token files into splits by their paths below `root`. A file that is named in no split counts as train.
+
+    An everyday word counts where it would in a build, which is beside files that are named as train.
+    """
+    names = [os.path.relpath(file, root) for file in files]
+    splits_in_a_build = splits_of(names, "train") or [None] * len(names)
+    by_split: dict[str, list[str]] = {}
+    for file, name, split_in_a_build in zip(files, names, splits_in_a_build):
+        split = _split_named_in(name) or split_in_a_build or "train"
+        by_split.setdefault("val" if split == "validation" else split, []).append(file)
+    return by_split
+
+
 def _token_files(path: Path) -> dict[str, list[str]]:
-    """Another tool's files by split, which their paths below `path` tell. What is named in no split counts as train."""
+    """Find another tool's token files at `path`, which is a file, a folder or a glob, and return them by split."""
     name, is_folder, is_file = str(path), path.is_dir(), path.is_file()
     if is_folder:
         root, listed = name, glob.glob(glob.escape(name) + "/**/*", recursive=True)
@@ -79,12 +102,7 @@ def _token_files(path: Path) -> dict[str, list[str]]:
     if not paths:
         reason = f"it has no {INDEX}, and no .bin, .ds or .npy files" if is_folder else "nothing has that name"
         raise StoreError(f"{path} is not a store: {reason}. Make one with `shardstore build`.")
-    splits: dict[str, list[str]] = {}
-    for file in sorted(paths, key=_natural):
-        words = re.split(r"[^a-z]+", os.path.relpath(file, root).lower())
-        named = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
-        splits.setdefault(named[-1] if named else "train", []).append(file)
-    return splits
+    return _by_split(sorted(paths, key=_natural), root)
 
 
 def split_names(storage: Storage) -> list[str]:

@@ -88,7 +88,7 @@ class SplitReader:
         self._stored_stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped, check=check)
         self.stream: Stream | SelectedStream = self._stored_stream
         self.has_mask = self.stream.has_mask or muted is not None  # whether any token takes no loss
-        self._mapped = mapped
+        self._mapped, self.checks_blocks = mapped, check
         self.chosen, self.muted = chosen, muted
         self._muted_spans = None if muted is None else Muted(*document_spans(self._stored_boundaries, muted))
         if chosen is not None:

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardstore.columns.tables import field_for, parse_schema
-from shardstore.errors import BuildError, OptionError, StoreError
+from shardstore.errors import OptionError, StoreError
 from shardstore.format.index import BUILD, INDEX, Shard, Split
 from shardstore.format.metadata import with_metadata_files
 from shardstore.format.serialize import json_bytes
@@ -13,6 +13,7 @@ from shardstore.format.stored import read_index
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
 from shardstore.write.metadata import moves_of_new_columns, read_columns, write_columns
+from shardstore.write.transaction import unfinished_build
 
 
 def _array_of(values: Any) -> Any:
@@ -57,8 +58,8 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
     array, storage = _array_of(values), folder.storage
     with folder.locked(), folder.wrapping_os_errors():
         folder.recover()
-        if folder.plan.exists():
-            raise BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+        if folder.plan.exists():  # Even a plan with no finished work is worth more than a column.
+            raise unfinished_build(folder)
         index = with_metadata_files(read_index(storage), storage)
         if split not in index.splits or index.splits[split].fingerprint != fingerprint:
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")

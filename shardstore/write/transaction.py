@@ -44,6 +44,10 @@ def already_there(folder: Folder) -> BuildError:
     return BuildError(f"{folder.path} already holds a store. Add to it with --append, or replace it with --overwrite.")
 
 
+def unfinished_build(folder: Folder) -> BuildError:
+    return BuildError(f"{folder.path} holds an unfinished build. Finish it, or remove {folder.work}.")
+
+
 def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     """For a request that the store has met already. It fails if a shard has gone missing since."""
     index = read_index(folder.storage)
@@ -112,6 +116,11 @@ class Transaction:
         """Refuse also if there is a store that the caller didn't ask to change."""
         if self.check_room() and not (self.append or self.overwrite):
             raise already_there(self.folder)
+
+    def check_no_unfinished_build(self) -> None:
+        """Refuse to discard the finished work of a build, unless the caller asked to overwrite."""
+        if self.folder.has_work() and not self.overwrite:
+            raise unfinished_build(self.folder)
 
     def begin(self, files: dict[str, bytes]) -> None:
         """Start with an empty work folder. `files` are those that the index lists."""

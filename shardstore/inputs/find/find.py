@@ -19,7 +19,7 @@ from shardstore.inputs.find.names import format_by_name, is_hidden, is_named_arc
 from shardstore.inputs.formats import datasets
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import UnreadableError
-from shardstore.inputs.source import Source, Validation
+from shardstore.inputs.source import PassedOver, Source, Validation
 from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
@@ -37,7 +37,7 @@ def file_source(path: str) -> Source:
 class Found:
     sources: list[Source] = field(default_factory=list)
     validation: list[Source] = field(default_factory=list)  # the inputs' own validation splits
-    passed_over: list[str] = field(default_factory=list)
+    passed_over: list[PassedOver] = field(default_factory=list)
 
 
 def _not_found(name: str) -> InputError:
@@ -95,12 +95,12 @@ class _Finder:
             else:
                 split, others = validation, [str(split), *others]
         self.found.sources.append(datasets.describe(dataset, path, kind, split))
-        self.found.passed_over += [f"{path} (split {name})" for name in others]
+        self.found.passed_over += [PassedOver(path, f"split {name}") for name in others]
 
     def _named_file(self, source: Source, name: str) -> None:
         """One that the user gave by its name or by a glob."""
         if self.globs.excludes(without_secrets(name)):
-            self.found.passed_over.append(without_secrets(source.path))
+            self.found.passed_over.append(PassedOver(without_secrets(source.path)))
             return
         is_code = self.options.format == "source" if self.options.format else is_named_code(name)
         is_code = is_code and not is_named_archive(name)
@@ -150,7 +150,7 @@ class _Finder:
             elif os.path.realpath(entry.path) == self.output:
                 continue
             elif os.path.realpath(entry.path) in seen or self.globs.excludes(name):
-                self.found.passed_over.append(entry.path)
+                self.found.passed_over.append(PassedOver(entry.path))
             elif is_hidden(entry.name) and not self.globs.for_hidden:
                 yield Entry(name, 0)
             elif datasets.is_saved(Path(entry.path)):

@@ -25,7 +25,7 @@ from shardstore.inputs.find.names import (
 )
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import UnreadableError
-from shardstore.inputs.source import Validation
+from shardstore.inputs.source import PassedOver, Validation
 from shardstore.wording import counted, join_names
 
 
@@ -83,7 +83,7 @@ class Selection:
     files: list[Entry] = field(default_factory=list)
     validation: list[Entry] = field(default_factory=list)
     are_source_files: bool = False
-    passed_over: list[str] = field(default_factory=list)
+    passed_over: list[PassedOver] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -110,8 +110,8 @@ class _Selector:
         self.globs = Globs(options)
         self.selection = Selection()
 
-    def _pass_over(self, entries: list[Entry], note: str = "") -> None:
-        self.selection.passed_over += [posixpath.join(self.folder, entry.path) + note for entry in entries]
+    def _pass_over(self, entries: list[Entry], reason: str = "") -> None:
+        self.selection.passed_over += [PassedOver(posixpath.join(self.folder, entry.path), reason) for entry in entries]
 
     def _keep(self, entries: list[Entry], kept: list[Entry]) -> list[Entry]:
         wanted = set(kept)
@@ -125,7 +125,7 @@ class _Selector:
         wanted = wanted or [entry for entry in allowed if is_named_archive(entry.path)]  # They may hold what is wanted.
         if left_out := len(visible) - len(wanted):
             files = counted(left_out, "files")
-            self.selection.passed_over.append(f"{files} of {self.folder}, by --include or --exclude")
+            self.selection.passed_over.append(PassedOver(f"{files} of {self.folder}, by --include or --exclude"))
         return wanted
 
     def _is_source_tree(self, entries: list[Entry]) -> bool:
@@ -194,7 +194,7 @@ class _Selector:
             )
             return entries
         if unnamed:
-            self._pass_over(unnamed, " (no split)")
+            self._pass_over(unnamed, "no split")
             self.selection.warnings.append(
                 f"The files of {self.folder} are named as splits, but for these, which are left out: "
                 f"{_names(unnamed)}. To read them, name them as inputs."
@@ -205,7 +205,7 @@ class _Selector:
             self.selection.validation = by_split.pop("validation", [])
         chosen = by_split.pop(wanted)
         for split, own in by_split.items():
-            self._pass_over(own, f" (split {split})")
+            self._pass_over(own, f"split {split}")
         return chosen
 
     def select(self, entries: list[Entry]) -> Selection:

@@ -109,9 +109,10 @@ def side_files(paths: Sequence[str], *, beside_datasets: bool = False) -> set[st
     return bookkeeping if is_documentation else bookkeeping | about
 
 
+# The one list of the words for splits. Of a dataset's several validation splits, the one that is first here is read.
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "dev", "val"], "validation"),
+    **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
     **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 _SEPARATORS = re.compile(r"[-._ 0-9]+")

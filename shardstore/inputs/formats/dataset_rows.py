@@ -76,10 +76,9 @@ def _with_needed_columns(dataset: Any, context: ReadContext) -> Any:
     if None in named:
         texts = [name for name in features if is_named_text((name,))]
         needed = texts or [name for name, kind in features.items() if not hasattr(kind, "decode_example")]
-        if context.options.further_fields:
-            further = {name.split(".")[0].casefold() for name in context.options.further_fields}
-            needed += [name for name in features if name.casefold() in further and name not in needed]
-        return dataset.select_columns(needed) if needed and len(named) == 1 else dataset
+        extras = {extra.name.split(".")[0].casefold() for extra in context.options.extras.values()}
+        needed += [name for name in features if name.casefold() in extras and name not in needed]
+        return dataset.select_columns(needed) if needed else dataset
     survey = survey_of_schema(features.arrow_schema)
     return dataset.select_columns(outer_names(choose(named, survey) if records_field else context.choose(survey)))
 

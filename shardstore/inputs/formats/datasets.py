@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from shardstore.errors import InputError
+from shardstore.inputs.find.names import SPLIT_WORDS
 from shardstore.inputs.source import Source
 from shardstore.wording import join_names
 
-VALIDATION = ("validation", "val", "valid", "dev")
+VALIDATION = [word for word, split in SPLIT_WORDS.items() if split == "validation"]
 
 
 def is_dataset(value: Any) -> bool:

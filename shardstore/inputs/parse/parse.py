@@ -66,9 +66,9 @@ def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> Docu
 class _RecordParser:
     """The general way."""
 
-    def __init__(self, batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]) -> None:
+    def __init__(self, batch: RawBatch, options: ReadOptions, tally: Tally) -> None:
         self.batch, self.options, self.tally = batch, options, tally
-        self.columns = (*columns, *options.extras)
+        self.columns = tuple(options.extras)
         self.keys = batch.keys if isinstance(batch, Lines) else ()
         self.is_plain_text = isinstance(batch, Lines) and not batch.keys
         self.cleaner = Cleaner(options.replace_invalid)
@@ -136,12 +136,10 @@ class _RecordParser:
         yield from self._finish_batch()
 
 
-def _parse_records(
-    batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...]
-) -> Iterator[DocumentBatch]:
+def _parse_records(batch: RawBatch, options: ReadOptions, tally: Tally) -> Iterator[DocumentBatch]:
     documents = _parse_natively(batch, options, tally)
     if documents is None:
-        yield from _RecordParser(batch, options, tally, columns).batches()
+        yield from _RecordParser(batch, options, tally).batches()
     elif len(documents):
         yield documents
 
@@ -154,13 +152,8 @@ def _meeting_condition(documents: DocumentBatch, options: ReadOptions, tally: Ta
     return passing(documents, options, tally)
 
 
-def parse(
-    batch: RawBatch, options: ReadOptions, tally: Tally, columns: tuple[str, ...] = ()
-) -> Iterator[DocumentBatch]:
-    """Yield the batch's documents. Those before a bad record come out before it is reported.
-
-    `columns` names the further fields that were read with each record, before the options' extras.
-    """
+def parse(batch: RawBatch, options: ReadOptions, tally: Tally) -> Iterator[DocumentBatch]:
+    """Yield the batch's documents. Those before a bad record come out before it is reported."""
     tally.add(batch.tally)
     if isinstance(batch, Unreadable):
         tally.reject(batch.first, batch.reason, options.on_error, "unreadable or cut files")
@@ -168,7 +161,7 @@ def parse(
         yield batch.documents
     elif isinstance(batch, Lines | Strings | Rows):
         try:
-            for documents in _parse_records(batch, options, tally, columns):
+            for documents in _parse_records(batch, options, tally):
                 yield from _meeting_condition(documents, options, tally)
         except MemoryError:
             tally.reject(batch.first, OUT_OF_MEMORY, options.on_error, "unreadable or cut files")
