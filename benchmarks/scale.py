@@ -46,7 +46,8 @@ def many_files(files: int) -> dict:
 
 def sparse(shards: int, tokens: int) -> dict:
     folder = WORK / f"sparse-{shards}"
-    code = f"import helpers, pathlib; helpers.sparse_store(pathlib.Path({str(folder)!r}), {shards}, {tokens // shards})"
+    call = f"sparse_store(Path({str(folder)!r}), {shards}, {tokens // shards})"
+    code = f"from pathlib import Path; from support.helpers import sparse_store; {call}"
     subprocess.run([sys.executable, "-c", code], cwd=HERE.parent / "tests", check=True)
     return {"tokens": f"{tokens:.0e}", "shards": shards, **opening(folder)}
 

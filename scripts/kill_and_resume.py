@@ -14,7 +14,7 @@ Each scenario is one command, which writes to a folder or to a bucket of a moto 
 
 A kill counts only if the run had changed the output and had not finished it. The seed fixes the choice of scenarios
 and steps, but threads and timers make each run a little different. The workers are threads here, because processes
-take too long to start. tests/test_recovery.py kills those.
+take too long to start. tests/pipeline/test_recovery.py kills those.
 """
 
 import argparse

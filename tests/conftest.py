@@ -2,9 +2,9 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from bucket import running_proxy
-from helpers import real_texts, store_of
 from hypothesis import HealthCheck, settings
+from support.bucket import running_proxy
+from support.helpers import real_texts, store_of
 
 from shardstore.cli.main import run
 from shardstore.storage import retries

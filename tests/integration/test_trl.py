@@ -1,0 +1,99 @@
+"""TRL's own trainers, on a tiny model. The references are the same conversations unpacked, and `DPOTrainer`."""
+
+import pickle
+import re
+
+import datasets
+import pytest
+import torch
+from support.helpers import ROOT, SMOL, build, real_texts, write
+
+import shardstore as ss
+
+CHATS = [
+    [{"role": "user", "content": text[:30]}, {"role": "assistant", "content": text}] for text in real_texts(12, 40)
+]
+QUIET = {"report_to": "none", "use_cpu": True, "bf16": False, "max_steps": 1, "save_strategy": "no"}
+
+
+def tiny_model(seed=0):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=49152, initializer_range=0.5, **sizes))  # Context matters to it.
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(SMOL)
+
+
+@pytest.fixture(scope="module")
+def chats(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chats")
+    build(write(folder / "in.jsonl", [{"m": turns} for turns in CHATS]), folder / "out", SMOL, messages_field="m")
+    return ss.open(folder / "out")
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+@pytest.mark.parametrize("kind", [ss.Packed, ss.Padded])
+def test_the_first_loss_of_sft_is_that_of_the_conversations_unpacked(tmp_path, chats, tokenizer, kind, checkpoints):
+    from trl import SFTConfig, SFTTrainer
+
+    model, total, count = tiny_model(), 0, 0
+    for row in ss.Padded(chats, 256, fields=["input_ids", "labels"]):
+        scored = int((row["labels"] >= 0).sum())
+        total += model(**{field: torch.tensor(values)[None] for field, values in row.items()}).loss.item() * scored
+        count += scored
+
+    view = kind(chats, 256, ignore_index=-1)
+    assert (len(view) < len(CHATS) / 2) == (kind is ss.Packed)
+    config = SFTConfig(
+        str(tmp_path),
+        per_device_train_batch_size=len(view),
+        gradient_checkpointing=checkpoints,
+        dataset_kwargs={"skip_prepare_dataset": True},
+        **QUIET,
+    )
+    trainer = SFTTrainer(model, config, train_dataset=ss.sft_dataset(view), processing_class=tokenizer)
+    assert trainer.train().training_loss == pytest.approx(total / count, rel=1e-5)
+
+
+def test_the_dataset_holds_no_tokens_and_pickles(chats):
+    dataset = ss.sft_dataset(ss.Packed(chats, 256))
+    assert dataset.data.nbytes <= 8 * len(dataset)
+    assert pickle.loads(pickle.dumps(dataset))[1] == dataset[1]
+
+
+def test_a_sample_of_packed_rows_warns_that_documents_would_see_each_other(chats):
+    packed = ss.Packed(chats, 256)
+    for view in (packed, ss.Mixture({"a": packed}, [1])):
+        with pytest.warns(ss.ShardstoreWarning, match="sft_dataset"):
+            ss.sample(view, 2, format="dataset", fields=["input_ids", "position_ids"])
+    with pytest.warns(ss.ShardstoreWarning, match="position_ids"):
+        ss.sample(packed, 2)
+    assert len(ss.sample(packed, 2, fields=["input_ids", "labels", "position_ids"])) == 3
+    assert len(ss.sample(ss.Padded(chats, 256), 2, format="dataset")) == 2
+
+
+def test_the_manuals_dpo_loss_is_that_of_trl(tmp_path, tokenizer):
+    from trl import DPOConfig, DPOTrainer
+
+    rows = [{"prompt": text[:20], "chosen": f" {text[20:]}", "rejected": " No."} for text in real_texts(4, 40)]
+    fields = {f"{name}_field": name for name in rows[0]}
+    build(write(tmp_path / "in.jsonl", rows), tmp_path / "out", SMOL, **fields)
+    [batch] = ss.Loader(ss.Preferences(ss.open(tmp_path / "out"), 128), len(rows))
+    recipe = {"torch": torch}
+    exec(
+        re.search(r"def log_probability.*?(?=\n\n\nreference)", (ROOT / "docs/trl.md").read_text(), re.DOTALL)[0],
+        recipe,
+    )
+    ours = recipe["dpo_loss"](tiny_model(0), tiny_model(1), batch).item()
+
+    config = DPOConfig(str(tmp_path), per_device_train_batch_size=len(rows), **QUIET)
+    dataset = datasets.Dataset.from_list(rows)
+    trainer = DPOTrainer(tiny_model(0), tiny_model(1), config, train_dataset=dataset, processing_class=tokenizer)
+    assert trainer.train().training_loss == pytest.approx(ours, rel=1e-4)

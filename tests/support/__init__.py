@@ -1,0 +1,1 @@
+"""What the tests share: real text, small stores, stand-in servers and vocabularies."""
