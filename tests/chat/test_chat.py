@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-import vocabularies as made
 from hypothesis import given
 from hypothesis import strategies as st
+from support import vocabularies as made
 from support.helpers import GPT2, SMOL, build, documents, write
 
 import shardstore as ss

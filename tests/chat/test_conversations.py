@@ -8,10 +8,10 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import stock_templates as stock
-import vocabularies as made
 from hypothesis import given
 from hypothesis import strategies as st
+from support import stock_templates as stock
+from support import vocabularies as made
 from support.helpers import GPT2, SMOL, build, documents, documents_of, write
 from support.stock_templates import TOOLS, stored, tokenizer_for
 

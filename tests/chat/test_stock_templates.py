@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-import stock_templates as stock
+from support import stock_templates as stock
 from support.helpers import ROOT
 
 MODELS_WORDS = r"(?:Said|Thought|Called)\d"

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 import torch
-import vocabularies as made
+from support import vocabularies as made
 from support.helpers import build, documents, real_texts, store_of, write
 
 import shardstore as ss

@@ -6,9 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
-import vocabularies as made
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from support import vocabularies as made
 from support.helpers import ROOT
 
 import shardstore as ss

@@ -3,12 +3,12 @@
 from functools import cache, partial
 
 import tokenizers as hf
-import vocabularies as made
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
 import shardstore as ss
 from shardstore.tokenizer.engines.patterns import DEEPSEEK_STEPS, KNOWN, KNOWN_TO_TIKTOKEN
 from shardstore.tokenizer.structure import PATTERNS
+from support import vocabularies as made
 from support.helpers import BERT, FLAN_T5, GPT2, PYTHIA, ROBERTA, SMOL, T5, XLMR
 
 R50K, CL100K = sorted(KNOWN_TO_TIKTOKEN.keys() - KNOWN.keys())

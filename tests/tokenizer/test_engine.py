@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tokenizers as hf
-import vocabularies as made
 from hypothesis import given
 from hypothesis import strategies as st
+from support import vocabularies as made
 from support.families import tokenizer_of
 from support.helpers import GPT2, build, documents, real_texts, run_python, store_of, write
 from test_exactness import awkward

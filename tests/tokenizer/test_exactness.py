@@ -10,9 +10,9 @@ import orjson
 import pytest
 import tiktoken
 import tokenizers as hf
-import vocabularies as made
 from hypothesis import given
 from hypothesis import strategies as st
+from support import vocabularies as made
 from support.families import MAKERS, tokenizer_of
 from support.helpers import ROOT, real_texts
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 import tokenizers as hf
-import vocabularies as made
 from huggingface_hub import hf_hub_download
+from support import vocabularies as made
 from support.helpers import BERT, GPT2, ROBERTA, SCRIPTS, SMOL, XLMR, build, documents, run_python, store_of, write
 from transformers import AutoTokenizer
 

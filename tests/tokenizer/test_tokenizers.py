@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import tokenizers as hf
-import vocabularies as made
+from support import vocabularies as made
 from support.families import tokenizer_of
 from support.helpers import (
     BERT,
