@@ -33,7 +33,8 @@ INTERNAL = {
     "Mixture": "counts in_lanes lanes resumed rows_of_source saved_stages",
     "Store": "reader",
     "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
-    "View": "FIELDS has_windows locate read_located row_readers rows_in_window spans with_fields",
+    "View": """FIELDS backing_stores has_windows locate read_located row_readers rows_in_window spans take_located
+        with_fields with_same_transforms without_transforms""",
 }
 MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Store", "Summary", "Tokenizer", "View"}  # so no constructor is shown
 

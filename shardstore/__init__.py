@@ -33,6 +33,7 @@ _HOMES = {
     "convert": "conversion.convert",
     "copy": "conversion.copy",
     "View": "views.base",
+    "Transform": "views.transform",
     "Chunks": "views.chunks",
     "Packed": "views.packed",
     "Padded": "views.packed",
@@ -91,6 +92,7 @@ if _TYPE_CHECKING:
     from shardstore.views.packed import Padded as Padded
     from shardstore.views.preferences import Preferences as Preferences
     from shardstore.views.sample import sample as sample
+    from shardstore.views.transform import Transform as Transform
     from shardstore.views.varlen import varlen as varlen
     from shardstore.write.summary import Summary as Summary
 else:

@@ -19,8 +19,7 @@ from shardstore.read.files.fetched import Prefetch
 from shardstore.read.rows import FIELDS, Outputs, RowReader
 from shardstore.read.selection import SelectedStream
 from shardstore.read.stream import Stream
-from shardstore.views.base import Batch, StoreView, View
-from shardstore.views.mixture import Mixture
+from shardstore.views.base import Batch, View
 
 _GROUP_ROWS = 8192
 _FETCHED_ROWS = 1024  # in a group whose rows may each need a request
@@ -41,8 +40,7 @@ class Rounds(NamedTuple):
 
 
 def _streams(view: View) -> list[Stream | SelectedStream]:
-    views = view.sources.values() if isinstance(view, Mixture) else [view]
-    return [one.store.reader.stream for one in views if isinstance(one, StoreView)]
+    return [store.reader.stream for store in view.backing_stores()]
 
 
 def is_remote(view: View) -> bool:

@@ -1,4 +1,4 @@
-"""Where in the epochs each step stands. This is arithmetic, so any step is found at once.
+"""Where in the epochs each step stands, and where a loop ends. This is arithmetic, so any step is found at once.
 
 With 10 rows and a batch of 4, the steps begin at these cursors:
 
@@ -15,37 +15,44 @@ from shardstore.errors import OptionError
 
 
 class Cursor(NamedTuple):
+    """The place at which a step begins."""
+
     step: int
     epoch: int
     position: int  # within the epoch
     rows: int  # handed out by all ranks, in all epochs, not counting padding
+
+    def in_next_epoch(self) -> "Cursor":
+        return self._replace(epoch=self.epoch + 1, position=0)
 
 
 START = Cursor(0, 0, 0, 0)
 
 
 class Pace(NamedTuple):
-    """How a stretch of steps moves through the epochs. It changes when a run resumes with another batch size."""
+    """How steps move through the epochs. It changes when a run resumes with another batch size."""
 
     batch: int  # of all ranks together
     length: int  # of an epoch
     tail: str
 
     def steps_from(self, position: int) -> int:
-        left = max(self.length - position, 0)
-        return left // self.batch if self.tail == "drop" else -(-left // self.batch)
+        """Return how many steps the epoch has from this position on."""
+        rows_left = max(self.length - position, 0)
+        return rows_left // self.batch if self.tail == "drop" else -(-rows_left // self.batch)
 
     def rows_from(self, position: int) -> int:
+        """Return how many rows those steps have, not counting padding."""
         return min(self.steps_from(position) * self.batch, max(self.length - position, 0))
 
     def after(self, cursor: Cursor) -> Cursor:
-        """One step later, in the same epoch."""
+        """Return the cursor one step later, in the same epoch."""
         step, epoch, position, rows = cursor
         taken = min(self.batch, self.length - position)
         return Cursor(step + 1, epoch, position + taken, rows + taken)
 
     def at(self, start: Cursor, step: int) -> Cursor:
-        """Where `step` begins, if this pace has held since `start`."""
+        """Return where `step` begins, if this pace has held since `start`."""
         steps_ahead = step - start.step
         steps_in_first_epoch = self.steps_from(start.position)
         if steps_ahead < steps_in_first_epoch:
@@ -61,7 +68,7 @@ History = list[tuple[Cursor, Pace]]  # where each pace began
 
 
 def continued(history: History, cursor: Cursor, pace: Pace) -> History:
-    """The history of a run that goes on from `cursor` at `pace`."""
+    """Return the history of a run that goes on from `cursor` at `pace`."""
     earlier = [(start, old_pace) for start, old_pace in history if start.step < cursor.step]
     if earlier and earlier[-1][1] == pace:
         return earlier
@@ -69,7 +76,37 @@ def continued(history: History, cursor: Cursor, pace: Pace) -> History:
 
 
 def find_step(history: History, step: int) -> tuple[Cursor, Pace]:
+    """Return where a past or future step begins, and the pace at which it is taken."""
     if step < history[0][0].step:
         raise OptionError(f"The steps before {history[0][0].step:,} had another seq_len. Load a state of that time.")
     start, pace = next((start, pace) for start, pace in reversed(history) if start.step <= step)
     return pace.at(start, step), pace
+
+
+class Loop(NamedTuple):
+    """What is known of a `for` loop over a Loader, as of its latest batch."""
+
+    batches: int  # how many it has taken
+    steps_of_run: int
+    knows_length: bool  # whether anyone had asked for len(loader)
+
+
+def must_stop(cursor: Cursor, pace: Pace, epochs: int | None, earlier_loop: Loop | None = None) -> bool:
+    """Return whether a loop that asks for a batch at `cursor` gets the end instead.
+
+    A *run* is `epochs` epochs, and the end of each run is reported once. But a loop that counts its batches stops by
+    itself, and never asks for the end. The loop after it, which gives it as `earlier_loop`, mustn't get that end.
+
+        at the end of a run, the last batch went to       the loop that asks now
+        this same loop                                    stops
+        nobody here, since the state was loaded           stops
+        an earlier loop that took a whole run             goes on
+        an earlier loop, after a call of len(loader)      goes on
+        any other earlier loop, as next(iter(loader))     stops
+    """
+    is_last_epoch = epochs is not None and (cursor.epoch + 1) % epochs == 0
+    if not is_last_epoch or pace.steps_from(cursor.position):
+        return False
+    if earlier_loop is None:
+        return True
+    return not earlier_loop.knows_length and earlier_loop.batches != earlier_loop.steps_of_run

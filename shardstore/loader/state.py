@@ -1,8 +1,8 @@
 """A Loader's state as JSON.
 
 `torch.distributed.checkpoint` takes a state apart wherever it holds a dict, and loads only the keys that a fresh
-state has too. So whatever can grow during a run is a list with no dict in it, which it keeps whole. Release 1's
-`stages` isn't that, and must keep its keys so that old checkpoints load. Several stages stand again in `history`.
+state has too. So whatever can grow during a run is a list with no dict in it, which it keeps whole. `stages`
+breaks that rule, but must keep its keys so that old checkpoints load. So several stages stand again in `history`.
 """
 
 from typing import Any, NamedTuple
@@ -40,24 +40,26 @@ class State(NamedTuple):
         return state
 
     @classmethod
-    def from_json(cls, state: dict[str, Any], identity: dict[str, Any]) -> "State":
-        """Refuse one that doesn't have this identity. A Mixture may have gained sources."""
+    def from_json(cls, state: dict[str, Any]) -> "State":
+        """Read what `to_json` wrote. The caller checks its identity."""
         if state["version"] > STATE_VERSION:
             raise StateError(f"The state has version {state['version']}, from a newer shardstore. Upgrade it.")
-        saved = dict(state["of"])
-        if saved["view"] == identity["view"] == "Mixture":
-            identity = {key: value for key, value in identity.items() if key in saved}
-        if saved != identity:
-            raise StateError(
-                f"The state is of other data or another view:\n{differences(saved, identity, ('saved', 'now'))}\n"
-                "Make the Loader as it was then, or start without the state."
-            )
         cursor = Cursor(*(check_int(name, state[name], 0) for name in Cursor._fields))
         history = [(Cursor(*entry[:4]), Pace(*entry[4:_HISTORY_FIELDS])) for entry in state["history"]]
         stages = None
-        if identity["view"] == "Mixture":
+        if "stages" in state:
             [listed] = state["history"][0][_HISTORY_FIELDS:] or [state["stages"]]
             stages = [(row, dict(weights)) for row, weights in listed]
-        seq_len, starts = state.get("windows", (None, []))
+        seq_len, listed_starts = state.get("windows", (None, []))
+        starts = {name: Start(rows, used) for name, rows, used in listed_starts}
         lanes = check_int("lanes", state["lanes"]) if "lanes" in state else None
-        return cls(cursor, history, stages, seq_len, {name: Start(rows, used) for name, rows, used in starts}, lanes)
+        return cls(cursor, history, stages, seq_len, starts, lanes)
+
+
+def check_identity(saved: dict[str, Any], present: dict[str, Any]) -> None:
+    """Refuse a state that was saved over other data, or in another order."""
+    if saved != present:
+        raise StateError(
+            f"The state is of other data or another view:\n{differences(saved, present, ('saved', 'now'))}\n"
+            "Make the Loader as it was then, or start without the state."
+        )

@@ -6,7 +6,7 @@ fetches rows. A view of next-token rows also offers `row_readers`, which write s
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -55,7 +55,7 @@ class View(ABC):
         return other
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_epoch": SharedEpoch(state.get("epoch", 0))} | state)  # Release 1 kept a plain number.
+        vars(self).update({"_epoch": SharedEpoch(state.get("epoch", 0))} | state)  # Version 0.1.0 kept a number.
 
     @property
     def epoch(self) -> int:
@@ -71,23 +71,23 @@ class View(ABC):
 
     @abstractmethod
     def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
-        """For each field, an array of integers whose row k is row `indices[k]` as it is in epoch `epochs[k]`.
+        """Return an array of integers for each field, whose row k is row `indices[k]` as it is in `epochs[k]`.
 
         The same arguments must always give the same rows, or a resumed run would differ.
         """
 
     def identity(self) -> dict[str, Any]:
-        """What a loader state must match, as plain JSON values."""
+        """Return what a loader state must match, as plain JSON values."""
         return {"view": type(self).__name__, "seq_len": self.seq_len, "rows": len(self)}
 
     def padding_value(self, field: str) -> int:
-        """The field's value in a row that is all padding."""
+        """Return the field's value in a row that is all padding."""
         if field.endswith("input_ids"):
             return self.pad_id
         return self.ignore_index if field.endswith(("targets", "labels", "_label")) else 0
 
     def take(self, indices: Sequence[int] | np.ndarray, epoch: int = 0) -> Batch:
-        """These rows, stacked: int64 arrays, by field. Much faster than one row at a time."""
+        """Return these rows as an int64 array for each field. This is much faster than reading one row at a time."""
         chosen, length = np.asarray(indices), len(self)
         if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
             raise OptionError(f"take needs a flat list of whole numbers; got {chosen.dtype} of shape {chosen.shape}.")
@@ -95,10 +95,7 @@ class View(ABC):
             return {field: values[:0] for field, values in self.take([0]).items()}
         if not -length <= int(chosen.min()) <= int(chosen.max()) < length:
             raise OutOfRangeError(f"Rows run from 0 to {length - 1:,}; got {chosen.min():,} to {chosen.max():,}.")
-        located = self.locate(chosen.astype(np.int64) % length, check_int("epoch", epoch, 0))
-        if readers := self.row_readers(located):
-            return read_rows(readers, self.fields, (len(located), self.seq_len))
-        return {field: values.astype(np.int64, order="C") for field, values in self.read_located(located).items()}
+        return self.take_located(self.locate(chosen.astype(np.int64) % length, check_int("epoch", epoch, 0)))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that `view[i]` sees, here and in a DataLoader's workers. The Loader needs no such call."""
@@ -108,40 +105,51 @@ class View(ABC):
         return self.__getitems__([resolve_index(index, len(self), "row")])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
-        """torch's DataLoader calls this with a whole batch's indices."""
+        """Return several rows. torch's DataLoader calls this with a whole batch's indices."""
         batch = self.take(indices, self.epoch)
         return [{field: values[i] for field, values in batch.items()} for i in range(len(indices))]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} rows of {self.seq_len}, with {', '.join(self.fields)}>"
 
-    # What follows is for the rest of the package, and isn't public.
+    # What follows is for the rest of the package, and isn't public. The names are long, so that they meet no attribute
+    # of a user's own view.
 
     FIELDS: ClassVar[tuple[str, ...]] = ()  # all that the class can make, if that is more than `fields`
 
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
-        """For each index, a row of numbers that starts with (index, epoch)."""
+        """Say where the rows come from, without reading them. Each gets a row of numbers that starts (index, epoch)."""
         return np.stack([indices, np.full(len(indices), epoch)], 1)
 
     def read_located(self, located: np.ndarray) -> Batch:
-        batch = self.read(located[:, 0], located[:, 1])
+        """Read the rows that `locate` described. The arrays may have any integer type."""
+        return self._checked_batch(self.read(located[:, 0], located[:, 1]), len(located), "read")
+
+    def _checked_batch(self, batch: Batch, rows: int, method: str) -> Batch:
+        """Return the view's fields of a batch that the user's `method` made. Raise if one isn't `rows` of integers."""
         for field in self.fields:
-            values = batch.get(field)
-            if not isinstance(values, np.ndarray) or values.dtype.kind not in "biu" or len(values) != len(located):
+            values = batch.get(field) if isinstance(batch, Mapping) else None
+            if not isinstance(values, np.ndarray) or values.dtype.kind not in "biu" or len(values) != rows:
                 got = f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else type(values).__name__
                 raise OptionError(
-                    f"{type(self).__name__}.read must give {field!r} as a NumPy array of integers, with one row for "
-                    f"each of the {len(located)} indices; got {got}."
+                    f"{type(self).__name__}.{method} must give {field!r} as a NumPy array of integers, with one row "
+                    f"for each of the {rows} indices; got {got}."
                 )
         return {field: batch[field] for field in self.fields}
 
+    def take_located(self, located: np.ndarray) -> Batch:
+        """Read the rows that `locate` described into new int64 arrays."""
+        if readers := self.row_readers(located):
+            return read_rows(readers, self.fields, (len(located), self.seq_len))
+        return {field: values.astype(np.int64, order="C") for field, values in self.read_located(located).items()}
+
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
-        """One for each store that these rows come from; or None, if only `read_located` can make them."""
+        """Return a reader for each store that these rows come from, or None if only `read_located` can make them."""
         return None
 
     @property
     def rows_in_window(self) -> int:
-        """How many rows in a row a shuffle keeps together."""
+        """How many neighbouring rows a shuffle keeps together."""
         return 1
 
     @property
@@ -150,8 +158,20 @@ class View(ABC):
         return False
 
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
-        """Where these rows lie in stores, for reading ahead and for `Loader.inspect`."""
+        """Yield where these rows lie in stores, for reading ahead and for `Loader.inspect`."""
         return iter(())
+
+    def backing_stores(self) -> list[Store]:
+        """Return the stores that the view is known to read."""
+        return []
+
+    def without_transforms(self) -> "View":
+        """Return the innermost view, which decides the order of the rows."""
+        return self
+
+    def with_same_transforms(self, innermost: "View") -> "View":
+        """Return a copy that has another innermost view."""
+        return innermost
 
     def with_fields(self, fields: Sequence[str]) -> Self:
         other = copy.copy(self)
@@ -166,6 +186,8 @@ class View(ABC):
 
 
 class StoreView(View):
+    """A view of one store."""
+
     def __init__(self, store: Store, seq_len: int, fields: Sequence[str], ignore_index: int) -> None:
         if not isinstance(store, Store):
             raise OptionError(f"A view takes what shardstore.open(path) returns; got a {type(store).__name__}.")
@@ -177,6 +199,9 @@ class StoreView(View):
 
     def _check_store(self, store: Store) -> None:
         store.reader.check_not_preferences()
+
+    def backing_stores(self) -> list[Store]:
+        return [self.store]
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"data": self.store.fingerprint, "tokens": self.store.num_tokens}

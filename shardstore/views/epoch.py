@@ -9,7 +9,7 @@ from typing import Any
 
 
 class SharedEpoch:
-    """It lies in memory that a DataLoader's workers share. Persistent ones get their copy of a view only once."""
+    """A view's epoch, kept in shared memory, because a DataLoader's persistent workers copy the view only once."""
 
     def __init__(self, epoch: int = 0, cell: Any = None, owner: int | None = None) -> None:
         self._cell = RawValue("q", epoch) if cell is None else cell
@@ -30,6 +30,14 @@ class SharedEpoch:
         return SharedEpoch, (0, self._cell, self._owner)
 
 
+def _view_behind(dataset: Any) -> Any:
+    """Return the view that a dataset is, or that `sft_dataset` made it from. Return None for any other dataset."""
+    settings = getattr(dataset, "format", None)  # of a `datasets.Dataset`
+    transform = settings.get("format_kwargs", {}).get("transform") if isinstance(settings, dict) else None
+    view = getattr(transform, "original_view", dataset)
+    return view if isinstance(getattr(view, "_epoch", None), SharedEpoch) else None
+
+
 @functools.cache
 def _wrap_set_epoch(loader_class: Any) -> None:
     original = loader_class.set_epoch
@@ -37,17 +45,17 @@ def _wrap_set_epoch(loader_class: Any) -> None:
     @functools.wraps(original)
     def set_epoch(loader: Any, epoch: int) -> None:
         original(loader, epoch)
-        if isinstance(getattr(loader.dataset, "_epoch", None), SharedEpoch):
-            loader.dataset.set_epoch(epoch)
+        if (view := _view_behind(loader.dataset)) is not None:
+            view.set_epoch(epoch)
 
     loader_class.set_epoch = set_epoch
 
 
 def have_accelerate_pass_epochs() -> None:
-    """On several processes, the loader of `accelerate` and `Trainer` tells its sampler the epoch, but not its dataset.
+    """Make the data loader of `accelerate` and `Trainer` tell a view each epoch, if `accelerate` has been imported.
 
-    Every epoch would then have the same masks, or the same rows of a mixture. It offers no hook, so its method is
-    wrapped. For any dataset but a view, that changes nothing.
+    On several processes, that loader tells only its sampler. Every epoch would then have the same masks, or the same
+    rows of a mixture. It offers no hook, so its method is wrapped. For any dataset but a view, that changes nothing.
     """
     if loader_class := getattr(sys.modules.get("accelerate.data_loader"), "DataLoaderShard", None):
         _wrap_set_epoch(loader_class)

@@ -16,7 +16,8 @@ from shardstore.errors import OptionError, warn
 from shardstore.lanes import Lanes
 from shardstore.order import hash64, permute, permute_windows
 from shardstore.read.rows import RowReader
-from shardstore.views.base import Batch, Spans, StoreView, View
+from shardstore.read.store import Store
+from shardstore.views.base import Batch, Spans, View
 from shardstore.views.epoch import have_accelerate_pass_epochs
 from shardstore.views.quota import Quota
 from shardstore.wording import join_names
@@ -28,6 +29,22 @@ Stages = list[tuple[int, dict[str, float]]]
 def _same_shares(one: dict[str, float], other: dict[str, float]) -> bool:
     totals = sum(one.values()), sum(other.values())
     return all(math.isclose(one.get(name, 0) / totals[0], other.get(name, 0) / totals[1]) for name in one | other)
+
+
+def _tokenizer_of(stores: list[Store]) -> str | None:
+    """Return the fingerprint of the first tokenizer that these stores record."""
+    return next((entry.fingerprint for store in stores if (entry := store.reader.index.tokenizer)), None)
+
+
+def _stores_held_by(view: View) -> list[Store]:
+    """Find the stores among the attributes of a user's own view, which doesn't say what it reads."""
+    stores = []
+    for attribute in vars(view.without_transforms()).values():
+        if isinstance(attribute, Store):
+            stores.append(attribute)
+        elif isinstance(attribute, View):
+            stores += attribute.backing_stores()
+    return stores
 
 
 class Mixture(View):
@@ -51,7 +68,7 @@ class Mixture(View):
             raise OptionError('A Mixture takes views by name, such as {"web": web, "code": code}.')
         self.sources: dict[str, View] = {}
         for name, view in sources.items():
-            if not isinstance(view, View) or isinstance(view, Mixture):
+            if not isinstance(view, View) or isinstance(view.without_transforms(), Mixture):
                 raise OptionError(
                     f"{name} is a {type(view).__name__}; a source is a view, such as Chunks, but no Mixture."
                 )
@@ -73,11 +90,10 @@ class Mixture(View):
 
     def _check_alike(self) -> None:
         views = self.sources
-        entries = {
-            name: view.store.reader.index.tokenizer for name, view in views.items() if isinstance(view, StoreView)
-        }
+        tokenizers = {name: _tokenizer_of(view.backing_stores()) for name, view in views.items()}
+        known_tokenizers = {name: fingerprint for name, fingerprint in tokenizers.items() if fingerprint}
         traits: dict[str, dict[str, Any]] = {
-            "tokenizer": {name: entry.fingerprint for name, entry in entries.items() if entry},
+            "tokenizer": known_tokenizers,
             "seq_len": {name: view.seq_len for name, view in views.items()},
             "fields": {name: tuple(sorted(view.fields)) for name, view in views.items()},
             "ignore_index": {name: view.ignore_index for name, view in views.items()},
@@ -86,9 +102,19 @@ class Mixture(View):
             if len(set(values.values())) > 1:
                 sides = join_names([f"{name} has {value}" for name, value in values.items()])
                 raise OptionError(f"The sources of a Mixture must have the same {trait}: {sides}.")
-        if len(views) > 1 and (unknown := [name for name, entry in entries.items() if entry is None]):
+
+        unknown = [name for name, view in views.items() if view.backing_stores() and not tokenizers[name]]
+        if len(views) > 1 and unknown:
             warn(
                 f"Can't check that {join_names(unknown)} has the others' tokenizer. Open it with tokenizer=... to say."
+            )
+        # A user's own view may translate the ids that it reads, so a difference there is only worth a warning.
+        held = {name: _tokenizer_of(_stores_held_by(view)) for name, view in views.items() if not tokenizers[name]}
+        suspects = [name for name, fingerprint in held.items() if fingerprint]
+        if len({*known_tokenizers.values(), *map(held.get, suspects)}) > 1:
+            warn(
+                f"Not all sources of this Mixture read stores of one tokenizer. Check those of {join_names(suspects)}: "
+                "unless a view translates its ids, the same id will stand for two tokens."
             )
 
     def _named(self, weights: Any) -> dict[str, float]:
@@ -229,6 +255,9 @@ class Mixture(View):
         for name, view, where in self._by_source(located):
             for spans in view.spans(located[where]):
                 yield spans._replace(source=name, rows=where[spans.rows])
+
+    def backing_stores(self) -> list[Store]:
+        return [store for view in self.sources.values() for store in view.backing_stores()]
 
     def padding_value(self, field: str) -> int:
         return next(iter(self.sources.values())).padding_value(field)

@@ -239,7 +239,7 @@ class Crash(BaseException):
 
 @pytest.mark.parametrize("mode", ["append", "overwrite"])
 def test_a_crash_at_any_rename_or_removal_leaves_the_old_store_or_the_new(tmp_path, monkeypatch, mode):
-    import vocabularies
+    from support import vocabularies
 
     old, new = write(tmp_path / "old.jsonl", ["old"]), write(tmp_path / "new.jsonl", ["new", "newer"])
     first = ss.load_tokenizer(vocabularies.byte_level("</s>", size=300))
