@@ -49,7 +49,7 @@ class Tally:
         self.tokens = self.bytes = self.requests = self.held = self.most_held = 0
 
     def patches(self) -> tuple:
-        plan, start = Stream.plan, Fetcher.start
+        plan, start = Stream.prefetch, Fetcher.start
 
         def counting_plan(stream, starts, stops):
             self.tokens += int((stops - starts).sum())
@@ -63,7 +63,7 @@ class Tally:
             weakref.finalize(extent, self._hold, -size)
             return extent
 
-        return mock.patch.object(Stream, "plan", counting_plan), mock.patch.object(Fetcher, "start", counting_start)
+        return mock.patch.object(Stream, "prefetch", counting_plan), mock.patch.object(Fetcher, "start", counting_start)
 
     def _hold(self, size: int) -> None:
         self.held += size
@@ -72,7 +72,9 @@ class Tally:
 
 def count(view: ss.View, world_size: int = 1, shuffle: bool | str = "lanes", rounds: int = 1) -> dict:
     """Over whole rounds after the start. A round is planned while the one before it is used."""
-    loader = ss.Loader(view, BATCH_SIZE, shuffle=shuffle, rank=world_size // 2, world_size=world_size, numpy=True)
+    loader = ss.Loader(
+        view, BATCH_SIZE, shuffle=shuffle, rank=world_size // 2, world_size=world_size, numpy=True, background=False
+    )
     round_steps = Lanes.of(BATCH_SIZE, view.seq_len).block_rows if shuffle == "lanes" else 32
     tally = Tally()
     counting_plans, counting_extents = tally.patches()

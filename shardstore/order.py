@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shardstore import native
+
 _ALL = (1 << 64) - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 _ROUNDS = 6
@@ -18,7 +20,7 @@ WINDOW_ROWS = 256 * BLOCK_ROWS
 
 
 def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's finalizer, in place: a bijection on uint64."""
+    """Apply SplitMix64's finalizer in place. It is a bijection on uint64."""
     x ^= x >> 30
     x *= 0xBF58476D1CE4E5B9
     x ^= x >> 27
@@ -46,29 +48,48 @@ def _feistel(x: np.ndarray, bits: int, key: np.ndarray) -> np.ndarray:
     return (high << low_bits) | low
 
 
-def permute(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
-    """Send each position through the permutation of `range(size)` that `key` picks (one key, or one a position).
+def permute_with_numpy(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Do what native/c/order.c does. A Feistel network permutes the next power of two after each size.
 
-    A Feistel network permutes the next power of two; what lands past `size` goes through again.
+    What lands past the size goes through again. With a size of 10, position 3 may go to 14, then to 11, and then to 6.
     """
-    if size == 1 or not len(positions):
-        return np.zeros(len(positions), np.int64)
-    bits = max((size - 1).bit_length(), 4)
-    out = _feistel(positions.astype(np.uint64), bits, key)
-    outside = np.flatnonzero(out >= size)
-    while len(outside):
-        out[outside] = again = _feistel(out[outside], bits, key if len(key) == 1 else key[outside])
-        outside = outside[again >= size]
+    out = positions.astype(np.uint64)
+    for size in np.unique(sizes).tolist():
+        bits = max((size - 1).bit_length(), 4)
+        unfinished = np.flatnonzero(sizes == size)
+        while len(unfinished):
+            out[unfinished] = landed = _feistel(out[unfinished], bits, keys[unfinished])
+            unfinished = unfinished[landed >= size]
     return out.astype(np.int64)
 
 
+def permute(positions: np.ndarray, size: int | np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Send each position through the permutation of `range(size)` that `key` picks.
+
+    There may be one size and one key for all, or one for each position.
+
+    >>> permute(np.arange(5), 5, hash64(0))
+    array([1, 3, 0, 4, 2])
+    """
+    positions = np.ascontiguousarray(positions, np.int64)
+    sizes = np.full(len(positions), size, np.int64)
+    keys = np.full(len(positions), key, np.uint64)
+    if not native.IS_COMPILED:
+        return permute_with_numpy(positions, sizes, keys)
+    out = np.empty(len(positions), np.int64)
+    native.extension.permute(positions, sizes, keys, out)
+    return out
+
+
 def permute_blocks(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
-    """A permutation with locality: shuffle blocks of neighbouring rows, then the rows within each window of blocks."""
+    """Permute with locality: shuffle blocks of neighbouring rows, and then the rows within each window of blocks."""
     out = np.empty(len(positions), np.int64)
     windows = positions // WINDOW_ROWS
     for window in np.unique(windows).tolist():
-        first, here = window * WINDOW_ROWS, windows == window
-        out[here] = first + permute(positions[here] - first, min(WINDOW_ROWS, size - first), hash64(key, window))
+        first = window * WINDOW_ROWS
+        in_window = windows == window
+        window_rows = min(WINDOW_ROWS, size - first)
+        out[in_window] = first + permute(positions[in_window] - first, window_rows, hash64(key, window))
     blocks = size // BLOCK_ROWS
     full = out < blocks * BLOCK_ROWS
     out[full] = permute(out[full] // BLOCK_ROWS, blocks, key) * BLOCK_ROWS + out[full] % BLOCK_ROWS

@@ -1,25 +1,33 @@
 """`Loader`: batches of a view, in an order that is a pure function of (seed, epoch, position).
 
-So the state is a few numbers, the same on every rank, and resuming replays nothing. There are no worker
-processes: a batch takes tens of microseconds, and the coming ones are fetched in the background (see prefetch.py).
+So the state is a few numbers, the same on every rank, and resuming replays nothing. The Loader itself only counts the
+batches that it hands out. The rest is done by:
+
+    ranks        which rank this is
+    schedule     where each step stands in the epochs, and where a loop ends
+    row_order    which row stands at each place
+    prefetch     making the batches, several steps at a time
+    background   doing that on another thread
 """
 
+import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from shardstore.checks import check_choice, check_flag, check_int
-from shardstore.device import Destination, import_torch
+from shardstore.device import AS_NUMPY, Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, warn
-from shardstore.loader.prefetch import Rounds, read_ahead
+from shardstore.loader.background import Background
+from shardstore.loader.prefetch import Block, RankReader, pad_rows
 from shardstore.loader.ranks import Ranks
 from shardstore.loader.row_order import order_of
 from shardstore.loader.schedule import START, Cursor, History, Loop, Pace, continued, find_step, must_stop
 from shardstore.loader.trace import documents_of_rows
-from shardstore.views.base import Batch, View
+from shardstore.views.base import View
 
 T = TypeVar("T")
 
@@ -48,15 +56,33 @@ class _Setting(Generic[T]):
 
     def __set__(self, loader: Any, value: T) -> None:
         setattr(getattr(loader, self.part), self.name, value)
+        loader._ahead = None  # noqa: SLF001 - the Loader's own
+
+
+class _Ahead:
+    """The batches that follow the Loader's cursor."""
+
+    def __init__(self, blocks: Iterator[Block], destination: Destination, send: Callable[[Any], Any] | None) -> None:
+        self.batches = itertools.chain.from_iterable(map(_handed_over, blocks))
+        self.destination = destination
+        self.send = send
+
+
+def _handed_over(block: Block) -> Iterator[dict[str, Any]]:
+    """Yield each batch and forget it, so that its memory is free once the trainer is done with it."""
+    block.reverse()
+    while block:
+        yield block.pop()
 
 
 class Loader:
-    """Yields dicts of int64 tensors on `device`, or of NumPy arrays with `numpy=True`.
+    """Shuffles a view's rows, shares them among the ranks, and yields batches as dicts of int64 tensors on `device`.
 
-    `batch_size` is per rank, and `rank` is the data-parallel rank. `shuffle` is True, False, "blocks", or for a
-    store in a bucket "lanes". `epochs=None` never ends.
-    `tail="pad"` fills the last step with rows that take no loss. Iterating goes on from the state, and
-    after the end goes on to the next epoch.
+    `batch_size` is per rank, and `rank` is the data-parallel rank. `shuffle` is True, False, "blocks", or for a store
+    in a bucket "lanes". With `epochs=None` it never ends. `tail="pad"` fills an epoch's last step with rows that take
+    no loss. With `numpy=True`, batches hold NumPy arrays. A loop goes on from where the last one stopped.
+
+    A thread reads up to 64 MB of batches ahead, unless `background` is False.
     """
 
     def __init__(
@@ -72,6 +98,7 @@ class Loader:
         world_size: int | None = None,
         device: Any = None,
         numpy: bool = False,
+        background: bool = True,
     ) -> None:
         if not isinstance(view, View):
             raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
@@ -81,6 +108,7 @@ class Loader:
         self.numpy = check_flag("numpy", numpy)
         self.device = device
         _check_output(self.numpy, device)
+        self._background = check_flag("background", background)
         self.batch_size = check_int("batch_size", batch_size)
         self.epochs = None if epochs is None else check_int("epochs", epochs)
         self._order = order_of(view, shuffle, check_int("seed", seed, 0))
@@ -118,7 +146,7 @@ class Loader:
     def _go_to(self, cursor: Cursor, history: History) -> None:
         self._cursor = cursor
         self._history = continued(history, cursor, self._pace)
-        self._ahead: Iterator[Batch] | None = None
+        self._ahead: _Ahead | None = None
         self._latest_loop: Loop | None = None  # the one that took the latest batch since the Loader was made or moved
 
     def __len__(self) -> int:
@@ -142,46 +170,29 @@ class Loader:
         """The epoch that the Loader is in, counted from 0."""
         return self._cursor.epoch
 
-    def _locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
-        """Locate the rows at these offsets from the cursor. Past the epoch's end, its last row stands in."""
-        return self._order.locate(cursor, np.minimum(offsets, length - 1 - cursor.position), length)
-
     def _destination(self) -> Destination:
-        return Destination() if self.numpy else Destination.of(self.device)
+        return AS_NUMPY if self.numpy else Destination.of(self.device)
 
-    def _deliver(self, batch: Batch, real_rows: int, destination: Destination) -> dict[str, Any]:
-        """The rows from `real_rows` on become padding."""
-        for field, values in batch.items():
-            if real_rows < len(values):
-                padding = np.arange(values.shape[1]) if field == "position_ids" else self.view.padding_value(field)
-                values[max(real_rows, 0) :] = padding
-            batch[field] = destination.deliver(values)
-        return batch
-
-    def _read_ahead(self, cursor: Cursor) -> Iterator[Batch]:
-        """This rank's batches, from the cursor to the end of its epoch."""
-        pace = self._pace
-        own_rows = self.rank * self.batch_size + np.arange(self.batch_size)  # of a step's rows
-
-        def locate_steps(steps: np.ndarray) -> np.ndarray:
-            offsets = steps[:, None] * pace.batch + own_rows
-            return self._locate(cursor, offsets.ravel(), pace.length)
-
-        rounds = None
-        if self._order.lanes:
-            rounds = Rounds(self._order.place_of(cursor), pace.batch, self._order.lanes.round_rows)
-        return read_ahead(
-            self.view, locate_steps, pace.steps_from(cursor.position), self.batch_size, self._destination(), rounds
-        )
+    def _start_reading(self, destination: Destination) -> _Ahead:
+        memory = destination.batch_memory()
+        reader = RankReader(copy.copy(self._order), self._pace, self.rank, self.batch_size, memory)
+        blocks = reader.blocks(self._cursor, self.epochs)
+        if self._background and self.view.may_read_in_background():
+            return _Ahead(Background(blocks, lambda: reader.step_bytes), destination, memory.send)
+        return _Ahead(blocks, destination, memory.send)
 
     def _next(self, destination: Destination, loop: Loop) -> dict[str, Any]:
-        cursor, ahead = self._cursor, self._ahead
-        self._ahead = None  # after an error, the next call starts afresh from the cursor
-        ahead = ahead or self._read_ahead(cursor)
-        left = self._pace.length - cursor.position
-        batch = self._deliver(next(ahead), left - self.rank * self.batch_size, destination)
+        ahead = self._ahead
+        self._ahead = None  # After an error or a Ctrl-C, the next call starts afresh from the cursor.
+        batch = next(ahead.batches, None) if ahead and ahead.destination is destination else None
+        while ahead is None or batch is None:
+            ahead = self._start_reading(destination)
+            batch = next(ahead.batches, None)
+        if ahead.send is not None:
+            batch = {field: ahead.send(staged) for field, staged in batch.items()}
+        self._cursor = self._pace.after(self._cursor)
         self._latest_loop = loop
-        self._cursor, self._ahead = self._pace.after(cursor), ahead
+        self._ahead = ahead
         return batch
 
     def __getstate__(self) -> dict[str, Any]:
@@ -189,10 +200,6 @@ class Loader:
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes if "_order" in attributes else _from_old_pickle(attributes))
-
-    def _start_next_epoch(self) -> None:
-        self._cursor = self._cursor.in_next_epoch()
-        self._ahead = None
 
     def _warn_of_state_past_end(self) -> None:
         """Warn if the Loader starts at the end of a run, unless the saved run had ended there too."""
@@ -218,8 +225,9 @@ class Loader:
             if not self._pace.steps_from(self._cursor.position):
                 earlier_loop = self._latest_loop if taken == 1 else None
                 has_ended = must_stop(self._cursor, self._pace, self.epochs, earlier_loop)
-                self._start_next_epoch()
+                self._cursor = self._cursor.in_next_epoch()
                 if has_ended:
+                    self._ahead = None
                     return
             yield self._next(destination, Loop(taken, steps_of_run, self._was_measured))
 
@@ -228,14 +236,14 @@ class Loader:
 
     @property
     def sampler(self) -> Any:
-        """Lightning calls `sampler.set_epoch` before each of its epochs, which are the Loader's runs.
+        """A hook for Lightning, which calls `sampler.set_epoch` before each of its epochs.
 
-        That tells a state from a run's last batch whether the run is to end or the next to begin.
+        That tells a Loader which resumed at the last batch of a run whether to end that run or to begin the next.
         """
 
         def set_epoch(run: int) -> None:
             if must_stop(self._cursor, self._pace, self.epochs) and run * (self.epochs or 0) > self.epoch:
-                self._start_next_epoch()
+                self._cursor = self._cursor.in_next_epoch()
 
         return SimpleNamespace(set_epoch=set_epoch)
 
@@ -250,7 +258,7 @@ class Loader:
         self._go_to(pace.after(before), self._history)
 
     def inspect(self, step: int) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
-        """This rank's batch at `step`, past or future, and for each row the documents that it holds. The state stays.
+        """Return this rank's batch at any step, and for each row the documents that it holds. The state stays.
 
         A document is {"source", "store", "split", "document", "origin"}: its name in a mixture, where it is stored, and
         where it came from. In a selection, "document" counts within that, and "stored_document" within the split.
@@ -261,11 +269,14 @@ class Loader:
         offsets = np.array_split(np.arange(pace.batch), self.world_size)[self.rank]
         if not len(offsets):
             raise OptionError(f"Step {step} had {pace.batch} rows, so rank {self.rank} of {self.world_size} has none.")
-        located, real = self._locate(cursor, offsets, pace.length), int((offsets < pace.length - cursor.position).sum())
-        documents = documents_of_rows(self.view, located[:real]) + [[] for _ in offsets[real:]]
+        located = self._order.locate_padded(cursor, offsets, pace.length)
+        real_rows = int((offsets < pace.length - cursor.position).sum())
+        documents = documents_of_rows(self.view, located[:real_rows]) + [[] for _ in offsets[real_rows:]]
         destination = self._destination()
         batch = {field: destination.copy_of(values) for field, values in self.view.read_located(located).items()}
-        return self._deliver(batch, real, destination), documents
+        if real_rows < len(offsets):
+            pad_rows(self.view, batch, real_rows)
+        return {field: destination.deliver(values) for field, values in batch.items()}, documents
 
     def passes(self) -> dict[str, float]:
         """Return how many times the run has gone through each source of its Mixture."""
@@ -304,4 +315,8 @@ def _from_old_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
 
     loop = Loop(batches=1, steps_of_run=0, knows_length=take("_goes_on", False))
     latest_loop = loop if take("_has_handed_out", False) else None
-    return {"_was_measured": False} | attributes | {"_order": order, "_ranks": ranks, "_latest_loop": latest_loop}
+    return (
+        {"_was_measured": False, "_background": True}
+        | attributes
+        | {"_order": order, "_ranks": ranks, "_latest_loop": latest_loop}
+    )

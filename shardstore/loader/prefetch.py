@@ -1,175 +1,173 @@
-"""Read ahead of the trainer.
+"""Make one rank's batches, several steps at a time, while the tokens of the next steps are on their way.
 
-A NumPy call costs about as much for one step as for several. So the rows of a *group* of steps are located at once. The
-kernel is told of a *block* of steps at a time, and fetches it while the trainer uses the block before. With batches of
-32 x 1024, a block is 8 steps. Groups grow from two blocks to 32, so that the first batch comes at once.
+A NumPy call costs about as much for one step as for many, and each native call must win the GIL back. So steps are
+taken in bulk, at three sizes. The figures are for batches of 32 x 1024:
 
-A store that is in a bucket or compressed is fetched a group at a time, while the trainer uses the group before.
-Under lanes a group is a round, whose rows make a few long ranges.
+    group      512 steps    Their rows are located together.
+    stretch     16 steps    Their tokens are prefetched together, while the stretch before is being used.
+    block       16 steps    Their batches are written together.
+
+Where tokens come from a bucket, a stretch is a whole group, so that neighbouring rows share a request. Under lanes that
+is a round, whose rows make a few long ranges.
+
+The first group is a single step, so that the first batch comes at once. Each later one is larger than the one before.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
-from typing import NamedTuple
+import logging
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from shardstore.device import Destination
-from shardstore.read.files.fetched import Prefetch
-from shardstore.read.rows import FIELDS, Outputs, RowReader
-from shardstore.read.selection import SelectedStream
-from shardstore.read.stream import Stream
+from shardstore.device import BatchMemory
+from shardstore.loader.row_order import RowOrder
+from shardstore.loader.schedule import Cursor, Pace, must_stop
+from shardstore.read.files.protocol import Pending
+from shardstore.read.rows import Outputs, Rows, RowShape
 from shardstore.views.base import Batch, View
 
-_GROUP_ROWS = 8192
+log = logging.getLogger(__name__)
+
+BLOCK_BYTES = 8 << 20  # of batches, unless a single one is larger
+MOST_BLOCK_STEPS = 16
+_GROUP_ROWS = 1 << 14
+_GROUP_TOKENS = 1 << 24
 _FETCHED_ROWS = 1024  # in a group whose rows may each need a request
-_BLOCK_TOKENS = 1 << 18  # They still fit in a core's cache.
-_MOST_BLOCK_STEPS = 16
+_GROWTH = 4  # from one group to the next
 
-LocateSteps = Callable[[np.ndarray], np.ndarray]  # from step numbers to this rank's located rows of them all
-
-
-class Rounds(NamedTuple):
-    rows_so_far: int
-    step_rows: int  # of all ranks
-    round_rows: int
-
-    def steps_left(self, step: int) -> int:
-        """In the round that this step starts in."""
-        return -(((self.rows_so_far + step * self.step_rows) % self.round_rows - self.round_rows) // self.step_rows)
+Block = list[dict[str, Any]]  # the batches of some steps
 
 
-def _streams(view: View) -> list[Stream | SelectedStream]:
-    return [store.reader.stream for store in view.backing_stores()]
-
-
-def is_remote(view: View) -> bool:
-    return any(stream.is_remote for stream in _streams(view))
+def pad_rows(view: View, batch: Batch, real_rows: int) -> None:
+    """Turn the rows from `real_rows` on into padding."""
+    for field, values in batch.items():
+        values[real_rows:] = np.arange(values.shape[1]) if field == "position_ids" else view.padding_value(field)
 
 
 class _Group:
-    """Some steps of a view that can be read only by `read_located`, which is asked for a block at a time."""
+    """The located rows of some steps. The first `real_rows` are the epoch's, and any others are padding."""
 
-    def __init__(self, view: View, located: np.ndarray, batch_size: int, destination: Destination) -> None:
-        self.view, self.located, self.batch_size, self.destination = view, located, batch_size, destination
-        self._plans: list[Prefetch] = []
+    def __init__(self, view: View, located: np.ndarray, real_rows: int) -> None:
+        self.view, self.located, self.real_rows = view, located, real_rows
+        # A view of next-token rows can be written straight into the batches. Any other is read, and then copied.
+        readers = view.row_readers(located)
+        self._rows = Rows(readers, RowShape(view.seq_len, view.ignore_index)) if readers else None
 
-    def _rows(self, steps: range) -> np.ndarray:
-        return self.located[steps.start * self.batch_size : steps.stop * self.batch_size]
+    def prefetch(self, rows: range, steps: int) -> list[Pending]:
+        if self._rows is not None:
+            return self._rows.prefetch(rows, steps)
+        pending = []
+        for spans in self.view.spans(self.located[rows.start : rows.stop]):
+            pending += spans.store.reader.stream.prefetch(spans.starts, spans.stops)
+        return pending
 
-    def fetch(self) -> None:
-        """What it fetches stays in memory for as long as the group does."""
-        for spans in self.view.spans(self.located):
-            self._plans += filter(None, spans.store.reader.stream.plan(spans.starts, spans.stops))
-
-    def abandon(self) -> None:
-        for plan in self._plans:
-            plan.abandon()
-
-    def hint(self, steps: range) -> None:
-        for spans in self.view.spans(self._rows(steps)):
-            spans.store.reader.stream.hint(spans.starts, spans.stops)
-
-    def batches(self, steps: range) -> Iterator[Batch]:
-        rows, size = self.view.read_located(self._rows(steps)), self.batch_size
-        for first in range(0, len(steps) * size, size):
-            yield {field: self.destination.copy_of(values[first : first + size]) for field, values in rows.items()}
-
-
-class _GatheredGroup(_Group):
-    """Some steps whose rows are written straight into each batch."""
-
-    def __init__(
-        self, view: View, located: np.ndarray, batch_size: int, destination: Destination, readers: list[RowReader]
-    ) -> None:
-        super().__init__(view, located, batch_size, destination)
-        first_rows = np.arange(0, len(located) + 1, batch_size)
-        # Each reader, with the first of its runs in each step.
-        self.readers = [(reader, reader.runs.rows.searchsorted(first_rows).tolist()) for reader in readers]
-
-    def hint(self, steps: range) -> None:
-        for reader, firsts in self.readers:
-            reader.hint(firsts[steps.start], firsts[steps.stop])
-
-    def batches(self, steps: range) -> Iterator[Batch]:
-        empty, fields, shape = self.destination.empty, self.view.fields, (self.batch_size, self.view.seq_len)
-        for reader, firsts in self.readers:
-            reader.wait_for(firsts[steps.start], firsts[steps.stop])
-        places = [(field, FIELDS.index(field)) for field in fields]
-        for step in steps:
-            batch: Batch = {}
-            outputs: Outputs = [None] * len(FIELDS)
-            for field, place in places:
-                batch[field] = outputs[place] = empty(shape)
-            for reader, firsts in self.readers:
-                reader.write(firsts[step], firsts[step + 1], step * self.batch_size, outputs)
-            yield batch
-            del batch, outputs  # If the trainer is done with them too, the next batch gets memory that is in the cache.
+    def read(self, rows: range, memory: BatchMemory) -> Batch:
+        view = self.view
+        if self._rows is not None:
+            arrays = {field: memory.empty((len(rows), view.seq_len)) for field in view.fields}
+            self._rows.write(rows, Outputs(**arrays), is_prefetched=True)
+        else:
+            as_read = view.read_located(self.located[rows.start : rows.stop])
+            arrays = {field: memory.copy_of(values) for field, values in as_read.items()}
+        if self.real_rows < rows.stop:
+            pad_rows(view, arrays, max(self.real_rows - rows.start, 0))
+        return arrays
 
 
-class _Reader:
-    def __init__(self, view: View, locate: LocateSteps, batch_size: int, destination: Destination) -> None:
-        self.view, self.locate, self.batch_size, self.destination = view, locate, batch_size, destination
-        self.block_steps = min(max(_BLOCK_TOKENS // (batch_size * view.seq_len), 1), _MOST_BLOCK_STEPS)
+@dataclass
+class _Stretch:
+    group: _Group
+    rows: range  # of the group
+    pending: list[Pending]
 
-    def _group(self, first_step: int, count: int) -> _Group:
-        located = self.locate(np.arange(first_step, first_step + count))
-        if readers := self.view.row_readers(located):
-            return _GatheredGroup(self.view, located, self.batch_size, self.destination, readers)
-        return _Group(self.view, located, self.batch_size, self.destination)
+    def cancel(self) -> None:
+        for pending in self.pending:
+            pending.cancel()
 
-    def _blocks_of(self, group: _Group) -> Iterator[range]:
-        count = len(group.located) // self.batch_size
-        return (range(first, min(first + self.block_steps, count)) for first in range(0, count, self.block_steps))
 
-    def _blocks(self, steps: int) -> Iterator[tuple[_Group, range]]:
-        most_blocks = max(_GROUP_ROWS // (self.block_steps * self.batch_size), 4)
-        first_step, blocks = 0, 2
-        while first_step < steps:
-            count = min(blocks * self.block_steps, steps - first_step)
-            group = self._group(first_step, count)
-            yield from ((group, block) for block in self._blocks_of(group))
-            first_step, blocks = first_step + count, min(4 * blocks, most_blocks)
+class RankReader:
+    """Reads one rank's batches. It shares nothing that the Loader changes, so it can run on another thread."""
 
-    def in_place(self, steps: int) -> Iterator[Batch]:
-        for block, next_block in pairwise(chain(self._blocks(steps), [None])):
-            assert block is not None
-            if next_block is not None:
-                next_block[0].hint(next_block[1])
-            yield from block[0].batches(block[1])
+    def __init__(self, order: RowOrder, pace: Pace, rank: int, batch_size: int, memory: BatchMemory) -> None:
+        self.order, self.pace, self.batch_size, self.memory = order, pace, batch_size, memory
+        self.view = view = order.view
+        self.rank_rows = rank * batch_size + np.arange(batch_size)  # of a step's rows
+        self.is_fetched = any(store.reader.stream.is_fetched for store in view.backing_stores())
+        self._set_block_steps(step_bytes=8 * batch_size * view.seq_len * len(view.fields))
 
-    def _fetching_groups(self, steps: int, rounds: Rounds | None) -> Iterator[_Group]:
-        """The first is one step, so that its few rows arrive at once."""
-        first_step, count = 0, 1
-        while first_step < steps:
-            group = self._group(first_step, min(count, steps - first_step))
-            group.fetch()
-            yield group
-            first_step += count
-            count = rounds.steps_left(first_step) if rounds else max(_FETCHED_ROWS // self.batch_size, 1)
+    def _set_block_steps(self, step_bytes: int) -> None:
+        self.step_bytes = max(step_bytes, 1)
+        self.block_steps = min(max(BLOCK_BYTES // self.step_bytes, 1), MOST_BLOCK_STEPS)
 
-    def fetched(self, steps: int, rounds: Rounds | None) -> Iterator[Batch]:
-        groups = self._fetching_groups(steps, rounds)
-        group = next_group = next(groups, None)
+    def _group(self, cursor: Cursor, steps: int) -> _Group:
+        offsets = (np.arange(steps)[:, None] * self.pace.batch + self.rank_rows).ravel()
+        real_rows = int(offsets.searchsorted(self.pace.length - cursor.position))
+        return _Group(self.view, self.order.locate_padded(cursor, offsets, self.pace.length), real_rows)
+
+    def _next_group_steps(self, cursor: Cursor, steps_before: int) -> int:
+        """Return how many steps the group at `cursor` should have, if its epoch has that many."""
+        if self.is_fetched and self.order.lanes:
+            round_rows = self.order.lanes.round_rows
+            rows_left_in_round = round_rows - self.order.place_of(cursor) % round_rows
+            return -(-rows_left_in_round // self.pace.batch)
+        if self.is_fetched:
+            return max(_FETCHED_ROWS // self.batch_size, 1)
+        most_rows = min(_GROUP_ROWS, _GROUP_TOKENS // self.view.seq_len)
+        return min(_GROWTH * steps_before, max(most_rows // self.batch_size, self.block_steps))
+
+    def _stretches(self, cursor: Cursor, epochs: int | None) -> Iterator[_Stretch]:
+        """Yield the stretches up to the end of the run. Asking for one starts to fetch its tokens."""
+        wanted_steps = 1
+        while not must_stop(cursor, self.pace, epochs):
+            if not self.pace.steps_from(cursor.position):
+                cursor = cursor.in_next_epoch()
+            steps = min(wanted_steps, self.pace.steps_from(cursor.position))
+            group = self._group(cursor, steps)
+            for rows in self._cut(range(steps * self.batch_size), steps if self.is_fetched else self.block_steps):
+                yield _Stretch(group, rows, group.prefetch(rows, len(rows) // self.batch_size))
+            cursor = self.pace.after(cursor, steps)
+            wanted_steps = self._next_group_steps(cursor, wanted_steps)
+
+    def _cut(self, rows: range, steps: int) -> list[range]:
+        """Cut rows into parts of so many steps."""
+        size = steps * self.batch_size
+        return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+    def _block(self, group: _Group, rows: range) -> Block:
+        arrays = group.read(rows, self.memory)
+        steps = len(rows) // self.batch_size
+        self._set_block_steps(sum(array.nbytes for array in arrays.values()) // steps)  # An own view's may be any size.
+        by_field = [self.memory.split(array, steps) for array in arrays.values()]
+        return [dict(zip(arrays, parts)) for parts in zip(*by_field)]
+
+    def blocks(self, cursor: Cursor, epochs: int | None) -> Generator[Block, None, None]:
+        """Yield the batches from `cursor` to the end of the run. Only an error in the very first step is raised.
+
+        A later one just ends the blocks. The Loader starts anew when it gets there, and so closes in on the one step
+        that has the fault. By then, a bucket that was out of reach may be back.
+        """
+        stretches = self._stretches(cursor, epochs)
+        stretch = coming = next(stretches, None)
+        has_yielded = False
         try:
-            while group is not None:
-                batches = chain.from_iterable(map(group.batches, self._blocks_of(group)))
-                # The next group starts once this one has begun to arrive, so that the two don't share the network.
-                first_batch = next(batches)
-                next_group = next(groups, None)
-                yield first_batch
-                yield from batches
-                group = next_group
-        finally:  # After an error, the next try mustn't find requests that met the same fault.
-            for unfinished in filter(None, (group, next_group)):
-                unfinished.abandon()
-
-
-def read_ahead(
-    view: View, locate: LocateSteps, steps: int, batch_size: int, destination: Destination, rounds: Rounds | None
-) -> Iterator[Batch]:
-    """The batches of steps 0 to `steps`, in the destination's arrays."""
-    reader = _Reader(view, locate, batch_size, destination)
-    return (
-        reader.fetched(steps, rounds) if any(stream.is_fetched for stream in _streams(view)) else reader.in_place(steps)
-    )
+            while stretch is not None:
+                first_rows, *other_rows = self._cut(stretch.rows, self.block_steps)
+                ready = [self._block(stretch.group, first_rows)]
+                if not has_yielded:  # Nothing may delay the first step, or fail in its name.
+                    yield ready.pop()
+                    has_yielded = True
+                # The next stretch starts once this one has begun to arrive, so that the two don't share the network.
+                coming = next(stretches, None)
+                if ready:
+                    yield ready.pop()
+                for rows in other_rows:
+                    yield self._block(stretch.group, rows)
+                stretch = coming
+        except Exception as error:
+            if not has_yielded:
+                raise
+            log.debug("Reading ahead stopped at %r.", error)
+        finally:  # The next try mustn't find requests that met the same fault.
+            for unfinished in filter(None, (stretch, coming)):
+                unfinished.cancel()

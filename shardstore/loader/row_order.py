@@ -71,6 +71,10 @@ class RowOrder(ABC):
     def _resume(self, state: State, saved_identity: dict[str, Any]) -> State:
         """Check the state, and change the view to go on from it. Return it in rows of the present length."""
 
+    def locate_padded(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
+        """Do as `locate` does. Past the epoch's end, its last row stands in for the padding."""
+        return self.locate(cursor, np.minimum(offsets, length - 1 - cursor.position), length)
+
     def set_lanes(self, width: int) -> None:
         """Under shuffle="lanes", use this many."""
         if self.shuffle == "lanes":

@@ -45,11 +45,11 @@ class Pace(NamedTuple):
         """Return how many rows those steps have, not counting padding."""
         return min(self.steps_from(position) * self.batch, max(self.length - position, 0))
 
-    def after(self, cursor: Cursor) -> Cursor:
-        """Return the cursor one step later, in the same epoch."""
+    def after(self, cursor: Cursor, steps: int = 1) -> Cursor:
+        """Return the cursor so many steps later, in the same epoch."""
         step, epoch, position, rows = cursor
-        taken = min(self.batch, self.length - position)
-        return Cursor(step + 1, epoch, position + taken, rows + taken)
+        taken = min(steps * self.batch, self.length - position)
+        return Cursor(step + steps, epoch, position + taken, rows + taken)
 
     def at(self, start: Cursor, step: int) -> Cursor:
         """Return where `step` begins, if this pace has held since `start`."""

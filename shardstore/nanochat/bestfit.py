@@ -10,24 +10,29 @@ same state, which is the list of the documents in the buffer.
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardstore.checks import check_int
-from shardstore.device import to_device
+from shardstore.checks import check_flag, check_int
+from shardstore.device import BatchMemory, Destination
 from shardstore.errors import OptionError, StateError
+from shardstore.loader.background import Background
 from shardstore.loader.ranks import rank_and_world_size
 from shardstore.nanochat.loaders import split_of
 from shardstore.ranges import offsets_of
 from shardstore.read.store import Store
 
 Piece = tuple[int, int]  # where a document's text starts, and how many tokens of it follow the BOS
+Step = tuple[Any, Any, dict[str, Any]]  # the inputs, the targets and the state
 
 
 class _Buffer:
-    """Each entry is (length with BOS, arrival, start of the text). Arrivals count documents through all epochs."""
+    """The documents that wait for a row, each as (length with BOS, arrival, start of the text).
+
+    Arrivals count documents through all epochs.
+    """
 
     def __init__(self, store: Store, size: int, group: int) -> None:
         self.store, self.size, self.group = store, size, group
@@ -40,6 +45,18 @@ class _Buffer:
         starts, stops = edges[:-1] + len(reader.framing.prefix), edges[1:] - len(reader.framing.suffix)
         lengths = np.maximum(stops - starts, 0) + 1
         self.entries += zip(lengths.tolist(), range(first_arrival, first_arrival + count), starts.tolist())
+
+    def saved(self) -> dict[str, Any]:
+        """Describe the buffer by how long ago each document arrived."""
+        # One string, because nanochat's checkpoints give each item of a list a line.
+        ages = " ".join([str(self.arrived - arrival) for _, arrival, _ in self.entries])
+        return {"data": self.store.fingerprint, "arrived": self.arrived, "ages": ages}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.arrived = saved["arrived"]
+        for age in saved["ages"].split():
+            self.load(self.arrived - int(age), 1)
+        self.entries.sort()
 
     def _top_up(self) -> None:
         while len(self.entries) < self.size:
@@ -69,18 +86,55 @@ def _bos_of(store: Store) -> int:
     return reader.framing.prefix[0] if reader.framing.prefix else reader.special_ids["bos"]
 
 
-def _resume(buffer: _Buffer, state: dict[str, Any]) -> int:
-    """Return the step."""
-    saved = state.get("bestfit")
-    if saved is None:
+def _check_state(state: dict[str, Any], store: Store) -> None:
+    if "bestfit" not in state:
         raise StateError("This state is from another loader, whose place this one can't tell. Pass None.")
-    if saved["data"] != buffer.store.fingerprint:
-        raise StateError(f"The state is of other data than {buffer.store.path}. Open that store, or pass None.")
-    buffer.arrived = saved["arrived"]
-    for age in saved["ages"].split():
-        buffer.load(buffer.arrived - int(age), 1)
-    buffer.entries.sort()
-    return state["pq_idx"]
+    if state["bestfit"]["data"] != store.fingerprint:
+        raise StateError(f"The state is of other data than {store.path}. Open that store, or pass None.")
+
+
+class _Packing(NamedTuple):
+    store: Store
+    bos: int
+    rows: int  # of a rank's batch
+    width: int  # of a row, with its last target
+    buffer_size: int
+    group: int  # documents that enter the buffer at once
+
+    def blocks(
+        self, state: dict[str, Any] | None, ranks: tuple[int, int], memory: BatchMemory
+    ) -> Generator[list[Step], None, None]:
+        """Yield one step at a time, from the one that `state` came with."""
+        store, (rank, world_size) = self.store, ranks
+        buffer = _Buffer(store, self.buffer_size, self.group)
+        if state is not None:
+            buffer.restore(state["bestfit"])
+        for step in itertools.count(0 if state is None else state["pq_idx"]):
+            saved_buffer = buffer.saved()
+            all_rows = [buffer.take_row(self.width) for _ in range(self.rows * world_size)]
+            rank_rows = all_rows[rank * self.rows : (rank + 1) * self.rows]
+            starts, lengths = np.array([piece for row in rank_rows for piece in row]).T
+            text = store.reader.stream.gather(starts[lengths > 0], (starts + lengths)[lengths > 0])
+            ids = np.insert(text, offsets_of(lengths)[:-1], self.bos).reshape(self.rows, self.width)
+            [inputs] = memory.split(memory.copy_of(ids[:, :-1]), 1)
+            [targets] = memory.split(memory.copy_of(ids[:, 1:]), 1)
+            epoch, last_document = divmod(buffer.arrived - 1, store.num_documents)
+            place = {"pq_idx": step, "rg_idx": last_document + 1, "epoch": epoch + 1}
+            yield [(inputs, targets, place | {"bestfit": saved_buffer})]
+
+
+def _steps(packing: _Packing, state: dict[str, Any] | None, device: Any, background: bool) -> Iterator[Step]:
+    destination, ranks = Destination.of(device), rank_and_world_size(None, None)
+    steps_to_skip = 0
+    while True:  # The blocks end only in a forked process. That starts a thread of its own, from the latest state.
+        memory = destination.batch_memory()
+        blocks = packing.blocks(state, ranks, memory)
+        ready = Background(blocks, lambda: 16 * packing.rows * packing.width) if background else blocks
+        for [(inputs, targets, latest_state)] in itertools.islice(ready, steps_to_skip, None):
+            state, steps_to_skip = dict(latest_state), 1
+            if memory.send is not None:
+                inputs, targets = memory.send(inputs), memory.send(targets)
+            yield inputs, targets, latest_state
 
 
 def tokenizing_distributed_data_loader_with_state_bos_bestfit(
@@ -93,34 +147,27 @@ def tokenizing_distributed_data_loader_with_state_bos_bestfit(
     device: Any = "cuda",
     resume_state_dict: dict[str, Any] | None = None,
     buffer_size: int = 1000,
+    *,
+    background: bool = True,
 ) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
     """Yield (inputs, targets, state) for ever. A state resumes every rank at the batch that it came with.
 
     `store` is a store's path, or an open store of it. `tokenizer_threads` is taken and not needed. In the state,
-    `pq_idx` is the step, `rg_idx` the documents read in this epoch, and `epoch` counts from 1.
+    `pq_idx` is the step, `rg_idx` the documents read in this epoch, and `epoch` counts from 1. A thread reads ahead,
+    unless `background` is False.
     """
     store = split_of(store, split)
-    bos, rows, width = _bos_of(store), check_int("B", B), check_int("T", T) + 1
-    buffer = _Buffer(
-        store, check_int("buffer_size", buffer_size), check_int("tokenizer_batch_size", tokenizer_batch_size)
+    packing = _Packing(
+        store,
+        bos=_bos_of(store),
+        rows=check_int("B", B),
+        width=check_int("T", T) + 1,
+        buffer_size=check_int("buffer_size", buffer_size),
+        group=check_int("tokenizer_batch_size", tokenizer_batch_size),
     )
-    first_step = 0 if resume_state_dict is None else _resume(buffer, resume_state_dict)
-
-    def batches() -> Iterator[tuple[Any, Any, dict[str, Any]]]:
-        rank, world_size = rank_and_world_size(None, None)
-        for step in itertools.count(first_step):
-            # One string, because nanochat's checkpoints give each item of a list a line.
-            ages = " ".join([str(buffer.arrived - arrival) for _, arrival, _ in buffer.entries])
-            before = {"data": store.fingerprint, "arrived": buffer.arrived, "ages": ages}
-            all_rows = [buffer.take_row(width) for _ in range(rows * world_size)]
-            starts, lengths = np.array([piece for row in all_rows[rank * rows : (rank + 1) * rows] for piece in row]).T
-            text = store.reader.stream.gather(starts[lengths > 0], (starts + lengths)[lengths > 0])
-            ids = np.insert(text, offsets_of(lengths)[:-1], bos).reshape(rows, width)
-            epoch, last_document = divmod(buffer.arrived - 1, store.num_documents)
-            state = {"pq_idx": step, "rg_idx": last_document + 1, "epoch": epoch + 1, "bestfit": before}
-            yield to_device(ids[:, :-1], device), to_device(ids[:, 1:], device), state
-
-    return batches()
+    if resume_state_dict is not None:
+        _check_state(resume_state_dict, store)
+    return _steps(packing, resume_state_dict, device, check_flag("background", background))
 
 
 def tokenizing_distributed_data_loader_bos_bestfit(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, Any]]:

@@ -8,12 +8,13 @@ from shardstore.errors import OptionError, StateError
 from shardstore.loader import Loader
 from shardstore.read.open import open as open_store
 from shardstore.read.store import Store
+from shardstore.views.base import View
 from shardstore.views.chunks import Chunks
 from shardstore.views.packed import Packed
 
 
 def split_of(store: Any, split: str) -> Store:
-    """Take a path, or an open store such as a selection."""
+    """Return a split of the store at a path, or of an open store such as a selection."""
     if not isinstance(store, Store):
         return open_store(store, split)
     return store if store.split == split else open_store(store.path, split)
@@ -28,6 +29,7 @@ def data_loader_with_state(
     device: Any = "cuda",
     resume_state_dict: dict[str, Any] | None = None,
     seed: int = 0,
+    background: bool = True,
 ) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
     """Yield (inputs, targets, state) for ever. Ignored targets are -1. Resuming from a state gives the next batch.
 
@@ -35,12 +37,14 @@ def data_loader_with_state(
     shuffled. In the state, `pq_idx` is the step, `rg_idx` the row within the epoch, and `epoch` counts from 1.
     """
     opened = split_of(store, split)
-    view = (
-        Packed(opened, T, ignore_index=-1)
-        if opened.reader.stream.has_mask
-        else Chunks(opened, T, tail="pad", ignore_index=-1)
+    view: View
+    if opened.reader.stream.has_mask:
+        view = Packed(opened, T, ignore_index=-1)
+    else:
+        view = Chunks(opened, T, tail="pad", ignore_index=-1)
+    loader = Loader(
+        view, B, shuffle=split == "train", seed=seed, epochs=None, tail="pad", device=device, background=background
     )
-    loader = Loader(view, B, shuffle=split == "train", seed=seed, epochs=None, tail="pad", device=device)
     if resume_state_dict is not None:
         if "shardstore" not in resume_state_dict:
             raise StateError("This state is from nanochat's own loader, whose place a store can't tell. Pass None.")
@@ -64,9 +68,12 @@ def data_loader(
     device: Any = "cuda",
     resume_state_dict: dict[str, Any] | None = None,
     seed: int = 0,
+    background: bool = True,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield (inputs, targets) for ever, as `data_loader_with_state` does, but with no state."""
-    batches = data_loader_with_state(store, B, T, split, device=device, resume_state_dict=resume_state_dict, seed=seed)
+    batches = data_loader_with_state(
+        store, B, T, split, device=device, resume_state_dict=resume_state_dict, seed=seed, background=background
+    )
     return ((inputs, targets) for inputs, targets, _ in batches)
 
 
@@ -88,6 +95,7 @@ class ChatLoader:
         device: Any = "cuda",
         num_batches: int = -1,
         seed: int = 0,
+        background: bool = True,
     ) -> None:
         opened = split_of(store, split)
         if not opened.reader.stream.has_mask:
@@ -95,7 +103,9 @@ class ChatLoader:
         view = Packed(opened, T, "truncate", ignore_index=-1)
         # A rank whose batch was all padding would have a loss of NaN.
         tail = "drop" if split == "train" else "pad"
-        self._loader = Loader(view, B, shuffle=split == "train", seed=seed, tail=tail, device=device)
+        self._loader = Loader(
+            view, B, shuffle=split == "train", seed=seed, tail=tail, device=device, background=background
+        )
         self.num_batches = len(self._loader)
         if num_batches >= 0:
             self.num_batches = min(check_int("num_batches", num_batches), self.num_batches)

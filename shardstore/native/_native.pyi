@@ -34,19 +34,19 @@ def join_ranges(ranges: Texts, before: np.ndarray, after: np.ndarray, out: np.nd
 def sum_by_id(table: np.ndarray, ids: np.ndarray, id_size: int, /) -> int: ...
 def find_spelled(spellings: Texts, sequences: Texts, id_size: int, needle: bytes, found: np.ndarray, /) -> None: ...
 def sum_blocks(data: Any, sums: np.ndarray, /) -> None: ...
+def permute(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray, out: np.ndarray, /) -> None: ...
 def gather(
-    shards: tuple[np.ndarray, np.ndarray, int, tuple[list[Any], ...], tuple[Any, Any]],
-    runs: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    first_run: int,
-    stop_run: int,
+    readers: tuple[Any, ...],
     first_row: int,
-    fields: list[np.ndarray | None],
-    shape: tuple[int, int, int],
+    stop_row: int,
+    outputs: tuple[np.ndarray | None, ...],
+    shape: tuple[int, int],
     steps: int,
+    missing: list[tuple[int, int]],
     /,
 ) -> bool:
-    """Write rows, as c/gather.h describes. False means that a file isn't at hand, or is damaged. It keeps the GIL.
+    """Write rows, as c/gather.h describes. Return False if a block is damaged, or if a file isn't at hand.
 
-    `shards` is the edges, the layouts, the size of an id, the three kinds of files, and the checked bits.
-    `shape` is `seq_len`, the PAD id and `ignore_index`.
+    For each such file, `missing` gets the number of its reader and of its shard. The tuples are the `RowReader`,
+    `Outputs` and `RowShape` of read/rows.py.
     """

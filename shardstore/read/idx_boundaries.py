@@ -25,7 +25,7 @@ from shardstore.format import idx
 from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries
 from shardstore.read.files.fetched_idx import FetchedIdx
-from shardstore.read.files.mapped import CheckedFiles
+from shardstore.read.files.protocol import IdxFiles
 from shardstore.read.stream import Stream
 
 Column = Literal["byte offsets", "first sequences"]
@@ -35,7 +35,7 @@ _LONGEST_READ_WHOLE = 4096  # values of a column that isn't mapped
 class _UnmappedColumn:
     """An int64 column of a file, of which `bisect` reads only the values that it looks at."""
 
-    def __init__(self, files: CheckedFiles | FetchedIdx, shard: int, offset: int, length: int) -> None:
+    def __init__(self, files: IdxFiles, shard: int, offset: int, length: int) -> None:
         self.files, self.shard, self.offset, self.length = files, shard, offset, length
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class _UnmappedColumn:
 
 
 class IdxBoundaries(Boundaries):
-    def __init__(self, stream: Stream, *, mapped: bool, has_lines: bool) -> None:
+    def __init__(self, stream: Stream, *, has_lines: bool) -> None:
         self.stream = stream
         self.id_size = stream.dtype.itemsize
         self.sequence_counts = sequence_counts = [shard.sequences or 0 for shard in stream.shards]
@@ -58,11 +58,11 @@ class IdxBoundaries(Boundaries):
         self.sequences = self.first_sequences[-1]
         self.documents = self.first_documents[-1]
 
-        self.files: CheckedFiles | FetchedIdx
+        self.files: IdxFiles
         if stream.is_remote:
             self.files = FetchedIdx(stream, has_lines)
         else:
-            self.files = CheckedFiles(stream.storage, stream.shards, "idx", stream.sizes["idx"], stream.sums, mapped)
+            self.files = stream.mapped_files("idx")
         self._is_checked = [False] * len(stream.shards)
         for shard, documents in enumerate(document_counts):
             if not documents:  # No document leads a reader into this shard, so nothing else would check it.
@@ -70,16 +70,15 @@ class IdxBoundaries(Boundaries):
 
     def _check(self, shard: int) -> None:
         """Read a shard's .idx through once, before trusting it."""
-        path, size = self.files.describe(shard)
-        self.files.check([shard], [0], [size])
-        columns = idx.parse_idx(self.files.read(shard, 0, size), path)
+        path = self.stream.shards[shard].file("idx")
+        columns = idx.parse_idx(self.files.read_whole(shard), path)
         if (columns.dtype, len(columns.lengths)) != (self.stream.dtype, self.sequence_counts[shard]):
             raise StoreError(f"{path} is damaged: its header disagrees with the index. Restore it, or build again.")
         idx.check_idx(columns, self.stream.shards[shard].tokens, path)
         self._is_checked[shard] = True
 
     def _position(self, shard: int, column: Column) -> int:
-        """Where a column starts in the file. Each sequence has a length of 4 bytes, and then an offset of 8."""
+        """Return where a column starts in the file. Each sequence has a length of 4 bytes, and then an offset of 8."""
         if not self._is_checked[shard]:
             self._check(shard)
         return idx.HEADER.size + (4 if column == "byte offsets" else 12) * self.sequence_counts[shard]
@@ -95,7 +94,7 @@ class IdxBoundaries(Boundaries):
         return self._values(shard, column, 0, length)
 
     def _by_shard(self, column: Column, firsts: list[int], first: int, last: int) -> list[tuple[int, np.ndarray]]:
-        """Each shard's values for the items `first` to `last`, both included. Shard s starts with item `firsts[s]`."""
+        """Return each shard's values for the items `first` to `last`, inclusive. Shard s starts with `firsts[s]`."""
         found = []
         for shard in range(bisect_right(firsts, first) - 1, min(bisect_right(firsts, last), len(firsts) - 1)):
             low = max(first, firsts[shard]) - firsts[shard]

@@ -1,25 +1,73 @@
-"""Write runs of a stream's tokens into the int64 fields of next-token rows. views/causal.py shows the fields.
+"""Write runs of tokens into the int64 fields of next-token rows. views/causal.py shows the fields.
 
-The native gather does it in one call, straight from the maps. Where the shards aren't mapped, it is handed a copy of
-just these tokens. `write_with_numpy` is its twin, for where there is no extension.
+A `RowReader` has the runs that come from one stream, and `Rows` has the readers of all the streams of a batch. There
+are three ways to write them, which give the same result:
+
+1. The native gather writes those of all mapped streams in one call, straight from the maps, and without the GIL.
+2. For any other stream, Python reads and checks the tokens, and hands the gather a copy. This way also reports what
+   made the first one give up.
+3. Where there is no extension, `write_with_numpy` takes that copy.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shardstore import native
 from shardstore.ranges import offsets_of
-from shardstore.read.stream import Stream
+from shardstore.read.files.protocol import Pending
+from shardstore.read.stream import NativeShards, Stream
+
+ANNOUNCE, WRITE, WITHOUT_AVX2 = 1, 2, 4  # the native gather's steps
+
+
+class Outputs(NamedTuple):
+    """An array of the shape (rows, seq_len) for each field that is wanted."""
+
+    input_ids: np.ndarray | None = None
+    targets: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    attention_mask: np.ndarray | None = None
+    position_ids: np.ndarray | None = None
+    segment_ids: np.ndarray | None = None
+
+
+FIELDS = Outputs._fields
+
+
+class RowShape(NamedTuple):
+    seq_len: int
+    ignore_index: int
+
+
+class Runs(NamedTuple):
+    """The spans of tokens that make some rows. A row's runs stand together, and fill it from the left.
+
+    They may hold one token more than a row does, which is then only its last target.
+    """
+
+    rows: np.ndarray  # ascending
+    starts: np.ndarray
+    stops: np.ndarray
+    skips_first: np.ndarray  # bool: whether the run's first token takes no loss
+
+    def of_rows(self, rows: range) -> "Runs":
+        """Return the runs of these rows, which then count from 0."""
+        first, stop = self.rows.searchsorted([rows.start, rows.stop]).tolist()
+        runs = Runs(*(column[first:stop] for column in self))
+        return runs._replace(rows=runs.rows - rows.start)
 
 
 class Muted(NamedTuple):
+    """The spans of a stream that take no loss, whatever its mask says."""
+
     starts: np.ndarray  # ascending
     stops: np.ndarray
 
     def overlaps(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[int, int, int]]:
-        """For each muted part of these spans: which span it is in, and its start and stop within that.
+        """Yield each muted part of these spans: which span it is in, and its start and its stop within that.
 
         >>> list(Muted(np.array([5]), np.array([9])).overlaps(np.array([0, 7]), np.array([4, 12])))
         [(1, 0, 2)]
@@ -33,34 +81,37 @@ class Muted(NamedTuple):
                     yield span, low - start, high - start
 
 
-FIELDS = ("input_ids", "targets", "labels", "attention_mask", "position_ids", "segment_ids")
-Outputs = list[np.ndarray | None]  # an array for each of FIELDS that is wanted
-Shape = tuple[int, int, int]  # seq_len, the PAD id and ignore_index
+class RowReader(NamedTuple):
+    """The runs of many rows of one stream. The native gather reads the first three fields."""
 
-_NO_OUTPUTS: Outputs = [None] * len(FIELDS)
-ANNOUNCE, WRITE, WITHOUT_AVX2 = 1, 2, 4  # the native gather's steps
+    native_shards: NativeShards | None
+    runs: Runs
+    pad_id: int
+    stream: Stream
+    muted: Muted | None
 
-
-class Runs(NamedTuple):
-    """The runs of a row stand together, and fill it from the left. One token more is the last target."""
-
-    rows: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
-    skips_first: np.ndarray  # bool: whether the run's first token takes no loss
+    def into_rows(self, rows: np.ndarray) -> "RowReader":
+        """Return the reader for a mixture's batch, in which row i of this one is row `rows[i]`."""
+        own_rows, *spans = self.runs
+        return RowReader(self.native_shards, Runs(rows[own_rows], *spans), self.pad_id, self.stream, self.muted)
 
 
-def write_with_numpy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, outputs: Outputs, shape: Shape) -> None:
-    """`ids` and `scored` are those of all the runs, joined."""
-    seq_len, pad_id, ignore_index = shape
-    lengths = runs.stops - runs.starts
-    run_rows, skips_first, lengths = runs.rows[lengths > 0], runs.skips_first[lengths > 0], lengths[lengths > 0]
+def write_with_numpy(
+    ids: np.ndarray, scored: np.ndarray | None, runs: Runs, outputs: Outputs, shape: RowShape, pad_id: int
+) -> None:
+    """Do what the native gather does, given the `ids` and the loss flags of all the runs, joined."""
+    seq_len, ignore_index = shape
+    is_kept = runs.stops > runs.starts
+    lengths = (runs.stops - runs.starts)[is_kept]
+    run_rows = runs.rows[is_kept]
     run_starts = offsets_of(lengths)[:-1]
     first_runs = np.flatnonzero(np.diff(run_rows, prepend=-1))  # of each row
-    sizes = np.add.reduceat(lengths, first_runs)
-    is_real = np.arange(seq_len + 1) < sizes[:, None]
+    row_sizes = np.add.reduceat(lengths, first_runs)
+    columns = np.arange(seq_len + 1)
+    is_real = columns < row_sizes[:, None]
 
-    def in_rows(values: np.ndarray | int, padding: np.ndarray | int) -> np.ndarray:
+    def in_rows(values: np.ndarray, padding: np.ndarray | int) -> np.ndarray:
+        """Lay out a value for each token in rows of `seq_len + 1`."""
         rows = np.empty(is_real.shape, np.int64)
         rows[...] = padding
         rows[is_real] = values
@@ -68,109 +119,122 @@ def write_with_numpy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, out
 
     def labels() -> np.ndarray:
         flat = ids.astype(np.int64)
-        flat[run_starts[skips_first]] = ignore_index
+        flat[run_starts[runs.skips_first[is_kept]]] = ignore_index
         return in_rows(flat if scored is None else np.where(scored, flat, ignore_index), ignore_index)
 
-    segments = np.arange(len(lengths)) + 1 - first_runs.repeat(np.diff(first_runs, append=len(lengths)))
-    makers = [
-        lambda: in_rows(ids, pad_id)[:, :-1],
-        lambda: labels()[:, 1:],
-        lambda: labels()[:, :-1],
-        lambda: is_real[:, :-1],
-        lambda: in_rows(np.arange(len(ids)) - run_starts.repeat(lengths), np.arange(seq_len + 1) - sizes[:, None])[
-            :, :-1
-        ],
-        lambda: in_rows(segments.repeat(lengths), 0)[:, :-1],
-    ]
-    for output, make in zip(outputs, makers):
+    def positions() -> np.ndarray:
+        return in_rows(np.arange(len(ids)) - run_starts.repeat(lengths), columns - row_sizes[:, None])
+
+    def segments() -> np.ndarray:
+        runs_in_row = np.diff(first_runs, append=len(lengths))
+        numbers = np.arange(len(lengths)) + 1 - first_runs.repeat(runs_in_row)
+        return in_rows(numbers.repeat(lengths), 0)
+
+    makers = {
+        "input_ids": lambda: in_rows(ids, pad_id)[:, :-1],
+        "targets": lambda: labels()[:, 1:],
+        "labels": lambda: labels()[:, :-1],
+        "attention_mask": lambda: is_real[:, :-1],
+        "position_ids": lambda: positions()[:, :-1],
+        "segment_ids": lambda: segments()[:, :-1],
+    }
+    for field, output in outputs._asdict().items():
         if output is not None:
-            output[run_rows[first_runs]] = make()
+            output[run_rows[first_runs]] = makers[field]()
 
 
-def _write_from_copy(ids: np.ndarray, scored: np.ndarray | None, runs: Runs, outputs: Outputs, shape: Shape) -> None:
-    """Let the copy pose as a stream of one shard."""
+def _as_one_shard(ids: np.ndarray, scored: np.ndarray | None) -> NativeShards:
+    """Let a copy of some tokens pose as a stream of one shard, which needs no checking."""
     ids = ids if ids.dtype.str in ("<u2", "<i4") else ids.astype(np.int64)
-    mask = None if scored is None else np.packbits(scored, bitorder="little")
+    mask = None if scored is None else np.packbits(scored, bitorder="little").data
     layout = np.array([0, 0, 0, 0, -1 if mask is None else 0, 0, 0])
-    shards: Any = (np.array([0, len(ids)]), layout, ids.itemsize, ([ids], [mask], []), (bytearray(), bytearray()))
+    no_bits = memoryview(bytearray())
+    return NativeShards(np.array([0, len(ids)]), layout, ids.itemsize, [ids.data], [mask], [], no_bits, no_bits)
+
+
+def _write_through_copy(reader: RowReader, rows: range, outputs: Outputs, shape: RowShape) -> None:
+    runs, stream = reader.runs.of_rows(rows), reader.stream
+    if not len(runs.rows):
+        return
+    ids = stream.gather(runs.starts, runs.stops)
+    scored = stream.scored(runs.starts, runs.stops) if stream.has_mask else None
+    if not native.IS_COMPILED:
+        write_with_numpy(ids, scored, runs, outputs, shape, reader.pad_id)
+        return
     edges = offsets_of(runs.stops - runs.starts)
-    native.extension.gather(
-        shards, (runs.rows, edges[:-1], edges[1:], runs.skips_first), 0, len(runs.rows), 0, outputs, shape, WRITE
-    )
+    runs_of_copy = runs._replace(starts=edges[:-1], stops=edges[1:])
+    copy = reader._replace(native_shards=_as_one_shard(ids, scored), runs=runs_of_copy)
+    native.extension.gather((copy,), 0, len(rows), outputs, shape, WRITE, [])
 
 
-class RowReader:
-    """The runs of many rows of one stream, of which each call writes some."""
+def _mute(muted: Muted, runs: Runs, outputs: Outputs, ignore_index: int) -> None:
+    """Take the loss off the muted tokens of rows that have been written."""
+    lengths = runs.stops - runs.starts
+    for run, low, high in muted.overlaps(runs.starts, runs.stops):
+        row = runs.rows[run]
+        column = int(lengths[runs.rows.searchsorted(row) : run].sum())  # at which the run starts
+        if outputs.labels is not None:
+            outputs.labels[row, column + low : column + high] = ignore_index
+        if outputs.targets is not None:
+            outputs.targets[row, max(column + low - 1, 0) : column + high - 1] = ignore_index
 
-    __slots__ = ("muted", "runs", "shape", "stream")
 
-    def __init__(self, stream: Stream, runs: Runs, shape: Shape, muted: Muted | None = None) -> None:
-        self.stream, self.runs, self.shape, self.muted = stream, runs, shape, muted
+class Rows:
+    """Many rows, of which each call prefetches or writes some. Each row has its runs in just one of the readers."""
 
-    def into_rows(self, rows: np.ndarray) -> "RowReader":
-        """For a mixture, in whose batch row i of these is row `rows[i]`."""
-        return RowReader(self.stream, self.runs._replace(rows=rows[self.runs.rows]), self.shape, self.muted)
+    __slots__ = ("_copied", "_in_place", "_muting", "shape")
 
-    def hint(self, first: int, stop: int) -> None:
-        """Say that the runs from `first` to `stop` will be written soon."""
-        stream, runs = self.stream, self.runs
-        if stream.native_shards is None or not native.IS_COMPILED:
-            stream.hint(runs.starts[first:stop], runs.stops[first:stop])
-        elif stream.warmth.is_cold():
-            call = stream.native_shards, runs, first, stop, 0, _NO_OUTPUTS, self.shape
-            if not native.extension.gather(*call, ANNOUNCE):
-                stream.map_shards(runs.starts[first:stop], runs.stops[first:stop])
-                native.extension.gather(*call, ANNOUNCE)
+    def __init__(self, readers: Sequence[RowReader], shape: RowShape) -> None:
+        self.shape = shape
+        self._in_place: tuple[RowReader, ...] = ()
+        self._copied: Sequence[RowReader] = readers
+        if native.IS_COMPILED:
+            self._in_place = tuple([reader for reader in readers if reader.native_shards])
+            self._copied = [reader for reader in readers if not reader.native_shards]
+        self._muting = [reader for reader in readers if reader.muted is not None]
 
-    def wait_for(self, first: int, stop: int) -> None:
-        """Check these runs now. If they must come from the disk, one wait then serves several steps."""
-        if self.stream.warmth.is_cold():
-            self._write_in_place(first, stop, 0, _NO_OUTPUTS)
-
-    def _write_in_place(self, first: int, stop: int, first_row: int, outputs: Outputs) -> bool:
-        """False leaves it to the other way, which reports any damage."""
-        stream = self.stream
-        if stream.native_shards is None or not native.IS_COMPILED:
-            return False
-        steps = WRITE | ANNOUNCE if stream.warmth.is_cold() else WRITE
-        call = stream.native_shards, self.runs, first, stop, first_row, outputs, self.shape
-        if native.extension.gather(*call, steps):
+    def _gather(self, rows: range, outputs: Outputs, steps: int) -> bool:
+        """Run the native gather, and open the shards that it finds closed. Return whether it did its work."""
+        missing: list[tuple[int, int]] = []
+        if native.extension.gather(self._in_place, rows.start, rows.stop, outputs, self.shape, steps, missing):
             return True
-        starts, stops = self.runs.starts[first:stop], self.runs.stops[first:stop]
-        stream.map_shards(starts, stops)
-        native.extension.gather(*call, ANNOUNCE)  # The ids can be on their way while the sums are read.
-        stream.load_sums(starts, stops)
-        return native.extension.gather(*call, WRITE)
+        shards_by_reader = defaultdict(set)
+        for reader, shard in missing:
+            shards_by_reader[reader].add(shard)
+        for reader, shards in shards_by_reader.items():
+            self._in_place[reader].stream.open_shards(shards)
+        return native.extension.gather(self._in_place, rows.start, rows.stop, outputs, self.shape, steps, [])
 
-    def write(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
-        """Write the runs from `first` to `stop`. The outputs begin with the row `first_row`."""
-        if first < stop and not self._write_in_place(first, stop, first_row, outputs):
-            self._write_through_copy(first, stop, first_row, outputs)
-        if self.muted is not None:
-            self._mute(self.muted, first, stop, first_row, outputs)
+    def _is_cold(self, reads: int) -> bool:
+        """Count some reads, and return whether to announce them. Faults are a thread's, so one monitor will do."""
+        return self._in_place[0].stream.monitor.count_reads(reads)
 
-    def _mute(self, muted: Muted, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
-        rows, starts, stops, _ = (column[first:stop] for column in self.runs)
-        targets, labels = outputs[FIELDS.index("targets")], outputs[FIELDS.index("labels")]
-        ignore_index = self.shape[2]
-        for run, low, high in muted.overlaps(starts, stops):
-            column = int((stops - starts)[:run][rows[:run] == rows[run]].sum())  # at which the run starts
-            if labels is not None:
-                labels[rows[run] - first_row, column + low : column + high] = ignore_index
-            if targets is not None:
-                targets[rows[run] - first_row, max(column + low - 1, 0) : column + high - 1] = ignore_index
+    def prefetch(self, rows: range, steps: int) -> list[Pending]:
+        """Start to get the tokens of these rows, which make so many steps. Hold the result until they are written."""
+        if self._in_place and self._is_cold(steps):
+            self._gather(rows, Outputs(), ANNOUNCE)
+        pending = []
+        for reader in self._copied:
+            runs = reader.runs.of_rows(rows)
+            pending += reader.stream.prefetch(runs.starts, runs.stops)
+        return pending
 
-    def _write_through_copy(self, first: int, stop: int, first_row: int, outputs: Outputs) -> None:
-        rows, starts, stops, skips_first = (column[first:stop] for column in self.runs)
-        ids = self.stream.gather(starts, stops)
-        scored = self.stream.scored(starts, stops) if self.stream.has_mask else None
-        write = _write_from_copy if native.IS_COMPILED else write_with_numpy
-        write(ids, scored, Runs(rows - first_row, starts, stops, skips_first), outputs, self.shape)
+    def write(self, rows: range, outputs: Outputs, *, is_prefetched: bool = False) -> None:
+        """Write these rows into the outputs, from the outputs' first row on."""
+        copied = self._copied
+        if self._in_place:
+            steps = WRITE if is_prefetched or not self._is_cold(1) else WRITE | ANNOUNCE
+            if not self._gather(rows, outputs, steps):
+                copied = [*copied, *self._in_place]
+        for reader in copied:
+            _write_through_copy(reader, rows, outputs, self.shape)
+        for reader in self._muting:
+            assert reader.muted is not None
+            _mute(reader.muted, reader.runs.of_rows(rows), outputs, self.shape.ignore_index)
 
 
-def read_rows(readers: list[RowReader], fields: Sequence[str], shape: tuple[int, int]) -> dict[str, np.ndarray]:
-    """All of the readers' rows."""
-    batch = {field: np.empty(shape, np.int64) for field in fields}
-    for reader in readers:
-        reader.write(0, len(reader.runs.rows), 0, list(map(batch.get, FIELDS)))
+def read_rows(readers: list[RowReader], fields: Sequence[str], count: int, shape: RowShape) -> dict[str, np.ndarray]:
+    """Write all `count` rows of the readers into new arrays."""
+    batch = {field: np.empty((count, shape.seq_len), np.int64) for field in fields}
+    Rows(readers, shape).write(range(count), Outputs(**batch))
     return batch

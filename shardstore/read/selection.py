@@ -14,7 +14,7 @@ import numpy as np
 
 from shardstore.ranges import numbers_in, offsets_of, runs_of_equal
 from shardstore.read.boundaries import Boundaries
-from shardstore.read.files.fetched import Prefetch
+from shardstore.read.files.protocol import Pending
 from shardstore.read.rows import Runs
 from shardstore.read.stream import Stream, cut_at_edges
 
@@ -77,14 +77,11 @@ class SelectedStream:
         skips_first = runs.skips_first[owners] & (starts == runs.starts[owners])
         return Runs(runs.rows[owners], starts + self.shifts[stretches], stops + self.shifts[stretches], skips_first)
 
-    def hint(self, starts: np.ndarray, stops: np.ndarray) -> None:
-        self.whole.hint(*self.stored(starts, stops))
+    def prefetch(self, starts: np.ndarray, stops: np.ndarray) -> list[Pending]:
+        return self.whole.prefetch(*self.stored(starts, stops))
 
-    def plan(self, starts: np.ndarray, stops: np.ndarray) -> list[Prefetch | None]:
-        return self.whole.plan(*self.stored(starts, stops))
-
-    def plan_masks(self, starts: np.ndarray, stops: np.ndarray) -> Prefetch | None:
-        return self.whole.plan_masks(*self.stored(starts, stops))
+    def prefetch_mask(self, starts: np.ndarray, stops: np.ndarray) -> list[Pending]:
+        return self.whole.prefetch_mask(*self.stored(starts, stops))
 
     def gather(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         return self.whole.gather(*self.stored(starts, stops))

@@ -16,7 +16,7 @@ from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
 from shardstore.read.idx_boundaries import IdxBoundaries
 from shardstore.read.metadata import MetadataReader
-from shardstore.read.rows import Muted, RowReader, Runs, Shape
+from shardstore.read.rows import Muted, RowReader, Runs
 from shardstore.read.selection import SelectedStream, document_spans, select
 from shardstore.read.stream import Stream
 from shardstore.storage.address import storage_at
@@ -88,23 +88,31 @@ class SplitReader:
         self._stored_stream = Stream(self.storage, contents.shards, contents.dtype, mapped=mapped, check=check)
         self.stream: Stream | SelectedStream = self._stored_stream
         self.has_mask = self.stream.has_mask or muted is not None  # whether any token takes no loss
-        self._mapped, self.checks_blocks = mapped, check
+        self.checks_blocks = check
+        self._known_boundaries: Boundaries | None = None
+        self._selected_boundaries: Boundaries | None = None
         self.chosen, self.muted = chosen, muted
         self._muted_spans = None if muted is None else Muted(*document_spans(self._stored_boundaries, muted))
         if chosen is not None:
-            self.stream, self.boundaries = select(self._stored_stream, self._stored_boundaries, chosen)
+            self.stream, self._selected_boundaries = select(self._stored_stream, self._stored_boundaries, chosen)
             self.contents = replace(contents, split=_selected_split(contents.split, chosen, self.stream.length))
 
-    @cached_property
+    @property
     def boundaries(self) -> Boundaries:
-        return self._stored_boundaries
+        return self._selected_boundaries or self._known_boundaries or self._stored_boundaries
 
-    @cached_property
+    @property
     def _stored_boundaries(self) -> Boundaries:
+        # This is no cached_property, whose lock a Loader's thread could be holding at a fork.
+        if self._known_boundaries is None:
+            self._known_boundaries = self._find_boundaries()
+        return self._known_boundaries
+
+    def _find_boundaries(self) -> Boundaries:
         stream = self._stored_stream
         paths = [shard.boundaries or "" for shard in stream.shards]
         if all(path.endswith(".idx") for path in paths):
-            return IdxBoundaries(stream, mapped=self._mapped, has_lines=self.index.sentences)
+            return IdxBoundaries(stream, has_lines=self.index.sentences)
         if all(paths):
             return from_sidecars(stream)
         if markers := self.framing.prefix or self.framing.suffix:
@@ -114,10 +122,11 @@ class SplitReader:
             "eos_id=..., or the one that precedes each, as bos_id=... (--eos-id, --bos-id)."
         )
 
-    def row_reader(self, runs: Runs, shape: Shape) -> RowReader:
+    def row_reader(self, runs: Runs, pad_id: int) -> RowReader:
+        """Return the reader of these runs, whose rows end in `pad_id` where they aren't full."""
         if isinstance(self.stream, SelectedStream):
             runs = self.stream.stored_runs(runs)
-        return RowReader(self._stored_stream, runs, shape, self._muted_spans)
+        return RowReader(self._stored_stream.native_shards, runs, pad_id, self._stored_stream, self._muted_spans)
 
     def is_muted(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """For the ids of all the spans."""

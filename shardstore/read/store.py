@@ -13,7 +13,7 @@ from shardstore.errors import OptionError, StoreError, warn
 from shardstore.format.index import TOKEN_BYTES
 from shardstore.order import hash64, permute
 from shardstore.read.choice import numbers_of
-from shardstore.read.rows import Runs
+from shardstore.read.rows import Outputs, Rows, RowShape, Runs
 from shardstore.read.selection import SelectedStream
 from shardstore.read.split import Contents, SplitReader
 from shardstore.read.stream import Stream
@@ -158,8 +158,8 @@ class Store:
         runs = Runs(row_numbers, starts, starts + widths, skips_first)
         destination = Destination.of(device)
         x, y = destination.empty((batch_size, seq_len)), destination.empty((batch_size, seq_len))
-        rows = self.reader.row_reader(runs, (seq_len, 0, ignore_index))
-        rows.write(0, len(rows.runs.rows), 0, [x, y, None, None, None, None])
+        rows = Rows([self.reader.row_reader(runs, pad_id=0)], RowShape(seq_len, ignore_index))
+        rows.write(range(batch_size), Outputs(input_ids=x, targets=y))
         return destination.deliver(x), destination.deliver(y)
 
     def origin(self, document: int) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardstore.checks import check_choice, check_int, resolve_index
 from shardstore.errors import OptionError, OutOfRangeError
-from shardstore.read.rows import RowReader, read_rows
+from shardstore.read.rows import RowReader, RowShape, read_rows
 from shardstore.read.store import Store
 from shardstore.views.epoch import SharedEpoch, have_accelerate_pass_epochs
 
@@ -41,6 +41,7 @@ class View(ABC):
     fields: tuple[str, ...]
     ignore_index = -100
     pad_id = 0
+    thread_safe = False  # Set it in your own view to let the Loader call `read` on its background thread.
     _epoch: SharedEpoch
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
@@ -140,7 +141,7 @@ class View(ABC):
     def take_located(self, located: np.ndarray) -> Batch:
         """Read the rows that `locate` described into new int64 arrays."""
         if readers := self.row_readers(located):
-            return read_rows(readers, self.fields, (len(located), self.seq_len))
+            return read_rows(readers, self.fields, len(located), RowShape(self.seq_len, self.ignore_index))
         return {field: values.astype(np.int64, order="C") for field, values in self.read_located(located).items()}
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
@@ -164,6 +165,10 @@ class View(ABC):
     def backing_stores(self) -> list[Store]:
         """Return the stores that the view is known to read."""
         return []
+
+    def may_read_in_background(self) -> bool:
+        """Return whether all the code that makes a row is ours, or has opted in."""
+        return self.thread_safe or type(self).__module__.startswith("shardstore.")
 
     def without_transforms(self) -> "View":
         """Return the innermost view, which decides the order of the rows."""

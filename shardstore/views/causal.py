@@ -17,7 +17,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardstore.read.rows import FIELDS, RowReader, Runs, read_rows
+from shardstore.read.rows import FIELDS, RowReader, RowShape, Runs, read_rows
 from shardstore.views.base import Batch, Spans, StoreView
 
 DEFAULT_FIELDS = ("input_ids", "targets")
@@ -28,20 +28,21 @@ class CausalView(StoreView):
 
     @abstractmethod
     def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(row, start, stop) of each stretch of tokens that these rows are made of."""
+        """Return the row, the start and the stop of each span of tokens that these rows are made of."""
 
     @abstractmethod
     def _runs(self, located: np.ndarray) -> Runs:
-        """The same, but cut wherever a document's start matters to the fields."""
+        """Return the same spans, cut wherever a document's start matters to the fields."""
 
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
         yield Spans(None, self.store, *self._spans(located))
 
     def _reader(self, located: np.ndarray) -> RowReader:
-        return self.store.reader.row_reader(self._runs(located), (self.seq_len, self.pad_id, self.ignore_index))
+        return self.store.reader.row_reader(self._runs(located), self.pad_id)
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
         return [self._reader(located)] if type(self).read is CausalView.read else None
 
     def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
-        return read_rows([self._reader(np.stack([indices, epochs], 1))], self.fields, (len(indices), self.seq_len))
+        reader = self._reader(np.stack([indices, epochs], 1))
+        return read_rows([reader], self.fields, len(indices), RowShape(self.seq_len, self.ignore_index))

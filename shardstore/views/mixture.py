@@ -14,7 +14,8 @@ from xxhash import xxh3_64_intdigest
 from shardstore.checks import check_int
 from shardstore.errors import OptionError, warn
 from shardstore.lanes import Lanes
-from shardstore.order import hash64, permute, permute_windows
+from shardstore.order import hash64, permute
+from shardstore.ranges import offsets_of
 from shardstore.read.rows import RowReader
 from shardstore.read.store import Store
 from shardstore.views.base import Batch, Spans, View
@@ -191,39 +192,60 @@ class Mixture(View):
         stage = max(bisect_right(starts, count) - 1, 0)
         return self._before[stage] + Counter(self._quotas[stage].counts(max(count - starts[stage], 0)))
 
-    def rows_of_source(self, name: str, drawn: np.ndarray, steps: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """The index and the epoch of a source's rows after so many others; or in lanes, at these steps of its slots."""
-        view, name_key = self.sources[name], xxh3_64_intdigest(name.encode())
-        if self.lanes is not None:
-            return self.lanes.rows_of_source(drawn, steps, len(view), hash64(self.seed, name_key))
-        epochs, places = np.divmod(drawn, len(view))
-        keys = hash64(self.seed, name_key, epochs if np.ptp(epochs) else int(epochs[0]))
-        return permute_windows(permute, places, len(view), keys, view.rows_in_window), epochs
+    def rows_of_sources(self, sources: np.ndarray, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the index and the epoch of the row that each of these sources gives after `drawn` others."""
+        views = self.sources.values()
+        lengths = np.array([len(view) for view in views])[sources]
+        window_rows = np.array([view.rows_in_window for view in views])[sources]
+        epochs, places = np.divmod(drawn, lengths)
+        windows, within = np.divmod(places, window_rows)
+        keys = hash64(self.seed, self._name_keys()[sources], epochs)
+        return permute(windows, lengths // window_rows, keys) * window_rows + within, epochs
+
+    def _name_keys(self) -> np.ndarray:
+        """Return a hash of each source's name. Its order depends on that, and not on its place among the others."""
+        return np.array([xxh3_64_intdigest(name.encode()) for name in self.sources], np.uint64)
+
+    def _deal(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the source of each position, or in lanes of each slot, and how many that source had before it."""
+        names, starts = list(self.sources), self._dealt_starts()
+        stages = np.searchsorted(starts, positions, "right") - 1
+        sources, drawn = np.empty((2, len(positions)), np.int64)
+        for stage in np.flatnonzero(np.bincount(stages)).tolist():
+            in_stage = stages == stage
+            stage_sources, drawn_in_stage = self._quotas[stage].deal(positions[in_stage] - starts[stage], names)
+            drawn_earlier = np.array([self._before[stage][name] for name in names])
+            sources[in_stage] = stage_sources
+            drawn[in_stage] = drawn_earlier[stage_sources] + drawn_in_stage
+        return sources, drawn
 
     def __len__(self) -> int:
         have_accelerate_pass_epochs()  # A Trainer asks for the length before its first epoch.
         return self._rows
 
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
-        """(index, epoch, source) of each row."""
-        positions, names = indices + epoch * len(self), list(self.sources)
-        dealt, steps = (positions, positions) if self.lanes is None else self.lanes.slots_of(positions)
-        starts = self._dealt_starts()
-        stages = np.searchsorted(starts, dealt, "right") - 1
-        located = np.empty((len(positions), 3), np.int64)
-        for stage in range(stages.min(), stages.max() + 1):
-            here = np.flatnonzero(stages == stage)
-            for name, (where, drawn) in self._quotas[stage].deal(dealt[here] - starts[stage]).items():
-                if len(where):
-                    rows, epochs = self.rows_of_source(name, drawn + self._before[stage][name], steps[here[where]])
-                    located[here[where]] = np.stack([rows, epochs, np.full(len(rows), names.index(name))], 1)
+        """Return each row's index in its source, its epoch in that source, and the source's number."""
+        positions = indices + epoch * len(self)
+        if self.lanes is None:
+            sources, drawn = self._deal(positions)
+            return np.stack([*self.rows_of_sources(sources, drawn), sources], 1)
+
+        slots, steps_in_slot = self.lanes.slots_of(positions)
+        sources, drawn = self._deal(slots)
+        located = np.stack([drawn, drawn, sources], 1)
+        for name, view, rows in self._by_source(located):
+            key = hash64(self.seed, xxh3_64_intdigest(name.encode()))
+            located[rows, :2] = np.stack(self.lanes.rows_of_source(drawn[rows], steps_in_slot[rows], len(view), key), 1)
         return located
 
     def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, View, np.ndarray]]:
-        sources = list(self.sources.items())
-        for number in np.flatnonzero(np.bincount(located[:, 2])).tolist():
-            name, view = sources[number]
-            yield name, view, np.flatnonzero(located[:, 2] == number)
+        """Yield each source that has some of these rows: its name, its view, and which rows are its own."""
+        numbers = located[:, 2].astype(np.min_scalar_type(len(self.sources)))  # Narrow numbers sort in linear time.
+        rows = np.argsort(numbers, kind="stable")
+        edges = offsets_of(np.bincount(numbers)).tolist()
+        for (name, view), first, stop in zip(self.sources.items(), edges, edges[1:]):
+            if first < stop:
+                yield name, view, rows[first:stop]
 
     def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
         return self.read_located(self.locate(indices, epochs))
@@ -258,6 +280,10 @@ class Mixture(View):
 
     def backing_stores(self) -> list[Store]:
         return [store for view in self.sources.values() for store in view.backing_stores()]
+
+    def may_read_in_background(self) -> bool:
+        sources = self.sources.values()
+        return super().may_read_in_background() and all(view.may_read_in_background() for view in sources)
 
     def padding_value(self, field: str) -> int:
         return next(iter(self.sources.values())).padding_value(field)

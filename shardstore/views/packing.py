@@ -87,7 +87,7 @@ class Packer:
     def _scored_rows(self, pieces: np.ndarray) -> np.ndarray:
         """Cut these pieces into rows, and leave out those that are nothing but prompt."""
         length, scored = self.length, self.store.reader.stream.scored
-        _held = self.store.reader.stream.plan_masks(pieces[:, 0], pieces[:, 1])  # so that they are fetched at once
+        _held = self.store.reader.stream.prefetch_mask(pieces[:, 0], pieces[:, 1])  # so that they are fetched at once
         rows = [(at, min(at + length, stop)) for start, stop in pieces.tolist() for at in range(start, stop, length)]
         kept = [(start, stop) for start, stop in rows if scored(np.array([start]), np.array([stop]))[1:].any()]
         self.stats["unscored_rows"] += len(rows) - len(kept)

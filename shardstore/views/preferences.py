@@ -52,7 +52,9 @@ class Preferences(StoreView):
         if overflow == "truncate":
             long_pairs = np.flatnonzero(cuts)
             for some in np.split(long_pairs, range(_FETCHED_PAIRS, len(long_pairs), _FETCHED_PAIRS)):
-                _held = store.reader.stream.plan(starts[some, 0], stops[some, 1])  # so that they are fetched at once
+                _held = store.reader.stream.prefetch(
+                    starts[some, 0], stops[some, 1]
+                )  # so that they are fetched at once
                 for pair in some.tolist():
                     heads[pair], prompt_length = self._prompt(starts[pair], stops[pair])
                     is_kept[pair] = heads[pair] + cuts[pair] < prompt_length

@@ -68,6 +68,9 @@ class Transform(View):
     def backing_stores(self) -> list[Store]:
         return self.parent.backing_stores()
 
+    def may_read_in_background(self) -> bool:
+        return self.thread_safe and self.parent.may_read_in_background()
+
     @property
     def rows_in_window(self) -> int:
         return self.parent.rows_in_window

@@ -109,7 +109,7 @@ def test_a_rank_fetches_what_it_uses_in_few_requests_and_little_memory(tmp_path,
         with pytest.warns(ss.ShardstoreWarning, match="Can't check .* tokenizer"):
             view = ss.Mixture(dict.fromkeys("abc", view), [6, 3, 1])
     loader = ss.Loader(view, 32, shuffle="lanes", rank=world_size // 2, world_size=world_size, numpy=True)
-    assert sum(1 for _ in itertools.islice(loader, 3 * 360)) == 3 * 360
+    assert sum(1 for _ in itertools.islice(loader, 900)) == 900  # to the middle of the third round
     tokens = 4 * 360 * 32 * 1024  # with the round that has been fetched ahead
     assert sum(sizes) / (2 * tokens) < 1.05
     assert (len(sizes) - 64) / tokens * 1e6 < 6  # but for the first step, which comes row by row

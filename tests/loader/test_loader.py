@@ -12,7 +12,7 @@ from support.helpers import documents, real_texts, run_python, store_of
 
 import shardstore as ss
 from shardstore import native
-from shardstore.order import hash64, permute, permute_blocks
+from shardstore.order import hash64, permute, permute_blocks, permute_with_numpy
 from shardstore.read.files import mapped
 from shardstore.read.rows import ANNOUNCE
 
@@ -48,6 +48,13 @@ def test_golden_vectors():
 )
 def test_an_order_is_a_permutation(size, seed, order):
     assert np.array_equal(np.sort(order(np.arange(size), size, hash64(seed))), np.arange(size))
+
+
+@given(st.lists(st.integers(1, 40) | st.integers(1, 2**63 - 1), min_size=1, max_size=9), st.integers(0, 2**32))
+def test_the_native_permutation_is_numpys(sizes, seed):
+    sizes = np.repeat(sizes, 20)
+    positions, keys = np.random.default_rng(seed).integers(sizes), hash64(seed, np.arange(len(sizes)))
+    assert permute(positions, sizes, keys).tolist() == permute_with_numpy(positions, sizes, keys).tolist()
 
 
 def test_a_corpus_sorted_by_topic_is_well_mixed():
@@ -179,22 +186,22 @@ def test_coming_reads_are_announced_while_pages_come_from_the_disk(store, monkey
     announced, faults = [], SimpleNamespace(ru_majflt=0)
     gather = native.extension.gather
 
-    def watched(shards, runs, first, stop, *rest):
-        if rest[-1] & ANNOUNCE:
-            announced.append(runs.starts[first:stop].tolist())
-        return gather(shards, runs, first, stop, *rest)
+    def watched(readers, first_row, stop_row, outputs, shape, steps, missing):
+        if steps & ANNOUNCE:
+            announced.extend(readers[0].runs.starts[first_row:stop_row].tolist())
+        return gather(readers, first_row, stop_row, outputs, shape, steps, missing)
 
     monkeypatch.setattr(native.extension, "gather", watched)
     monkeypatch.setattr(mapped, "COLD_READS", 50)
     monkeypatch.setattr(mapped.resource, "getrusage", lambda who: faults)
-    batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True))
-    next(batches)
-    assert [announced[0], announced[-1]] == [list(range(256, 512, 8)), [0, 8]]  # the next block, and this step
+    batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True, background=False))
+    numbers(batches, 2)
+    assert set(announced) == set(range(0, 21 * 16, 8))  # these two steps, the rest of their block, and the next block
     for has_faulted in (False, True):
         numbers(batches, 100)
         announced.clear()
         faults.ru_majflt += has_faulted
-        numbers(batches, 20)
+        numbers(batches, 40)
         assert bool(announced) == has_faulted
 
 

@@ -91,11 +91,11 @@ static Runs draw_runs(size_t token_count, size_t seq_len) {
         stops[i] = starts[i] + (int64_t)length;
         skips_first[i] = (uint8_t)below(2);
     }
-    return (Runs){rows, starts, stops, skips_first, count};
+    return (Runs){rows, starts, stops, skips_first, count, .pad_id = INT64_MAX};
 }
 
 static Batch draw_batch(size_t row_count, size_t seq_len) {
-    Batch batch = {.row_count = row_count, .seq_len = seq_len, .pad_id = INT64_MAX, .ignore_index = INT64_MIN};
+    Batch batch = {.row_count = row_count, .seq_len = seq_len, .ignore_index = INT64_MIN};
     for (int field = 0; field < FIELD_COUNT; field++) {
         if (below(4)) batch.fields[field] = allocate(row_count * seq_len * sizeof(int64_t));
     }
@@ -147,7 +147,11 @@ int main(int argc, char **argv) {
         if (!is_valid) spoil(&shards, &runs, &batch);
 
         int steps = WRITE | (below(8) ? 0 : ANNOUNCE) | (has_avx2() && below(2) ? 0 : WITHOUT_AVX2);
-        if (gather(&shards, &runs, &batch, steps) != OK && is_valid) {
+        Buffer pieces = {0};
+        Status status = find_pieces(&shards, &runs, &batch, &pieces);
+        if (status == OK) status = use_pieces(&pieces, &batch, steps);
+        release(&pieces);
+        if (status != OK && is_valid) {
             fprintf(stderr, "Call %ld was valid, but was refused.\n", call);
             return 1;
         }

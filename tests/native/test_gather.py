@@ -10,10 +10,21 @@ import shardstore as ss
 from shardstore import native
 from shardstore.format.sums import BlockHasher, block_sums
 from shardstore.ranges import offsets_of
-from shardstore.read.rows import ANNOUNCE, FIELDS, WITHOUT_AVX2, WRITE, Runs, write_with_numpy
+from shardstore.read.rows import (
+    ANNOUNCE,
+    FIELDS,
+    WITHOUT_AVX2,
+    WRITE,
+    Outputs,
+    RowReader,
+    RowShape,
+    Runs,
+    write_with_numpy,
+)
+from shardstore.read.stream import NativeShards
 
 pytestmark = pytest.mark.skipif(not native.IS_COMPILED, reason="needs the extension")
-SHAPE = (37, 7, -5)
+SHAPE, PAD = RowShape(seq_len=37, ignore_index=-5), 7
 
 
 def shards_of(ids, scored, sizes, header=0):
@@ -24,7 +35,12 @@ def shards_of(ids, scored, sizes, header=0):
         files.append(bytes(header) + ids[start:stop].tobytes())
         masks.append(np.packbits(scored[start:stop], bitorder="little"))
     layouts = np.array([[header, 8 * number, 0, 0, -(number % 2), 0, 0] for number in range(len(sizes))])
-    return edges, layouts, ids.itemsize, (files, masks, []), (bytearray(), bytearray())
+    return NativeShards(edges, layouts, ids.itemsize, files, masks, [], bytearray(), bytearray())
+
+
+def gather(shards, runs, outputs, steps=WRITE, missing=None):
+    reader, row_count = RowReader(shards, runs, PAD, None, None), runs.rows[-1] + 1
+    return native.extension.gather((reader,), 0, row_count, outputs, SHAPE, steps, [] if missing is None else missing)
 
 
 def runs_of(rows, starts, stops):
@@ -51,13 +67,13 @@ def test_it_writes_what_numpy_does(sizes, dtype, wanted, seed):
     runs = Runs(np.array(rows), starts, starts + lengths, random.random(len(rows)) < 0.5)
 
     def outputs():
-        return [np.full((4, SHAPE[0]), 99) if is_wanted else None for is_wanted in wanted]
+        return Outputs(*(np.full((4, SHAPE[0]), 99) if is_wanted else None for is_wanted in wanted))
 
     tokens = np.concatenate([np.arange(start, stop) for start, stop in zip(runs.starts, runs.stops)])
-    write_with_numpy(ids[tokens], scored[tokens], runs, expected := outputs(), SHAPE)
+    write_with_numpy(ids[tokens], scored[tokens], runs, expected := outputs(), SHAPE, PAD)
     for steps in (WRITE, WRITE | ANNOUNCE | WITHOUT_AVX2):
         got = outputs()
-        assert native.extension.gather(shards, runs, 0, len(rows), 0, got, SHAPE, steps)
+        assert gather(shards, runs, got, steps)
         np.testing.assert_equal(got, expected)
 
 
@@ -68,34 +84,49 @@ def test_it_writes_what_numpy_does(sizes, dtype, wanted, seed):
         ([0], [5], [4]),
         ([0], [45], [51]),
         ([2], [0], [1]),
-        ([-1], [0], [1]),
+        ([-2], [0], [1]),
+        ([5, 0, 1], [0, 0, 0], [1, 1, 1]),
         ([0, 0], [0, 0], [30, 9]),
     ],
 )
 def test_a_run_out_of_range_is_refused(runs):
     shards = shards_of(np.zeros(50, "<u2"), np.ones(50, bool), [20, 30])
     with pytest.raises(ValueError, match="limits"):
-        native.extension.gather(shards, runs_of(*runs), 0, len(runs[0]), 0, [np.zeros((2, 37), int)] * 6, SHAPE, WRITE)
+        gather(shards, runs_of(*runs), Outputs(*[np.zeros((2, 37), int)] * 6))
 
 
 def test_it_writes_nothing_from_a_file_that_is_short_unmapped_or_unchecked():
-    edges, layouts, size, (files, masks, _), _ = shards_of(np.ones(50, "<u2"), np.ones(50, bool), [20, 30])
-    output, sums = np.zeros((1, 37), int), list(map(block_sums, files))
+    shards = shards_of(np.ones(50, "<u2"), np.ones(50, bool), [20, 30])
+    files, output, missing = shards.id_files, np.zeros((1, 37), int), []
+    sums = list(map(block_sums, files))
 
-    def gather(files, sums, checked):
-        shards = (edges, layouts, size, (files, masks, sums), (checked, bytearray()))
-        return native.extension.gather(shards, runs_of([0], [10], [30]), 0, 1, 0, [output, *[None] * 5], SHAPE, WRITE)
+    def gather_from(files, sums, checked):
+        changed = shards._replace(id_files=files, sums_files=sums, checked_ids=checked)
+        return gather(changed, runs_of([0], [10], [30]), Outputs(input_ids=output), missing=missing)
 
-    assert not gather([files[0], None], sums, bytearray())
+    assert not gather_from([None, None], sums, bytearray())
+    assert missing == [(0, 0), (0, 1)]
     for bad_sums in (None, b"", sums[0]):
-        assert not gather(files, [sums[0], bad_sums], bytearray(2))
+        assert not gather_from(files, [sums[0], bad_sums], bytearray(2))
     for arguments in (([files[0], files[1][:4]], sums, bytearray()), (files, sums, bytearray(1))):
         with pytest.raises(ValueError, match="limits"):
-            gather(*arguments)
+            gather_from(*arguments)
     assert not output.any()
     checked = bytearray(2)
-    assert gather(files, sums, checked)
+    assert gather_from(files, sums, checked)
     assert checked == b"\1\1"
+
+
+def test_one_call_writes_some_rows_of_several_streams_each_with_its_own_padding():
+    narrow = shards_of(np.full(50, 11, "<u2"), np.ones(50, bool), [50])
+    wide = shards_of(np.full(50, 70_000, "<i4"), np.ones(50, bool), [50])
+    readers = (
+        RowReader(narrow, runs_of([0, 2, 3], [0, 0, 0], [9, 2, 9]), 1, None, None),
+        RowReader(wide, runs_of([1, 4], [0, 0], [1, 9]), 2, None, None),
+    )
+    output = np.zeros((2, 37), int)
+    assert native.extension.gather(readers, 1, 3, Outputs(input_ids=output), SHAPE, WRITE, [])
+    assert output.tolist() == [[70_000] + [2] * 36, [11, 11] + [1] * 35]
 
 
 def test_block_sums_are_those_of_xxhash_however_the_bytes_come():

@@ -156,7 +156,7 @@ def test_ranges_take_a_signed_url_and_fall_back_on_the_client(bucket, url, local
 def test_an_outage_that_is_over_before_its_bytes_are_needed_is_no_error(bucket, url, local):
     store = ss.open(url)
     bucket.fault = lambda method, path: 403
-    plans = store.reader.stream.plan(np.array([0]), np.array([100]))
+    plans = store.reader.stream.prefetch(np.array([0]), np.array([100]))
     wait(extent._request for plan in plans for extent in plan.extents)
     bucket.reset()
     np.testing.assert_equal(ss.Chunks(store, 64)[0], ss.Chunks(local, 64)[0])

@@ -63,7 +63,7 @@ def test_every_way_in_checks_and_only_the_blocks_that_it_uses(copy):
         lambda: documents(store),
         lambda: store.get_batch(1, store.num_tokens - 1, generator=torch.Generator()),
         lambda: ss.Chunks(store, 2048)[0],  # for its last target
-        lambda: ss.convert(store, copy.parent / "converted"),
+        lambda: ss.convert(store.select(range(store.num_documents)), copy.parent / "converted"),
     ]
     for read in reads * 2:
         with pytest.raises(ss.StoreError, match=f"{path.name} is damaged: its bytes from 4,096"):

@@ -35,9 +35,10 @@ def only(name, drawn):
 @given(st.just([0.001, 0.999]) | st.lists(st.floats(0.001, 1), min_size=1, max_size=12), st.sampled_from([0, 10**12]))
 def test_quotas_hold_over_any_thousand_rows(weights, start):
     quota = Quota(dict(zip("abcdefghijkl", weights)))
-    dealt, before = quota.deal(start + np.arange(3000)), quota.counts(start)
-    for name, weight in zip("abcdefghijkl", weights):
-        where, drawn = dealt.get(name, (np.zeros(0, int),) * 2)
+    (sources, all_drawn), before = quota.deal(start + np.arange(3000), list("abcdefghijkl")), quota.counts(start)
+    for number, (name, weight) in enumerate(zip("abcdefghijkl", weights)):
+        where = np.flatnonzero(sources == number)
+        drawn = all_drawn[where]
         totals = np.concatenate([[0], np.isin(np.arange(3000), where).cumsum()])
         assert np.abs(totals[1000:] - totals[:-1000] - 1000 * weight / sum(weights)).max() <= 2
         assert drawn.tolist() == list(range(before[name], before[name] + len(where)))

@@ -1,11 +1,20 @@
 /* First find every piece and ask for it, so that the waits overlap. Then check them all, and write the fields. */
 
+#define _GNU_SOURCE
+
 #include "gather.h"
+
+#include <sys/resource.h>
 
 #define INLINE static inline __attribute__((always_inline))
 #define CACHE_LINE 64
 #define PREFETCHED 256       /* bytes at the start of each piece */
 #define MOST_PREFETCHED 4096 /* of the next piece; the processor sees the pattern from there */
+#define MANY_PIECES 128      /* for which it pays to look whether they come from the disk */
+
+#ifndef RUSAGE_THREAD /* macOS counts only by process. */
+#define RUSAGE_THREAD RUSAGE_SELF
+#endif
 
 /* The part of a run that lies in one shard. */
 typedef struct {
@@ -16,6 +25,8 @@ typedef struct {
     size_t row, column;
     size_t position; /* within its run */
     size_t segment;
+    size_t id_size;
+    int64_t pad_id;
     bool skips_first;
 } Piece;
 
@@ -40,12 +51,17 @@ static Status locate(const Shards *shards, int64_t token, Piece *piece) {
     return open_range(shards, MASK, shard, first / 8, (first + piece->length + 7) / 8, &piece->mask);
 }
 
-static Status find_pieces(const Shards *shards, const Runs *runs, const Batch *batch, Buffer *pieces) {
-    Piece piece = {0};
+Status find_pieces(const Shards *shards, const Runs *runs, const Batch *batch, Buffer *pieces) {
+    size_t id_size = shards->id_size;
+    if ((id_size != 2 && id_size != 4 && id_size != 8) || shards->shard_count == 0) return BAD_ARGUMENT;
+    TRY(reserve(pieces, runs->count * sizeof(Piece)));
+    Status result = OK;
+    Piece piece = {.id_size = id_size, .pad_id = runs->pad_id};
     for (size_t i = 0; i < runs->count; i++) {
         size_t row = (size_t)runs->rows[i] - (size_t)batch->first_row;
         int64_t token = runs->starts[i], stop = runs->stops[i];
-        if (row != piece.row) piece = (Piece){.row = row};
+        if (row != piece.row) piece.column = piece.segment = 0;
+        piece.row = row;
         if (row >= batch->row_count || token < 0 || stop < token) return BAD_ARGUMENT;
         if ((size_t)(stop - token) > batch->seq_len + 1 - piece.column) return BAD_ARGUMENT;
         piece.segment += token < stop;
@@ -53,15 +69,20 @@ static Status find_pieces(const Shards *shards, const Runs *runs, const Batch *b
         piece.skips_first = runs->skips_first[i];
         while (token < stop) {
             piece.length = (size_t)(stop - token);
-            TRY(locate(shards, token, &piece));
-            TRY(append(pieces, &piece, sizeof piece));
+            Status status = locate(shards, token, &piece);
+            if (status == UNPROVEN) {
+                result = UNPROVEN;
+            } else {
+                TRY(status);
+                TRY(append(pieces, &piece, sizeof piece));
+            }
             token += (int64_t)piece.length;
             piece.column += piece.length;
             piece.position += piece.length;
             piece.skips_first = false;
         }
     }
-    return OK;
+    return result;
 }
 
 /* Writing. These are inlined into one function for each instruction set, and the compiler makes vectors of the loops.
@@ -100,8 +121,8 @@ INLINE void count_up(const Batch *batch, Field field, size_t at, size_t count, i
 }
 
 /* Writes `count` of the piece's ids, from its `from`-th on, with `ignore_index` for those that take no loss. */
-INLINE void write_scored(int64_t *out, const Piece *piece, size_t from, size_t count, size_t id_size, int64_t ignore) {
-    widen(out, ids_of(piece) + from * id_size, count, id_size);
+INLINE void write_scored(int64_t *out, const Piece *piece, size_t from, size_t count, int64_t ignore) {
+    widen(out, ids_of(piece) + from * piece->id_size, count, piece->id_size);
     if (piece->skips_first && from == 0 && count > 0) out[0] = ignore;
     const uint8_t *mask = piece->mask.file.bytes;
     if (mask == NULL) return;
@@ -110,15 +131,15 @@ INLINE void write_scored(int64_t *out, const Piece *piece, size_t from, size_t c
     }
 }
 
-INLINE void write_piece(const Batch *batch, const Piece *piece, size_t id_size) {
+INLINE void write_piece(const Batch *batch, const Piece *piece) {
     int64_t *const *fields = batch->fields;
     size_t at = piece->row * batch->seq_len + piece->column;
     size_t count = smaller(piece->length, batch->seq_len - piece->column);
-    if (fields[INPUT_IDS]) widen(fields[INPUT_IDS] + at, ids_of(piece), count, id_size);
-    if (fields[LABELS]) write_scored(fields[LABELS] + at, piece, 0, count, id_size, batch->ignore_index);
+    if (fields[INPUT_IDS]) widen(fields[INPUT_IDS] + at, ids_of(piece), count, piece->id_size);
+    if (fields[LABELS]) write_scored(fields[LABELS] + at, piece, 0, count, batch->ignore_index);
     if (fields[TARGETS]) {
         size_t from = piece->column == 0; /* A row's first token is no target. */
-        write_scored(fields[TARGETS] + at + from - 1, piece, from, piece->length - from, id_size, batch->ignore_index);
+        write_scored(fields[TARGETS] + at + from - 1, piece, from, piece->length - from, batch->ignore_index);
     }
     count_up(batch, ATTENTION_MASK, at, count, 1, 0);
     count_up(batch, POSITION_IDS, at, count, (int64_t)piece->position, 1);
@@ -129,7 +150,7 @@ INLINE void pad_after(const Batch *batch, const Piece *last) {
     size_t size = last->column + last->length;
     if (size > batch->seq_len) return;
     size_t at = last->row * batch->seq_len + size, count = batch->seq_len - size;
-    count_up(batch, INPUT_IDS, at, count, batch->pad_id, 0);
+    count_up(batch, INPUT_IDS, at, count, last->pad_id, 0);
     count_up(batch, TARGETS, at - 1, count + 1, batch->ignore_index, 0);
     count_up(batch, LABELS, at, count, batch->ignore_index, 0);
     count_up(batch, ATTENTION_MASK, at, count, 0, 0);
@@ -137,13 +158,13 @@ INLINE void pad_after(const Batch *batch, const Piece *last) {
     count_up(batch, SEGMENT_IDS, at, count, 0, 0);
 }
 
-INLINE void write_all(const Batch *batch, const Piece *pieces, size_t count, size_t id_size) {
+INLINE void write_all(const Batch *batch, const Piece *pieces, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (i + 1 < count) { /* While this piece is written, the rest of the next one arrives. */
-            size_t size = smaller(pieces[i + 1].length * id_size, MOST_PREFETCHED);
+            size_t size = smaller(pieces[i + 1].length * pieces[i + 1].id_size, MOST_PREFETCHED);
             for (size_t j = PREFETCHED; j < size; j += CACHE_LINE) __builtin_prefetch(ids_of(&pieces[i + 1]) + j);
         }
-        write_piece(batch, &pieces[i], id_size);
+        write_piece(batch, &pieces[i]);
         if (i + 1 == count || pieces[i + 1].row != pieces[i].row) pad_after(batch, &pieces[i]);
     }
 }
@@ -151,35 +172,53 @@ INLINE void write_all(const Batch *batch, const Piece *pieces, size_t count, siz
 #if defined(__x86_64__)
 __attribute__((target("avx2")))
 #endif
-static void write_with_avx2(const Batch *batch, const Piece *pieces, size_t count, size_t id_size) {
-    write_all(batch, pieces, count, id_size);
+static void write_with_avx2(const Batch *batch, const Piece *pieces, size_t count) {
+    write_all(batch, pieces, count);
 }
 
-static Status use_pieces(const Shards *shards, const Batch *batch, const Piece *pieces, size_t count, int steps) {
-    for (size_t i = 0; i < count && steps & ANNOUNCE; i++) {
-        announce_range(shards, &pieces[i].ids);
-        if (pieces[i].mask.file.bytes) announce_range(shards, &pieces[i].mask);
+static void announce_all(const Piece *pieces, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        announce_range(&pieces[i].ids);
+        if (pieces[i].mask.file.bytes) announce_range(&pieces[i].mask);
+    }
+}
+
+static long waits_for_disk(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_majflt : 0;
+}
+
+/* Python may be wrong in taking the pieces to be in memory, and they would then come from the disk one by one. So touch
+ * the first 4, 16 and 64, and look each time whether that has meant a wait.
+ */
+static void announce_if_cold(const Piece *pieces, size_t count) {
+    long waits = waits_for_disk();
+    for (size_t i = 0, stop = 4; stop <= MANY_PIECES / 2; stop *= 4) {
+        for (; i < stop; i++) (void)*(const volatile uint8_t *)ids_of(&pieces[i]);
+        if (waits_for_disk() != waits) {
+            announce_all(pieces + i, count - i);
+            return;
+        }
+    }
+}
+
+Status use_pieces(const Buffer *buffer, const Batch *batch, int steps) {
+    const Piece *pieces = (const Piece *)buffer->bytes;
+    size_t count = buffer->size / sizeof(Piece);
+    if (steps & ANNOUNCE) {
+        announce_all(pieces, count);
+    } else if (count >= MANY_PIECES) {
+        announce_if_cold(pieces, count);
     }
     if (!(steps & WRITE)) return OK;
     for (size_t i = 0; i < count; i++) {
-        TRY(check_range(shards, &pieces[i].ids));
-        if (pieces[i].mask.file.bytes) TRY(check_range(shards, &pieces[i].mask));
+        TRY(check_range(&pieces[i].ids));
+        if (pieces[i].mask.file.bytes) TRY(check_range(&pieces[i].mask));
     }
     if (steps & WITHOUT_AVX2) {
-        write_all(batch, pieces, count, shards->id_size);
+        write_all(batch, pieces, count);
     } else {
-        write_with_avx2(batch, pieces, count, shards->id_size);
+        write_with_avx2(batch, pieces, count);
     }
     return OK;
-}
-
-Status gather(const Shards *shards, const Runs *runs, const Batch *batch, int steps) {
-    size_t id_size = shards->id_size;
-    if ((id_size != 2 && id_size != 4 && id_size != 8) || shards->shard_count == 0) return BAD_ARGUMENT;
-    Buffer pieces = {0};
-    Status status = reserve(&pieces, 2 * runs->count * sizeof(Piece));
-    if (status == OK) status = find_pieces(shards, runs, batch, &pieces);
-    if (status == OK) status = use_pieces(shards, batch, (Piece *)pieces.bytes, pieces.size / sizeof(Piece), steps);
-    release(&pieces);
-    return status;
 }

@@ -1,4 +1,4 @@
-/* Finding, announcing and checking ranges of mapped files. read/checked.py does the same in Python. */
+/* Finding, announcing and checking ranges of mapped files. read/files/mapped.py does the same in Python. */
 
 #define _DEFAULT_SOURCE
 
@@ -17,40 +17,50 @@ size_t shard_of(const Shards *shards, int64_t token) {
     return low;
 }
 
+/* A bit only ever goes from 0 to 1, and says nothing about other memory. So no ordering is needed. */
+static bool is_checked(const Range *range, size_t block) {
+    size_t bit = range->first_bit + block;
+    return __atomic_load_n(&range->checked[bit / 8], __ATOMIC_RELAXED) >> bit % 8 & 1;
+}
+
+static void set_checked(const Range *range, size_t block) {
+    size_t bit = range->first_bit + block;
+    __atomic_fetch_or(&range->checked[bit / 8], (uint8_t)(1 << bit % 8), __ATOMIC_RELAXED);
+}
+
 Status open_range(const Shards *shards, FileKind kind, size_t shard, size_t start, size_t stop, Range *range) {
-    *range = (Range){shards->file(shards->context, kind, shard), shard, start, stop, kind};
+    const FileLayout *layout = &shards->layouts[shard].files[kind];
+    *range = (Range){.file = shards->file(shards->context, kind, shard), .start = start, .stop = stop};
     if (range->file.bytes == NULL) return UNPROVEN;
     if (start >= stop || stop > range->file.size) return BAD_ARGUMENT;
-    size_t bits = 8 * shards->checked_sizes[kind], first_bit = (size_t)shards->layouts[shard].files[kind].first_bit;
-    return bits == 0 || (first_bit < bits && (stop - 1) / CHECKED_BLOCK < bits - first_bit) ? OK : BAD_ARGUMENT;
+
+    size_t bits = 8 * shards->checked_sizes[kind], last_block = (stop - 1) / CHECKED_BLOCK;
+    if (bits == 0) return OK;
+    range->first_bit = (size_t)layout->first_bit;
+    if (range->first_bit >= bits || last_block >= bits - range->first_bit) return BAD_ARGUMENT;
+    range->checked = shards->checked[kind];
+    size_t block = start / CHECKED_BLOCK;
+    while (block <= last_block && is_checked(range, block)) block++;
+    if (block > last_block) {
+        range->checked = NULL;
+        return OK;
+    }
+
+    Text sums = shards->file(shards->context, SUMS, shard);
+    size_t sum_count = sums.size / sizeof(uint32_t), first_sum = (size_t)layout->first_sum;
+    if (first_sum >= sum_count || last_block >= sum_count - first_sum) return UNPROVEN;
+    range->sums = slice(sums, first_sum * sizeof(uint32_t), sums.size);
+    range->key = (uint32_t)layout->key;
+    return OK;
 }
 
-static size_t bit_of(const Shards *shards, const Range *range, size_t block) {
-    return (size_t)shards->layouts[range->shard].files[range->kind].first_bit + block;
-}
-
-static bool is_checked(const Shards *shards, const Range *range, size_t block) {
-    size_t bit = bit_of(shards, range, block);
-    return shards->checked_sizes[range->kind] == 0 || shards->checked[range->kind][bit / 8] >> bit % 8 & 1;
-}
-
-/* NULL if the .sums isn't at hand. */
-static const uint8_t *stored_sum(const Shards *shards, const Range *range, size_t block) {
-    Text sums = shards->file(shards->context, SUMS, range->shard);
-    size_t number = (size_t)shards->layouts[range->shard].files[range->kind].first_sum + block;
-    return number < sums.size / sizeof(uint32_t) ? sums.bytes + number * sizeof(uint32_t) : NULL;
-}
-
-Status check_range(const Shards *shards, const Range *range) {
+Status check_range(const Range *range) {
+    if (range->checked == NULL) return OK;
     for (size_t block = range->start / CHECKED_BLOCK; block * CHECKED_BLOCK < range->stop; block++) {
-        if (is_checked(shards, range, block)) continue;
-        const uint8_t *stored = stored_sum(shards, range, block);
-        if (stored == NULL) return UNPROVEN;
-        uint32_t key = (uint32_t)shards->layouts[range->shard].files[range->kind].key;
-        uint32_t sum = sum_of_block(range->file, block) ^ key;
-        if (memcmp(stored, &sum, sizeof sum) != 0) return UNPROVEN;
-        size_t bit = bit_of(shards, range, block);
-        shards->checked[range->kind][bit / 8] |= (uint8_t)(1 << bit % 8);
+        if (is_checked(range, block)) continue;
+        uint32_t sum = sum_of_block(range->file, block) ^ range->key;
+        if (memcmp(range->sums.bytes + block * sizeof sum, &sum, sizeof sum) != 0) return UNPROVEN;
+        set_checked(range, block);
     }
     return OK;
 }
@@ -60,9 +70,8 @@ static void announce(const uint8_t *bytes, size_t size) {
     madvise((void *)((uintptr_t)bytes - into_page), into_page + size, MADV_WILLNEED);
 }
 
-void announce_range(const Shards *shards, const Range *range) {
+void announce_range(const Range *range) {
     announce(range->file.bytes + range->start, range->stop - range->start);
-    size_t block = range->start / CHECKED_BLOCK;
-    const uint8_t *stored = is_checked(shards, range, block) ? NULL : stored_sum(shards, range, block);
-    if (stored != NULL) announce(stored, sizeof(uint32_t));
+    if (range->checked == NULL) return;
+    announce(range->sums.bytes + range->start / CHECKED_BLOCK * sizeof(uint32_t), sizeof(uint32_t));
 }

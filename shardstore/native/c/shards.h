@@ -28,18 +28,23 @@ typedef struct {
     void *context;
 } Shards;
 
-/* Some bytes of a shard's ids or mask. */
+/* Some bytes of a shard's ids or mask, with all that it takes to check them. It doesn't point into `Shards`. */
 typedef struct {
     Text file;
-    size_t shard, start, stop;
-    FileKind kind;
+    size_t start, stop;
+    uint8_t *checked; /* the bits of `Shards`; NULL if all of the range's blocks were checked already */
+    size_t first_bit; /* of the file's blocks */
+    Text sums;        /* those of the file's blocks, from its first on */
+    uint32_t key;
 } Range;
 
 size_t shard_of(const Shards *shards, int64_t token);
 
-/* These give UNPROVEN where Python must step in: to map a file, or to say that a block is damaged. */
+/* Gives UNPROVEN if the file isn't mapped, or if the range needs its .sums and that isn't. */
 Status open_range(const Shards *shards, FileKind kind, size_t shard, size_t start, size_t stop, Range *range);
-Status check_range(const Shards *shards, const Range *range);
+
+/* Gives UNPROVEN if a block doesn't match its sum. Several threads may check ranges of the same file at once. */
+Status check_range(const Range *range);
 
 /* Has the kernel fetch the range and its checksums, in the background, and with no read-ahead around them. */
-void announce_range(const Shards *shards, const Range *range);
+void announce_range(const Range *range);

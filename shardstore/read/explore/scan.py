@@ -4,14 +4,15 @@ Threads do the work, since hashing, NumPy and the native code release the GIL. O
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from shardstore.ranges import runs_of_equal
+from shardstore.read.files.protocol import Pending
 from shardstore.read.split import SplitReader
 from shardstore.workers.pool import usable_cores
 from shardstore.workers.progress import Bar
@@ -29,7 +30,7 @@ class Block:
     first_token: int
     sequence_offsets: np.ndarray  # each document's first sequence, and then their number
     sequence_edges: np.ndarray  # each sequence's first token, counted from the block's, and then the block's length
-    plans: Any = None  # which hold fetched bytes in memory
+    pending: Sequence[Pending] = ()  # These hold fetched bytes in memory.
 
     @property
     def span(self) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +76,7 @@ def scan(reader: SplitReader, work: Callable[[Block], T], label: str, progress: 
 
     try:
         for block in _blocks(reader):
-            block.plans = stream.plan(*block.span)
+            block.pending = stream.prefetch(*block.span)
             running.append((block, pool.submit(work, block)))
             if len(running) >= max(2 * cores, _LEAST_AHEAD):
                 yield oldest_result()

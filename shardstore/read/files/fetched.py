@@ -1,10 +1,12 @@
-"""`FetchedFiles`: read files that can't be mapped, because they are in a bucket or compressed.
+"""Read files that can't be mapped, because they are in a bucket or compressed.
 
-Whoever knows what it will read makes a `Prefetch`. That joins neighbouring ranges into extents, and starts to fetch
-them in the order of their first use. Reads are served from the plans that someone holds, so dropping one frees memory.
+Whoever knows what it will read makes a `Prefetch`. That joins neighbouring ranges into *extents*, and has the `Fetcher`
+get and check each one in the background, in the order of their first use:
 
     ranges     ==  ==    ==                    ==
     extents    ============                    ==
+
+`FetchedFiles` serves reads from the prefetches that someone still holds, so dropping one frees its memory.
 """
 
 import contextlib
@@ -14,7 +16,7 @@ import os
 import threading
 import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from itertools import compress
 
@@ -26,9 +28,13 @@ from shardstore.format.seekable import Frames
 from shardstore.format.sums import CHECKSUM_BLOCK_BYTES, SUM_SIZE, SUMS, block_count, key_of
 from shardstore.ranges import offsets_of
 from shardstore.read.files.mapped import Sums, compare_blocks
+from shardstore.read.files.protocol import Pending, Ranges
 from shardstore.storage.base import Storage
 from shardstore.storage.remote import LONGEST_READ, request_pool
 
+GAP = 1 << 16  # bytes between two ranges that cost less than another request
+_EXTENT = LONGEST_READ // 2  # bytes after which another extent begins, so that each is one request
+_MOST_READ_AHEAD = 1 << 22
 _WHOLE_SUMS = 1 << 14  # bytes of a .sums that is fetched whole, once
 _KEPT = 256  # of those, and of the tables of frames
 
@@ -60,7 +66,7 @@ class Extent:
             # A failure may be minutes old, from an outage that is over by now.
             if request.done() and (request.cancelled() or request.exception()):
                 request = self._request = request_pool().submit(self._fetch)
-            with contextlib.suppress(CancelledError):  # Another thread has dropped the plan.
+            with contextlib.suppress(CancelledError):  # Another thread has dropped the prefetch.
                 self._data = memoryview(request.result())
         return self._data
 
@@ -69,6 +75,8 @@ class Extent:
 
 
 class Fetcher:
+    """Gets ranges of one kind of file, from a bucket or out of zstd frames, and checks them."""
+
     def __init__(
         self, storage: Storage, shards: list[TokenFile], extension: str, sizes: list[int], sums: Sums | None
     ) -> None:
@@ -79,7 +87,7 @@ class Fetcher:
         self._locks: dict[tuple[int, int, str], threading.Lock] = {}
 
     def _lock(self, number: int, purpose: str) -> threading.Lock:
-        """So that many threads don't all fetch the same table. A fork may have caught one locked."""
+        """Return the lock that keeps threads from all fetching one table. A fork gets new ones, which no one holds."""
         return self._locks.setdefault((os.getpid(), number % _KEPT, purpose), threading.Lock())
 
     def _read_frames(self, number: int) -> Frames:
@@ -108,7 +116,7 @@ class Fetcher:
             else:
                 with self._lock(number, "sums"):
                     stored = self._whole_sums(number)[first : first + size]
-        except FileNotFoundError:  # Release 1 wrote this shard.
+        except FileNotFoundError:  # Version 0.1.0 wrote this shard.
             self._has_no_sums.add(number)
             return None
         if len(stored) != size:
@@ -116,7 +124,7 @@ class Fetcher:
         return stored
 
     def _checked_data(self, number: int, start: int, stop: int) -> bytes:
-        """Both requests take the same connection in turn, since opening another costs more than the wait.
+        """Fetch and check a range. Both requests share a connection, since another costs more than the wait.
 
         The checksums come first, so that their wait passes while the trainer is still busy with the round before.
         """
@@ -130,13 +138,8 @@ class Fetcher:
         return data
 
     def start(self, number: int, start: int, stop: int) -> Extent:
-        """`start` and `stop` are at the edges of blocks, or at the file's end."""
+        """Start to fetch a range whose ends are at the edges of blocks, or at the file's end."""
         return Extent(start, functools.partial(self._checked_data, number, start, stop))
-
-
-GAP = 1 << 16  # bytes between two ranges that cost less than another request
-_EXTENT = LONGEST_READ // 2  # bytes after which another extent begins, so that each is one request
-_MOST_READ_AHEAD = 1 << 22
 
 
 def _cancel(extents: list[Extent], process: int) -> None:
@@ -145,16 +148,16 @@ def _cancel(extents: list[Extent], process: int) -> None:
             extent.cancel()
 
 
-def _not_empty(numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Sequence[int]]:
-    is_kept = list(map(operator.lt, starts, stops))
-    return [list(compress(column, is_kept)) for column in (numbers, starts, stops)]
+def _not_empty(ranges: Ranges) -> Ranges:
+    is_kept = list(map(operator.lt, ranges.starts, ranges.stops))
+    return Ranges(*(list(compress(column, is_kept)) for column in ranges))
 
 
 def _first_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Which of these sorted ranges begin an extent: those after a gap, and those that would make one too long."""
+    """Find the sorted ranges that begin an extent: those after a gap, and those that would make one too long."""
     is_after_gap = np.append(True, starts[1:] > stops[:-1] + GAP)
-    stretch_starts = np.maximum.accumulate(np.where(is_after_gap, starts, 0))  # for each range, where its last gap ends
-    parts = (starts - stretch_starts) // _EXTENT
+    gap_ends = np.maximum.accumulate(np.where(is_after_gap, starts, 0))  # for each range, where its last gap ends
+    parts = (starts - gap_ends) // _EXTENT
     return np.flatnonzero(is_after_gap | (np.diff(parts, prepend=0) > 0))
 
 
@@ -166,13 +169,13 @@ class Prefetch:
     """
 
     def __init__(
-        self, fetcher: Fetcher, origins: np.ndarray, numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
+        self, fetcher: Fetcher, origins: np.ndarray, shards: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> None:
         # Widen the ranges to whole blocks, since those have checksums. Then sort them by place.
-        starts = origins[numbers] + starts // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
-        stops = origins[numbers] + (stops + CHECKSUM_BLOCK_BYTES - 1) // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
+        starts = origins[shards] + starts // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
+        stops = origins[shards] + (stops + CHECKSUM_BLOCK_BYTES - 1) // CHECKSUM_BLOCK_BYTES * CHECKSUM_BLOCK_BYTES
         order = np.argsort(starts, kind="stable")
-        numbers, starts, stops = numbers[order], starts[order], np.maximum.accumulate(stops[order])
+        shards, starts, stops = shards[order], starts[order], np.maximum.accumulate(stops[order])
 
         firsts = _first_ranges(starts, stops)
         self.starts: list[int] = starts[firsts].tolist()  # of each extent
@@ -181,7 +184,7 @@ class Prefetch:
         first_uses = np.minimum.reduceat(order, firsts)
         extents = {}
         for i in np.argsort(first_uses).tolist():
-            number = int(numbers[firsts[i]])
+            number = int(shards[firsts[i]])
             origin = int(origins[number])
             stop = min(self.stops[i] - origin, fetcher.sizes[number])
             extents[i] = fetcher.start(number, self.starts[i] - origin, stop)
@@ -189,88 +192,77 @@ class Prefetch:
         self.process: int | None = os.getpid()  # the one whose reads it serves
         self._cancel = weakref.finalize(self, _cancel, self.extents, self.process)
 
-    def abandon(self) -> None:
-        """Serve no more reads. An error's traceback may keep a plan alive long after its owner has dropped it."""
+    def cancel(self) -> None:
+        """Serve no more reads. An error's traceback may keep a prefetch alive long after its owner has dropped it."""
         self._cancel()
         self.process = None
 
 
 class FetchedFiles:
-    """One kind of a split's files. It offers what `CheckedFiles` does, and checks each extent as it arrives."""
+    """One kind of a split's files, as `ShardFiles` describes them."""
 
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher = fetcher
         sizes = np.array(fetcher.sizes, np.int64)
         self._origins = offsets_of((sizes // LONGEST_READ + 2) * LONGEST_READ)
         self._origin_list: list[int] = self._origins.tolist()
-        self._plans: list[weakref.ref[Prefetch]] = []  # the newest first
-        self._latest: Prefetch | None = None  # of a read that had none
+        self._prefetches: list[weakref.ref[Prefetch]] = []  # the oldest first
+        self._latest: Prefetch | None = None  # made by a read that found none
 
-    def plan(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Prefetch | None:
-        ranges = np.array([numbers, starts, stops], np.int64)
-        ranges = ranges[:, ranges[1] < ranges[2]]
-        if not ranges.size:
-            return None
-        plan = Prefetch(self.fetcher, self._origins, *ranges)
-        self._plans = [weakref.ref(plan), *(older for older in self._plans if older() is not None)]
-        return plan
+    def _start(self, ranges: Ranges) -> Prefetch:
+        prefetch = Prefetch(self.fetcher, self._origins, *np.array(ranges, np.int64))
+        # The list changes only by single calls, so that no thread's prefetch is lost to another's.
+        self._prefetches.append(weakref.ref(prefetch, self._prefetches.remove))
+        return prefetch
 
-    def _find(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent] | None:
-        """The extent of each range, or None if some range is in no plan. No range may be empty."""
-        # An older plan has had longer to arrive, so it comes first. A fork has none of the threads that fetch.
-        process, origins = os.getpid(), self._origin_list
-        plans = [plan for reference in reversed(self._plans) if (plan := reference()) and plan.process == process]
+    def prefetch(self, ranges: Ranges) -> list[Pending]:
+        ranges = _not_empty(ranges)
+        return [self._start(ranges)] if ranges.shards else []
+
+    def _find(self, ranges: Ranges) -> list[Extent] | None:
+        """Return the extent of each range, or None if some range is in no prefetch. No range may be empty."""
+        # An older prefetch has had longer to arrive, so it comes first. A fork has none of the threads that fetch.
+        process = os.getpid()
+        alive = [reference() for reference in self._prefetches.copy()]
+        prefetches = [prefetch for prefetch in alive if prefetch and prefetch.process == process]
         extents = []
-        for number, start, stop in zip(numbers, starts, stops):
-            origin = origins[number]
-            for plan in plans:
-                at = bisect_right(plan.starts, origin + start) - 1
-                if at >= 0 and origin + stop <= plan.stops[at]:
-                    extents.append(plan.extents[at])
+        for shard, start, stop in zip(*ranges):
+            origin = self._origin_list[shard]
+            for prefetch in prefetches:
+                at = bisect_right(prefetch.starts, origin + start) - 1
+                if at >= 0 and origin + stop <= prefetch.stops[at]:
+                    extents.append(prefetch.extents[at])
                     break
             else:
                 return None
         return extents
 
-    def _extents(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[Extent]:
-        """If a plan lacks any of these ranges, they are fetched now, all at once."""
-        while (extents := self._find(numbers, starts, stops)) is None:
-            self._latest = self.plan(numbers, starts, self._with_read_ahead(numbers, starts, stops))
-        return extents
-
-    def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        """Call it before reading these ranges one by one, so that their requests overlap."""
-        self._extents(*_not_empty(numbers, starts, stops))
-
-    def _with_read_ahead(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Sequence[int]:
-        """A reader that goes on where it was, as through `store.documents`, gets twice as much each time."""
+    def _with_read_ahead(self, ranges: Ranges) -> Ranges:
+        """Lengthen the range of a reader that goes on where it was, as through `store.documents`, twofold each time."""
         latest = self._latest
-        if len(numbers) > 1 or latest is None or len(latest.starts) > 1:
-            return stops
-        if not latest.starts[0] <= self._origin_list[numbers[0]] + starts[0] <= latest.stops[0]:
-            return stops
+        if len(ranges.shards) > 1 or latest is None or len(latest.starts) > 1:
+            return ranges
+        [shard], [start], [stop] = ranges
+        if not latest.starts[0] <= self._origin_list[shard] + start <= latest.stops[0]:
+            return ranges
         more = min(2 * (latest.stops[0] - latest.starts[0]), _MOST_READ_AHEAD)
-        return [min(stops[0] + more, self.fetcher.sizes[numbers[0]])]
+        return ranges._replace(stops=[min(stop + more, self.fetcher.sizes[shard])])
 
-    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        """Without a plan, nothing would hold the bytes."""
-
-    def _parts(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> list[memoryview]:
-        extents = self._extents(numbers, starts, stops)
+    def _parts(self, ranges: Ranges) -> list[memoryview]:
+        """Wait for each range. If the prefetches lack any of them, they are all fetched now, side by side."""
+        ranges = _not_empty(ranges)
+        while (extents := self._find(ranges)) is None:
+            self._latest = _held = self._start(self._with_read_ahead(ranges))  # Another thread may replace `_latest`.
         try:
-            return [
-                one.wait()[start - one.start : stop - one.start] for one, start, stop in zip(extents, starts, stops)
-            ]
+            pieces = zip(extents, ranges.starts, ranges.stops)
+            return [extent.wait()[start - extent.start : stop - extent.start] for extent, start, stop in pieces]
         except BaseException:
             if self._latest is not None:  # Another try must fetch them anew.
-                self._latest.abandon()
+                self._latest.cancel()
             raise
 
-    def read(self, number: int, start: int, size: int) -> memoryview | bytes:
-        return self._parts([number], [start], [start + size])[0] if size else b""
+    def join(self, ranges: Ranges) -> bytes:
+        return b"".join(self._parts(ranges))
 
-    def lend(self, number: int, start: int, size: int) -> np.ndarray:
-        return np.frombuffer(bytes(self.read(number, start, size)), np.uint8)
-
-    def join(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> bytes:
-        return b"".join(self._parts(*_not_empty(numbers, starts, stops)))
+    def lend(self, shard: int, start: int, size: int) -> np.ndarray:
+        return np.frombuffer(self.join(Ranges([shard], [start], [start + size])), np.uint8)

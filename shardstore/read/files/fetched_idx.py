@@ -5,8 +5,8 @@ by line, and the file's checksum proves the result.
 """
 
 import os
+import threading
 from collections import OrderedDict
-from collections.abc import Sequence
 from concurrent.futures import Future
 
 import numpy as np
@@ -26,11 +26,12 @@ class FetchedIdx:
     def __init__(self, stream: Stream, has_lines: bool) -> None:
         self.stream, self.has_lines = stream, has_lines
         self._sizes: list[int] = stream.sizes["idx"].tolist()
-        self._held: OrderedDict[int, Future[bytes]] = OrderedDict()
-        self._process = os.getpid()
+        self._start_afresh()
 
-    def describe(self, number: int) -> tuple[str, int]:
-        return self.stream.shards[number].file("idx"), self._sizes[number]
+    def _start_afresh(self) -> None:
+        self._held: OrderedDict[int, Future[bytes]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._process = os.getpid()
 
     def _fetch(self, number: int) -> bytes:
         storage, shard = self.stream.storage, self.stream.shards[number]
@@ -46,6 +47,7 @@ class FetchedIdx:
         return data
 
     def _start(self, number: int) -> None:
+        """Ask for a file, and for the next ones if they are read in order. Drop the oldest files to make room."""
         goes_in_order = number - 1 in self._held and number - 2 in self._held
         for coming in range(number, min(number + (_AHEAD if goes_in_order else 1), len(self._sizes))):
             if coming not in self._held:
@@ -54,20 +56,23 @@ class FetchedIdx:
         while held > MOST_HELD and next(iter(self._held)) != number:
             held -= self._sizes[self._held.popitem(last=False)[0]]
 
-    def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        """A file is checked whole as it arrives."""
+    def read_whole(self, number: int) -> memoryview:
+        if self._process != os.getpid():  # A fork has none of the threads that fetch.
+            self._start_afresh()
+        with self._lock:
+            if number not in self._held:
+                self._start(number)
+            self._held.move_to_end(number)
+            request = self._held[number]
+        try:
+            return memoryview(request.result())
+        except BaseException:
+            with self._lock:
+                self._held.pop(number, None)
+            raise
+
+    def read(self, number: int, start: int, size: int) -> memoryview:
+        return self.read_whole(number)[start : start + size]
 
     def is_at_hand(self, number: int) -> bool:
         return True
-
-    def read(self, number: int, start: int, size: int) -> memoryview:
-        if self._process != os.getpid():  # A fork has none of the threads that fetch.
-            self._held, self._process = OrderedDict(), os.getpid()
-        if number not in self._held:
-            self._start(number)
-        self._held.move_to_end(number)
-        try:
-            return memoryview(self._held[number].result())[start : start + size]
-        except BaseException:
-            del self._held[number]
-            raise

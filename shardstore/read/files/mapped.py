@@ -4,7 +4,7 @@ The native gather makes the same checks with the same bits, and leaves it to thi
 """
 
 import resource
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,42 +12,47 @@ from shardstore.errors import StoreError
 from shardstore.format.foreign import TokenFile
 from shardstore.format.sums import CHECKSUM_BLOCK_BYTES, SUM_SIZE, SUMS, block_count, block_sums, key_of
 from shardstore.ranges import offsets_of
+from shardstore.read.files.protocol import Pending, Ranges
 from shardstore.storage.base import Storage
 from shardstore.storage.shard_files import Files
 
+EXTENSIONS = ("bin", "idx", "mask")  # in the order of their sums
+SMALL_SUMS = 4096  # bytes of a .sums that is cheaper to hold than to map
 COLD_READS = 1024  # after which one goes unannounced, to see if that is still needed
 _READS_BETWEEN_LOOKS = 8
-_WHO = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)  # macOS counts only by process
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)  # macOS counts only by process
 
 
 class PageFaultMonitor:
-    def __init__(self, *, mapped: bool) -> None:
-        """Reads without a map cause no page faults, so nothing tells that they are warm."""
-        self._reads = 0
-        self._cold_until = COLD_READS if mapped else float("inf")
-        self._faults = 0
+    """Tells whether reads are going to the disk. That changes only the speed, never the ids.
 
-    def is_cold(self) -> bool:
-        """Call it once for each read."""
-        self._reads += 1
-        if self._reads % _READS_BETWEEN_LOOKS == 0:
-            faults = resource.getrusage(_WHO).ru_majflt
+    Telling the kernel of a span before reading it costs more than a warm read, and saves a hundred times that on a cold
+    one. So spans are announced at first, and again for a while whenever a page had to be waited for.
+    """
+
+    def __init__(self, *, mapped: bool) -> None:
+        self._reads = self._next_look = self._faults = 0
+        self._cold_until = COLD_READS if mapped else float("inf")  # Without a map, no fault tells that reads are warm.
+
+    def count_reads(self, count: int = 1) -> bool:
+        """Count some reads that the calling thread is about to make, and return whether to announce them."""
+        self._reads += count
+        if self._reads >= self._next_look:
+            self._next_look = self._reads + _READS_BETWEEN_LOOKS
+            faults = resource.getrusage(_THIS_THREAD).ru_majflt
             if faults != self._faults:
                 self._faults = faults
                 self._cold_until = max(self._cold_until, self._reads + COLD_READS)
         return self._reads < self._cold_until
 
 
-EXTENSIONS = ("bin", "idx", "mask")  # in the order of their sums
-SMALL_SUMS = 4096  # bytes of a .sums that is cheaper to hold than to map
-
-
 def file_sizes(shards: list[TokenFile], id_size: int) -> dict[str, np.ndarray]:
+    """Return the size of each shard's file, by the kind of file."""
     return {kind: np.array([shard.size(kind, id_size) for shard in shards], np.int64) for kind in EXTENSIONS}
 
 
 def compare_blocks(path: str, data: bytes | memoryview, stored: bytes | memoryview, key: int, first: int) -> None:
-    """`data` starts with the file's block number `first`, and `stored` is its part of the .sums."""
+    """Raise if `data`, which starts with block number `first` of its file, doesn't match its `stored` sums."""
     sums = (block_sums(data) ^ np.uint32(key)).tobytes()
     if sums != stored:
         block = first + int(np.argmax(np.frombuffer(sums, np.uint32) != np.frombuffer(stored, np.uint32)))
@@ -59,34 +64,33 @@ def compare_blocks(path: str, data: bytes | memoryview, stored: bytes | memoryvi
 
 
 class Sums(Files):
-    """The .sums files of a split. A shard that release 1 wrote has none."""
+    """The .sums files of a split. A shard that version 0.1.0 wrote has none."""
 
     def __init__(self, storage: Storage, shards: list[TokenFile], sizes: dict[str, np.ndarray], mapped: bool) -> None:
         ends = np.cumsum([-(-sizes[extension] // CHECKSUM_BLOCK_BYTES) for extension in EXTENSIONS], axis=0)
         self.first_sums = dict(zip(EXTENSIONS, [np.zeros(len(shards), np.int64), *ends]))  # by shard
-        self.sizes = own_sizes = (SUM_SIZE * ends[-1]).tolist()
-        super().__init__(storage, len(shards), lambda i: (shards[i].file(SUMS), own_sizes[i]), mapped=mapped)
+        self.sizes = sums_sizes = (SUM_SIZE * ends[-1]).tolist()
+        super().__init__(storage, len(shards), lambda i: (shards[i].file(SUMS), sums_sizes[i]), mapped=mapped)
         self._exists: dict[int, bool] = {}
 
-    def exist(self, number: int) -> bool:
-        if number not in self._exists:
-            self._exists[number] = self.storage.exists(self.describe(number)[0])
-        return self._exists[number]
+    def exist(self, shard: int) -> bool:
+        if shard not in self._exists:
+            self._exists[shard] = self.storage.exists(self.describe(shard)[0])
+        return self._exists[shard]
 
-    def view(self, number: int) -> memoryview:
-        if self.views[number] is None and self.sizes[number] <= SMALL_SUMS:
-            self.views[number] = memoryview(self.pread(number, 0, self.sizes[number]))
-        return super().view(number)
+    def view(self, shard: int) -> memoryview:
+        if self.views[shard] is None and self.sizes[shard] <= SMALL_SUMS:
+            self.views[shard] = memoryview(self.pread(shard, 0, self.sizes[shard]))
+        return super().view(shard)
 
-    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        for number, start, stop in zip(numbers, starts, stops):
-            if self.sizes[number] > SMALL_SUMS:
-                super().hint([number], [start], [stop])
-            elif self.views[number] is None:
-                self.storage.prefetch(self.describe(number)[0], 0, self.sizes[number])
+    def announce(self, shard: int, start: int, stop: int) -> None:
+        if self.sizes[shard] > SMALL_SUMS:
+            super().announce(shard, start, stop)
+        elif self.views[shard] is None:
+            self.storage.prefetch(self.describe(shard)[0], 0, self.sizes[shard])
 
 
-class CheckedFiles(Files):
+class MappedFiles(Files):
     """One kind of a split's files. `checked` has a bit for each block, and a shard's bits start at its `first_bits`."""
 
     def __init__(
@@ -96,11 +100,13 @@ class CheckedFiles(Files):
         extension: str,
         sizes: np.ndarray,
         sums: Sums | None,
+        monitor: PageFaultMonitor,
+        *,
         mapped: bool,
     ) -> None:
         size_list = sizes.tolist()
         super().__init__(storage, len(shards), lambda i: (shards[i].file(extension), size_list[i]), mapped=mapped)
-        self.sums, self._sizes = sums, size_list
+        self.sums, self.monitor, self._sizes = sums, monitor, size_list
         first_bits = 8 * offsets_of(-(-sizes // (8 * CHECKSUM_BLOCK_BYTES)))
         self.checked = np.zeros(first_bits[-1] // 8 if sums else 0, np.uint8).data
         self.first_bits: list[int] = first_bits.tolist()
@@ -111,49 +117,63 @@ class CheckedFiles(Files):
             self.layout[:, 1] = sums.first_sums[extension]
             self.layout[:, 2] = [key_of((shard.checksums or {}).get(extension, "")) for shard in shards]
 
-    def trust(self, numbers: Iterable[int]) -> None:
-        """For shards that have no .sums."""
-        for number in numbers:
-            np.asarray(self.checked)[self.first_bits[number] // 8 : self.first_bits[number + 1] // 8] = 0xFF
+    def trust(self, shard: int) -> None:
+        """Count all blocks of a shard that has no .sums as checked."""
+        np.asarray(self.checked)[self.first_bits[shard] // 8 : self.first_bits[shard + 1] // 8] = 0xFF
 
-    def _new_blocks(self, *ranges: Sequence[int]) -> list[tuple[int, int, int]]:
-        """For each range that has an unchecked block: the shard, the first such block, and the end of its blocks."""
+    def _unchecked_blocks(self, ranges: Iterable[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+        """For each range that has an unchecked block, return its shard, the first such block, and its blocks' end."""
         if self.sums is None:
             return []
         checked, found = self.checked, []
-        for number, start, stop in zip(*ranges):
-            origin, stop_block = self.first_bits[number], block_count(stop)
-            for bit in range(origin + start // CHECKSUM_BLOCK_BYTES, origin + stop_block):
+        for shard, start, stop in ranges:
+            first_bit, stop_block = self.first_bits[shard], block_count(stop)
+            for bit in range(first_bit + start // CHECKSUM_BLOCK_BYTES, first_bit + stop_block):
                 if checked[bit >> 3] >> (bit & 7) & 1:
                     continue
-                if self.sums.exist(number):
-                    found.append((number, bit - origin, stop_block))
+                if self.sums.exist(shard):
+                    found.append((shard, bit - first_bit, stop_block))
                 else:
-                    self.trust([number])
+                    self.trust(shard)
                 break
         return found
 
-    def _check_blocks(self, number: int, first: int, stop: int) -> None:
+    def _check_blocks(self, shard: int, first: int, stop: int) -> None:
         assert self.sums is not None
-        first_bit, first_sum, key = self.layout[number].tolist()
-        stored = self.sums.read(number, SUM_SIZE * (first_sum + first), SUM_SIZE * (stop - first))
-        data = self.read(
-            number,
-            first * CHECKSUM_BLOCK_BYTES,
-            min(stop * CHECKSUM_BLOCK_BYTES, self._sizes[number]) - first * CHECKSUM_BLOCK_BYTES,
+        first_bit, first_sum, key = self.layout[shard].tolist()
+        stored = self.sums.read(shard, SUM_SIZE * (first_sum + first), SUM_SIZE * (stop - first))
+        first_byte = first * CHECKSUM_BLOCK_BYTES
+        stop_byte = min(stop * CHECKSUM_BLOCK_BYTES, self._sizes[shard])
+        compare_blocks(
+            self.describe(shard)[0], self.read(shard, first_byte, stop_byte - first_byte), stored, key, first
         )
-        compare_blocks(self.describe(number)[0], data, stored, key, first)
         for bit in range(first_bit + first, first_bit + stop):
+            # This may undo a bit that the gather sets at the same moment. That block is then only checked again.
             self.checked[bit >> 3] |= 1 << (bit & 7)
 
-    def check(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        """Call it before reading these ranges."""
-        for blocks in self._new_blocks(numbers, starts, stops):
+    def _check(self, ranges: Iterable[tuple[int, int, int]]) -> None:
+        for blocks in self._unchecked_blocks(ranges):
             self._check_blocks(*blocks)
 
-    def hint(self, numbers: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> None:
-        super().hint(numbers, starts, stops)
-        for number, first, stop in self._new_blocks(numbers, starts, stops):
-            assert self.sums is not None
-            first_sum = int(self.layout[number, 1])
-            self.sums.hint([number], [SUM_SIZE * (first_sum + first)], [SUM_SIZE * (first_sum + stop)])
+    def prefetch(self, ranges: Ranges) -> list[Pending]:
+        if self.monitor.count_reads():
+            for shard, start, stop in zip(*ranges):
+                self.announce(shard, start, stop)
+            for shard, first, stop in self._unchecked_blocks(zip(*ranges)):
+                assert self.sums is not None
+                first_sum = int(self.layout[shard, 1])
+                self.sums.announce(shard, SUM_SIZE * (first_sum + first), SUM_SIZE * (first_sum + stop))
+        return []
+
+    def join(self, ranges: Ranges) -> bytes:
+        self.prefetch(ranges)  # so that the waits overlap
+        self._check(zip(*ranges))
+        return self.join_unchecked(*ranges)
+
+    def lend(self, shard: int, start: int, size: int) -> np.ndarray:
+        self._check([(shard, start, start + size)])
+        return self.lend_unchecked(shard, start, size)
+
+    def read_whole(self, shard: int) -> memoryview | bytes:
+        self._check([(shard, 0, self._sizes[shard])])
+        return self.read(shard, 0, self._sizes[shard])

@@ -6,6 +6,7 @@
 #include "../arrays.h"
 #include "../encoder.h"
 #include "../jsonl.h"
+#include "../order.h"
 #include "../search.h"
 #include "../sums.h"
 #include "gather_call.h"
@@ -275,6 +276,24 @@ static PyObject *sum_blocks(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == OK ? Py_NewRef(Py_None) : raise_for(status);
 }
 
+static PyObject *permute_all(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *positions_object, *sizes_object, *keys_object, *out_object;
+    if (!PyArg_ParseTuple(args, "OOOO", &positions_object, &sizes_object, &keys_object, &out_object)) return NULL;
+    Arguments arguments = {0};
+    Text positions = read_buffer(&arguments, positions_object, sizeof(int64_t));
+    Text sizes = read_buffer(&arguments, sizes_object, sizeof(int64_t));
+    Text keys = read_buffer(&arguments, keys_object, sizeof(uint64_t));
+    size_t size;
+    int64_t *out = (int64_t *)read_writable(&arguments, out_object, sizeof(int64_t), &size);
+    bool fits = positions.size == size && sizes.size == size && keys.size == size;
+    Status status;
+    RUN(status, arguments,
+        fits ? permute((const int64_t *)positions.bytes, (const int64_t *)sizes.bytes, (const uint64_t *)keys.bytes,
+                       size / sizeof(int64_t), out)
+             : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
 static PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     Status status = gather_from_arguments(args, best_scanner != &PORTABLE_SCANNER);
     return status == OK || status == UNPROVEN ? PyBool_FromLong(status == OK) : raise_for(status);
@@ -289,6 +308,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"join_ranges", join, METH_VARARGS, NULL},
     {"sum_by_id", sum, METH_VARARGS, NULL},
     {"gather", gather_rows, METH_VARARGS, NULL},
+    {"permute", permute_all, METH_VARARGS, NULL},
     {"sum_blocks", sum_blocks, METH_VARARGS, NULL},
     {"find_spelled", find, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
