@@ -21,23 +21,25 @@ def batches_in_order(sources: Sequence[Source], options: ReadOptions) -> Iterato
 
 
 def document_batches(found: Found, options: ReadOptions) -> Iterator[DocumentBatch]:
-    """The documents within --max-documents. A warning at the end tells what was skipped."""
+    """Yield the documents up to --max-documents. At the end, warn of whatever was skipped."""
     if found.passed_over:
         warn(f"Passed over: {join_names(found.passed_over)}.")
     if options.shuffle is None:
         batches = batches_in_order(found.sources, options)
     else:
         batches = shuffled_batches(found.sources, options, None)
-    tally, count, most = Tally(), 0, options.max_documents
+    tally = Tally()
+    count = 0
+    limit = options.max_documents
     try:
         for batch in batches:
             for documents in parse(batch, options, tally):
-                yield documents.between(0, most - count) if most else documents
+                yield documents.between(0, limit - count) if limit else documents
                 count += len(documents)
-                if most and count >= most:
+                if limit and count >= limit:
                     return
-        if most and not options.max_tokens:
-            warn(f"The budget was {most:,} documents, but the input has only {count:,}.")
+        if limit and not options.max_tokens:
+            warn(f"The budget was {limit:,} documents, but the input has only {count:,}.")
     finally:
         for message in tally.warnings:
             warn(message)

@@ -21,6 +21,7 @@ _VERSION_KEYS = ("ETag", "blob_id", "md5Hash", "mtime")
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
+    """Return fsspec's file system for the URL, and the path within it."""
     import fsspec
 
     if url.startswith("s3://"):
@@ -43,18 +44,21 @@ def _source(url: str, info: dict[str, Any]) -> Source:
 
 
 def _url_of(name: str, url: str, system: Any) -> str:
-    """A listing gives bare paths. Put back what else the URL had: a host, a login, or the further links of a chain."""
+    """Return the whole URL of a bare path that a listing of `url` gave.
+
+    This puts back what else `url` had: a host, a login, or the further links of a chain.
+    """
     link, *further = url.split("::")
     if "://" not in link:  # a cache before the real file system
         return f"{link}::{_url_of(name, '::'.join(further), system.fs)}"
     server = re.match(r"\w+://[^/]+", link)
     is_outside_path = server and system.protocol != "memory" and name.startswith("/")  # as in sftp://me@host/name
-    own = server[0] + name if server and is_outside_path else system.unstrip_protocol(name)
-    return "::".join([own, *further])
+    first_link = server[0] + name if server and is_outside_path else system.unstrip_protocol(name)
+    return "::".join([first_link, *further])
 
 
 def list_files(url: str) -> tuple[bool, dict[str, Source]]:
-    """Whether the URL is a folder's, and its files in order. A folder's are keyed by their paths within it."""
+    """Return whether the URL is a folder's, and its files in order. A folder's are keyed by their paths within it."""
     system, path = _filesystem(url)
     if not is_http(path) and glob.has_magic(path):
         matches = with_retries(url, lambda: system.glob(path, detail=True))
@@ -67,10 +71,16 @@ def list_files(url: str) -> tuple[bool, dict[str, Source]]:
         return False, {url: _source(url, info)}
     below = sorted(with_retries(url, lambda: system.find(path, detail=True)).items())
     root = info["name"].rstrip("/")
-    return True, {name.removeprefix(root).lstrip("/"): _source(_url_of(name, url, system), one) for name, one in below}
+    sources = {}
+    for name, file_info in below:
+        relative_path = name.removeprefix(root).lstrip("/")
+        sources[relative_path] = _source(_url_of(name, url, system), file_info)
+    return True, sources
 
 
 class _Download:
+    """The state of one file's transfer, which lasts from one try to the next."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.system, self.path = _filesystem(source.path)
@@ -84,7 +94,7 @@ class _Download:
         )
 
     def _check_same(self, size: int | None, versions: list[str], modified: str | None = None) -> None:
-        """Compare what the server says now with what it said then, where it said both."""
+        """Raise if the server now gives another size, version or date than it did when the source was listed."""
         source = self.source
         if None not in (size, source.size) and size != source.size:
             raise self._changed()
@@ -95,7 +105,11 @@ class _Download:
             raise self._changed()
 
     def _open_http(self) -> tuple[Any, int]:
-        """The reply's body, and the offset at which it starts. Only a file with a version can be joined by a range."""
+        """Return the reply's body, and the offset at which it starts.
+
+        The rest of a file is asked for as a range only if the file has a version or a date, which shows that it is the
+        same.
+        """
         headers = self.system.kwargs.get("headers", {}) | {"Accept-Encoding": "identity"}
         if self.done and (self.source.version or self.source.modified):
             headers["Range"] = f"bytes={self.done}-"
@@ -121,22 +135,26 @@ class _Download:
         self._check_same(info.get("size"), [str(info[key]) for key in _VERSION_KEYS if info.get(key)])
 
     def _open_other(self) -> tuple[Any, int]:
+        """Return the open file, and the offset at which it stands."""
         self._check_listing()
         file = self.system.open(self.path, "rb", block_size=16 * READ_BYTES)
-        return file, file.seek(self.done) if self.done and self.source.version else 0
+        start = file.seek(self.done) if self.done and self.source.version else 0
+        return file, start
 
     def _read_past_known(self, file: Any) -> None:
-        """Where the transfer had to start over, its start must be what was handed on already."""
-        hasher, left = xxhash.xxh3_128(), self.done
-        while left and (chunk := file.read(min(left, READ_BYTES))):
+        """Skip the bytes that were handed on before the transfer started over. Raise if they now differ."""
+        hasher = xxhash.xxh3_128()
+        bytes_left = self.done
+        while bytes_left and (chunk := file.read(min(bytes_left, READ_BYTES))):
             hasher.update(chunk)
-            left -= len(chunk)
-        if left:
-            raise OSError(f"the transfer ended after {self.done - left:,} bytes")
+            bytes_left -= len(chunk)
+        if bytes_left:
+            raise OSError(f"the transfer ended after {self.done - bytes_left:,} bytes")
         if hasher.digest() != self.hasher.digest():
             raise self._changed()
 
     def try_once(self) -> Iterator[bytes]:
+        """Yield the bytes that haven't been handed on yet, until the file ends or the transfer breaks."""
         is_plain_http = is_http(self.source.path)
         file, start = self._open_http() if is_plain_http else self._open_other()
         with file:
@@ -153,7 +171,9 @@ class _Download:
 
 
 def download(source: Source) -> Iterator[bytes]:
-    transfer, retries = _Download(source), Retries(source.path)
+    """Yield the file's bytes in order, and try again wherever the transfer breaks."""
+    transfer = _Download(source)
+    retries = Retries(source.path)
     while True:
         try:
             for chunk in transfer.try_once():

@@ -10,22 +10,29 @@ from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "source")
-INPUT, CHOICE, ERRORS, PAIRS = "reading the input", "choosing documents", "bad input", "chat and pairs"
+# The headings in --help.
+INPUT = "reading the input"
+CHOICE = "choosing documents"
+ERRORS = "bad input"
+PAIRS = "chat and pairs"
+
 CHAT_FIELDS = "--messages-field, --completion-field or --chosen-field"
 SEVERAL = {"action": "extend", "nargs": "+"}  # for a flag that takes a list
-
 
 EXTRA = "extra: "  # keeps the columns of extras apart from those that the user names
 FIELD = "field: "  # likewise, for the fields of --keep and --where
 
 
 class Extra(NamedTuple):
+    """A field that is read beside those that make the document, such as a chat's tools or a column for --keep."""
+
     name: str
-    is_named: bool  # by the user, who then expects some records to have it
-    is_kept: bool = False  # as it is, and never tokenized
+    is_named: bool  # whether the user named it, and so expects some records to have it
+    is_kept: bool = False  # whether it stays as it is, and is never tokenized
 
 
 def _globs(name: str, value: Any) -> tuple[str, ...] | None:
+    """Return the value of the flag `name` as a tuple of globs, or None if it is empty. Raise if a glob is malformed."""
     globs = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
     for glob in globs:
         if not isinstance(glob, str) or not glob.strip("./"):
@@ -61,6 +68,8 @@ def facts_of(field: dataclasses.Field[Any]) -> OptionFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
+    """The options that say how inputs are read, and which of their documents are taken."""
+
     text_field: str | None = option(
         None, INPUT, "field with the text; a.b is nested (default: `text`, else the only string field)", "NAME"
     )
@@ -117,6 +126,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Return the options for these keywords. For an unknown keyword, raise and suggest the closest name."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - names:
             import difflib
@@ -133,7 +143,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, facts = getattr(self, field.name), facts_of(field)
+            value = getattr(self, field.name)
+            facts = facts_of(field)
             if value is not None and field.type in (bool, bool | None):
                 object.__setattr__(self, field.name, check_flag(field.name, value))
             if value is not None and facts.choices:
@@ -198,7 +209,7 @@ class ReadOptions:
 
     @property
     def further_fields(self) -> list[str]:
-        """Those that don't become tokens."""
+        """The names of the fields that are read but don't become tokens, such as those in --where."""
         if self.where is None:
             return []
         from shardstore.columns.condition import condition_of
@@ -207,8 +218,8 @@ class ReadOptions:
 
     @property
     def extras(self) -> dict[str, Extra]:
-        """The fields that a record may have beside those, by the name of their column in a `DocumentBatch`."""
-        wanted = {}
+        """The fields that a record may have beside `fields`, by the name of their column in a `DocumentBatch`."""
+        wanted = {}  # from each extra's usual name to the name that the user gave: None for the usual, "" for none
         if self.input_field or (self.input_field is None and (self.prompt_field or "").lower() == "instruction"):
             wanted["input"] = self.input_field
         if not self.is_text:
@@ -219,8 +230,8 @@ class ReadOptions:
             wanted |= {"tools": self.tools_field, "chat_template_kwargs": None}
         if self.is_chat and self.tools_field is None:
             wanted["functions"] = None  # as OpenAI's older files have it
-        return {FIELD + name: Extra(name, is_named=True, is_kept=True) for name in self.further_fields} | {
-            f"{EXTRA}{usual}": Extra(named or usual, is_named=bool(named))
-            for usual, named in wanted.items()
-            if named != "" and (named or usual not in self.fields)
-        }
+        extras = {FIELD + name: Extra(name, is_named=True, is_kept=True) for name in self.further_fields}
+        for usual, named in wanted.items():
+            if named != "" and (named or usual not in self.fields):
+                extras[EXTRA + usual] = Extra(named or usual, is_named=bool(named))
+        return extras

@@ -1,7 +1,9 @@
-"""Raw batches, which hold about a megabyte of records that have been read but not yet checked, and a record's limits.
+"""Raw batches, which hold about a megabyte of records that have been read but not yet checked.
 
-A fault in the input travels as a part of a batch, and is raised only when that is parsed. So a fault that lies past
-the end of a budget is never raised. docs/inputs.md states the limits.
+A fault in the input travels as a part of a batch, and is raised only when that is parsed. So a fault that lies past the
+end of a budget is never raised.
+
+This file also sets how large and how deep a record may be. docs/inputs.md states the same limits.
 """
 
 import sys
@@ -15,9 +17,11 @@ from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Place
 from shardstore.texts import Texts
 
+READ_BYTES = 1 << 20  # bytes of text in a batch, about
 MAX_DOCUMENT = 1 << 30  # bytes of a line, a row, a JSON value or a text
 MAX_RECORD_DEPTH = 1024  # of JSON, as orjson has it
 MAX_FIELD_DEPTH = 500  # of a field that is read, such as a conversation
+USUAL_DEPTH = 100  # A field that is no deeper fits within Python's own limit on recursion.
 
 TOO_LARGE = (
     f"a document is larger than the limit of {MAX_DOCUMENT >> 30} GiB. Cut it up, for plain text with "
@@ -25,59 +29,47 @@ TOO_LARGE = (
 )
 TOO_DEEP = f"the record is nested more than {MAX_RECORD_DEPTH:,} levels deep, which is the limit. Flatten it"
 OUT_OF_MEMORY = "there is not enough memory to read the record. Cut it up, or use a larger machine"
-USUAL_DEPTH = 100
 
-
-def check_depth(value: Any) -> None:
-    """Refuse a field that is nested too deeply, and make sure that Python can walk any other."""
-    level, depth = [value], 0
-    while containers := [item for item in level if isinstance(item, dict | list | tuple)]:
-        depth += 1
-        if depth > MAX_FIELD_DEPTH:
-            raise RecordError(f"the field is nested more than {MAX_FIELD_DEPTH} levels deep, which is the limit")
-        level = [item for one in containers for item in (one.values() if isinstance(one, dict) else one)]
-    if depth > USUAL_DEPTH:  # Cleaning, pickling and rendering each take up to three frames a level.
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * MAX_FIELD_DEPTH))
-
-
-READ_BYTES = 1 << 20  # bytes of text in a batch, about
 Key = tuple[str, ...]  # the path to a field within a record
 
 
 class OptionalKey(Key):
-    """Of a field that a record may lack, and then has the value None. An empty one is in no record."""
+    """The key of a field that a record may lack, whose value is then None. An empty key is in no record."""
 
 
 class KeptKey(OptionalKey):
-    """Of a field for --keep or --where. A value that Python would change stays one of Arrow's scalars."""
+    """The key of a field for --keep or --where. A value that Python would change stays one of Arrow's scalars."""
 
 
 class BadRecord(NamedTuple):
-    """Stands among rows for a record that couldn't be read."""
+    """A row that stands for a record that couldn't be read."""
 
     reason: str
 
 
 class UnreadableError(Exception):
-    """The rest of a source can't be read. `read` turns this into an `Unreadable` batch."""
+    """The rest of a source can't be read. `read_batches` turns this into an `Unreadable` batch."""
 
     def __init__(self, reason: str, line: int | None = None) -> None:
-        self.reason, self.line = reason, line
+        self.reason = reason
+        self.line = line
 
 
 @dataclass(kw_only=True)
 class RawBatch:
+    """What all raw batches have. A bare one holds no records, and carries only its counts and its tally."""
+
     first: Place  # of its first record
     size: int = 0  # of its text, in bytes
     consumed: int = 0  # how many of the source's stored bytes it accounts for
     line_count: int = 0  # of the line breaks in it
     tally: Tally = field(default_factory=Tally)  # of what the reader left out before it
     is_validation: bool = False  # from an archive's validation split
-    # Set on a shuffle's last batch where going further would mean reading the whole input again.
+    # This is set on a shuffle's last batch, if going further would mean reading the whole input again.
     is_last_at_hand: bool = False
 
     def content(self) -> Iterable[bytes | memoryview]:
-        """Bytes that differ if the records do."""
+        """Return bytes to hash, which differ if the records do."""
         return ()
 
 
@@ -103,12 +95,10 @@ class Strings(RawBatch):
         return [self.texts.sizes.data, *self.texts.views()]
 
 
-def _spelled(values: object) -> list[bytes]:
-    return [repr(values).encode(errors="backslashreplace")]
-
-
 @dataclass(kw_only=True)
 class Rows(RawBatch):
+    """Records that their reader has already cut into fields, such as those of CSV or of a JSON array."""
+
     rows: list[Any]  # each a tuple with the wanted fields, or a `BadRecord`
     numbers: list[int]  # the line or row of each
 
@@ -123,22 +113,42 @@ class Parsed(RawBatch):
     documents: DocumentBatch
 
     def content(self) -> Iterable[bytes]:
-        return [
-            part for column in (self.documents.values, *self.documents.columns.values()) for part in _spelled(column)
-        ]
+        columns = (self.documents.values, *self.documents.columns.values())
+        return [part for column in columns for part in _spelled(column)]
 
 
 @dataclass(kw_only=True)
 class Unreadable(RawBatch):
+    """The fault that ended the reading of a source."""
+
     reason: str
 
     def content(self) -> Iterable[bytes]:
         return _spelled(self.reason)
 
 
-def size_of(value: Any) -> int:
-    """About how many bytes a field's value has."""
+def _spelled(values: object) -> list[bytes]:
+    return [repr(values).encode(errors="backslashreplace")]
+
+
+def _size_of(value: Any) -> int:
+    """Estimate how many bytes a field's value has."""
     return 8 + len(value if isinstance(value, str | bytes) else repr(value))
+
+
+def check_depth(value: Any) -> None:
+    """Refuse a field that is nested too deeply, and make sure that Python can walk any other."""
+    level = [value]
+    depth = 0
+    while containers := [item for item in level if isinstance(item, dict | list | tuple)]:
+        depth += 1
+        if depth > MAX_FIELD_DEPTH:
+            raise RecordError(f"the field is nested more than {MAX_FIELD_DEPTH} levels deep, which is the limit")
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    if depth > USUAL_DEPTH:  # Cleaning, pickling and rendering each take up to three frames a level.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * MAX_FIELD_DEPTH))
 
 
 def row_batches(numbered_rows: Iterable[tuple[int, Any]], first: Place) -> Iterator[Rows]:
@@ -148,7 +158,7 @@ def row_batches(numbered_rows: Iterable[tuple[int, Any]], first: Place) -> Itera
         for number, row in numbered_rows:
             batch.numbers.append(number)
             batch.rows.append(row)
-            batch.size += sum(map(size_of, row))
+            batch.size += sum(map(_size_of, row))
             if batch.size >= READ_BYTES:
                 yield batch
                 batch = Rows(first=first, rows=[], numbers=[])

@@ -1,4 +1,4 @@
-"""`Source`: one input, or a stretch of one."""
+"""`Source`: one input, or a slice of one."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ class InputSlice:
 
 @dataclass(frozen=True)
 class Source:
+    """A file, a URL, a dataset or a stream, with what tells whether it has changed."""
+
     path: str
     # "saved" is a dataset on disk, "hub" one that is loaded by name, and "object" one that the caller holds,
     # or a generator of documents. "member" is a file within an archive.
@@ -46,8 +48,8 @@ class Source:
     dataset: Any = field(default=None, compare=False, repr=False)
     modified: str | None = None  # of a URL: the server's date, which shows a change where there is no ETag
     validation: Validation = "leave"  # for an archive, whose splits show only as it is read
-    is_source_file: bool = False
-    lacks_secret: bool = False  # as a URL does that was saved with a plan
+    is_source_file: bool = False  # whether it is read as one document, as a file of code is
+    lacks_secret: bool = False  # whether its URL lost a password or a signature when the plan was saved
 
     @property
     def size_to_read(self) -> int | None:
@@ -55,10 +57,11 @@ class Source:
 
     @property
     def is_pipe(self) -> bool:
-        """Whether it can be read only once, and only by this process."""
+        """Whether the source can be read only once, and only by this process."""
         return self.kind == "stdin" or (self.kind == "file" and self.size is None)
 
     def whole(self) -> "Source":
+        """Return the source of the whole input, of which this may be a slice."""
         return dataclasses.replace(self, input_slice=None)
 
     def to_json(self) -> dict[str, Any]:

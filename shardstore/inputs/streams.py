@@ -17,7 +17,8 @@ from shardstore.inputs.raw import READ_BYTES, UnreadableError
 Blocks = Iterator[bytes]
 BOM = codecs.BOM_UTF8
 # zstandard can't be told to stop, and a byte of zstd may stand for 32 KB. So it gets few bytes at a time.
-_ZSTD_STEP, _STEP = 1 << 11, 1 << 16
+_ZSTD_STEP = 1 << 11
+_STEP = 1 << 16
 MOST_LAYERS = 8  # of compression around one file
 _MAGIC = {
     "gzip": re.compile(b"\x1f\x8b"),
@@ -31,12 +32,13 @@ codecs.register_error("shardstore.invalid", lambda error: ("\udcff", error.end))
 
 
 def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
+    """Return the first block, and all the blocks again."""
     head = next(blocks, b"")
     return head, chain([head], blocks)
 
 
 def rechunk(chunks: Iterable[bytes]) -> Blocks:
-    """Cut to blocks of one size, so that batches, and with them shards, don't depend on how the bytes arrived."""
+    """Yield blocks of one size, so that batches, and with them shards, don't depend on how the bytes arrived."""
     held: list[bytes] = []
     size = 0
     try:
@@ -47,7 +49,8 @@ def rechunk(chunks: Iterable[bytes]) -> Blocks:
                 data = b"".join(held)
                 whole = size - size % READ_BYTES
                 yield from (data[start : start + READ_BYTES] for start in range(0, whole, READ_BYTES))
-                held, size = [data[whole:]] if size > whole else [], size - whole
+                size -= whole
+                held = [data[whole:]] if size else []
     except UnreadableError:
         if size:
             yield b"".join(held)
@@ -61,6 +64,7 @@ def compression_of(head: bytes) -> str | None:
 
 
 def _decompressor(name: str) -> tuple[Callable[[], Any], type[Exception]]:
+    """Return a function that makes a decompressor for one frame, and the error that it raises for bad data."""
     if name == "zstd":
         import zstandard
 
@@ -74,7 +78,10 @@ def _decompressor(name: str) -> tuple[Callable[[], Any], type[Exception]]:
 
 
 def _expand(frame: Any, data: bytes) -> Blocks:
-    """bzip2 and xz can make gigabytes of a few bytes, so they are asked for one block at a time."""
+    """Yield what `data` decompresses to.
+
+    bzip2 and xz can make gigabytes of a few bytes, so they are asked for one block at a time.
+    """
     if not hasattr(frame, "needs_input"):
         yield frame.decompress(data)
         return
@@ -84,27 +91,30 @@ def _expand(frame: Any, data: bytes) -> Blocks:
 
 
 def decompress(blocks: Blocks, name: str) -> Blocks:
-    begin, fault = _decompressor(name)
+    """Yield the decompressed bytes of one or more frames. Raise if they are damaged, or if the last is cut short."""
+    start_frame, error_type = _decompressor(name)
     step = _ZSTD_STEP if name == "zstd" else _STEP
     frame = None
     for block in blocks:
         for start in range(0, len(block), step):
             data = block[start : start + step]
-            while data := data if frame else data.lstrip(b"\0"):  # frames may be padded with zeros
-                frame = frame or begin()
+            while data := (data if frame else data.lstrip(b"\0")):  # frames may be padded with zeros
+                frame = frame or start_frame()
                 try:
                     yield from _expand(frame, data)
-                except fault as error:
-                    raise UnreadableError(
-                        f"the {name} data is damaged here or earlier ({error}). Fetch or copy it again"
-                    ) from None
-                data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+                except error_type as error:
+                    reason = f"the {name} data is damaged here or earlier ({error}). Fetch or copy it again"
+                    raise UnreadableError(reason) from None
+                if not frame.eof:
+                    break
+                data = frame.unused_data
+                frame = None
     if frame:
         raise UnreadableError(f"the {name} data is cut short. Fetch or copy the file again")
 
 
 def decompressed(head: bytes, blocks: Blocks) -> tuple[bytes, Blocks]:
-    """Take and give the first block and all the blocks."""
+    """Take off every layer of compression. Return the first block and all the blocks, as `peek` does."""
     for _ in range(MOST_LAYERS + 1):
         compression = compression_of(head)
         if compression is None:
@@ -114,16 +124,21 @@ def decompressed(head: bytes, blocks: Blocks) -> tuple[bytes, Blocks]:
 
 
 def has_mark(head: bytes) -> bool:
+    """Return whether the bytes start with a byte-order mark."""
     return json.detect_encoding(head) in _MARKED
 
 
 def encoding_of(head: bytes, declared: str | None) -> str:
-    """A byte-order mark decides; then the user; then the zeros of unmarked UTF-16 that starts in Latin letters."""
+    """Return the name of a file's encoding.
+
+    A byte-order mark decides, and then the user. Failing both, zeros show unmarked UTF-16 that starts in Latin letters.
+    """
     encoding = json.detect_encoding(head) if has_mark(head) or not declared else codecs.lookup(declared).name
     return encoding.removesuffix("-sig")
 
 
 def recode(blocks: Blocks, encoding: str) -> Blocks:
+    """Yield the blocks in UTF-8. Whatever `encoding` can't decode becomes the byte 0xFF."""
     decoder = codecs.getincrementaldecoder(encoding)("shardstore.invalid")
     if encoding in _MARKED:  # The decoder takes the mark off, and --verbatim keeps it.
         yield BOM
@@ -136,16 +151,18 @@ def recode(blocks: Blocks, encoding: str) -> Blocks:
 
 
 def unix_newlines(blocks: Blocks) -> Blocks:
+    """Yield the blocks with each CRLF as LF, even one that two blocks share."""
     held = b""
     for block in blocks:
         block = held + block
-        block, held = (block[:-1], b"\r") if block.endswith(b"\r") else (block, b"")
+        held = b"\r" if block.endswith(b"\r") else b""
+        block = block.removesuffix(b"\r")
         yield block.replace(b"\r\n", b"\n")
     yield held
 
 
 def as_text(blocks: Blocks) -> Iterator[str]:
-    """Invalid bytes become lone surrogates, to be reported with their record."""
+    """Yield the blocks as strings. Invalid bytes become lone surrogates, to be reported with their record."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     yield from map(decoder.decode, blocks)
     yield decoder.decode(b"", True)

@@ -12,19 +12,25 @@ MOST_WARNINGS = 10
 
 
 def _with_true_line(place: Place) -> Place:
-    """Count the lines that the worker skipped. A build stops here, so reading the file's start again costs little."""
+    """Return the place with its line counted from the start of the file, and not of the worker's slice.
+
+    The build stops at this place, so reading the file's start again costs little.
+    """
     if not place.start_byte:
         return place
-    lines, left = 0, place.start_byte
+    lines = 0
+    bytes_left = place.start_byte
     with open(place.path, "rb") as file:
-        while block := file.read(min(left, 1 << 20)):
+        while block := file.read(min(bytes_left, 1 << 20)):
             lines += block.count(b"\n")
-            left -= len(block)
+            bytes_left -= len(block)
     return place.after_lines(lines)
 
 
 @dataclass
 class Tally:
+    """Counts and notes of what was skipped or changed while reading. They end up in the build's summary."""
+
     counts: Counter[str] = field(default_factory=Counter)  # by cause
     places: list[tuple[Place, str]] = field(default_factory=list)  # of the first bad records, each with its reason
     read_as: set[str] = field(default_factory=set)  # the formats and fields that were chosen
@@ -44,10 +50,11 @@ class Tally:
             self.warnings.append(message)
 
     def has_news(self) -> bool:
+        """Return whether anything has come up since the last `move_to`."""
         return bool(self.counts or self.passed_over or self.warnings)
 
     def move_to(self, other: "Tally") -> None:
-        """Hand over what has come up since the last time."""
+        """Add this tally to `other`, and then forget the counts, the passed-over names and the warnings."""
         other.add(self)
         self.counts.clear()
         self.passed_over.clear()
@@ -63,6 +70,7 @@ class Tally:
             self.counts[cause] += number
 
     def note(self, cause: str, place: Place, reason: str) -> None:
+        """Count one record under `cause`, and remember where it is."""
         self.add(Tally(Counter([cause]), [(place, reason)]))
 
     def reject(self, place: Place, reason: str, on_error: str, cause: str = "bad records") -> None:

@@ -1,4 +1,4 @@
-"""From what the user named to a list of sources, in a stable order."""
+"""List the sources that the user named, in a stable order. Start at `find`, at the end of this file."""
 
 import dataclasses
 import glob
@@ -27,6 +27,7 @@ _FOR_TEXTS = "To build from texts, pass a generator of them, such as iter(texts)
 
 
 def file_source(path: str) -> Source:
+    """Return the source for a local file. Its modification time serves as its version."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # a pipe
         return Source(path)
@@ -35,6 +36,8 @@ def file_source(path: str) -> Source:
 
 @dataclass
 class Found:
+    """The sources to read, and the inputs that were passed over."""
+
     sources: list[Source] = field(default_factory=list)
     validation: list[Source] = field(default_factory=list)  # the inputs' own validation splits
     passed_over: list[PassedOver] = field(default_factory=list)
@@ -48,14 +51,18 @@ def _not_found(name: str) -> InputError:
 
 
 class _Finder:
+    """Collects the sources of one input after another in `found`."""
+
     def __init__(self, options: ReadOptions, output: Path | None, validation: Validation) -> None:
-        self.options, self.validation, self.globs = options, validation, Globs(options)
+        self.options = options
+        self.validation = validation
+        self.globs = Globs(options)
         self.output = os.path.realpath(output) if output else None
         self.found = Found()
 
     def add(self, item: Any) -> None:
         if datasets.is_dataset(item):
-            return self._dataset(item, f"<{type(item).__name__} {len(self.found.sources) + 1}>", "object")
+            return self._add_dataset(item, f"<{type(item).__name__} {len(self.found.sources) + 1}>", "object")
         if not isinstance(item, str | os.PathLike):
             raise InputError(
                 f"An input is a path, a glob, a URL or a `datasets` object; got a {type(item).__name__}. {_FOR_TEXTS}"
@@ -63,17 +70,17 @@ class _Finder:
         name = os.fspath(item)
         path = os.path.expanduser(name)
         if name == "-":
-            self._named_file(Source("<stdin>", "stdin"), name)
+            self._add_named_file(Source("<stdin>", "stdin"), name)
         elif os.path.exists(path):  # before globbing: a real name may hold brackets
-            self._local(path)
+            self._add_local(path)
         elif "://" in name:
-            self._remote(name)
+            self._add_url(name)
         elif name.startswith("hf:"):
-            self._dataset(datasets.load(name, "hub", self.options.dataset_config), name, "hub")
+            self._add_dataset(datasets.load(name, "hub", self.options.dataset_config), name, "hub")
         else:
-            self._glob(path, name)
+            self._add_glob(path, name)
 
-    def _glob(self, pattern: str, name: str) -> None:
+    def _add_glob(self, pattern: str, name: str) -> None:
         matches = sorted(glob.glob(pattern, recursive=True), key=lambda match: match.split(os.sep))
         if not matches:
             raise _not_found(name)
@@ -81,24 +88,26 @@ class _Finder:
         for match, following in zip(matches, [*matches[1:], ""]):
             has_matches_below = following.startswith(os.path.join(match, ""))  # as with **
             if not has_matches_below and (is_within_output or not self._is_output(match)):
-                self._local(match)
+                self._add_local(match)
 
     def _is_output(self, path: str) -> bool:
+        """Return whether the path is the output folder, or lies within it."""
         return self.output is not None and (os.path.realpath(path) + os.sep).startswith(self.output + os.sep)
 
-    def _dataset(self, dataset: Any, path: str, kind: str) -> None:
+    def _add_dataset(self, dataset: Any, path: str, kind: str) -> None:
         split, validation, others = datasets.choose_splits(dataset, path, self.options.dataset_split)
         if validation and self.validation != "leave":
             others.remove(validation)
             if self.validation == "beside":
                 self.found.validation.append(datasets.describe(dataset, path, kind, validation))
             else:
-                split, others = validation, [str(split), *others]
+                others = [str(split), *others]
+                split = validation
         self.found.sources.append(datasets.describe(dataset, path, kind, split))
         self.found.passed_over += [PassedOver(path, f"split {name}") for name in others]
 
-    def _named_file(self, source: Source, name: str) -> None:
-        """One that the user gave by its name or by a glob."""
+    def _add_named_file(self, source: Source, name: str) -> None:
+        """Add a file that the user gave by its name or by a glob, unless --exclude leaves it out."""
         if self.globs.excludes(without_secrets(name)):
             self.found.passed_over.append(PassedOver(without_secrets(source.path)))
             return
@@ -106,7 +115,8 @@ class _Finder:
         is_code = is_code and not is_named_archive(name)
         self.found.sources.append(dataclasses.replace(source, validation=self.validation, is_source_file=is_code))
 
-    def _folder(self, folder: str, entries: list[Entry], source_of: Callable[[Entry], Source]) -> None:
+    def _add_folder(self, folder: str, entries: list[Entry], source_of: Callable[[Entry], Source]) -> None:
+        """Add the files that `select` chooses among a folder's entries."""
         try:
             selection = select(folder, entries, self.options, self.validation)
         except UnreadableError as fault:
@@ -116,21 +126,22 @@ class _Finder:
         self.found.passed_over += selection.passed_over
         for entry in selection.files:
             if entry.is_dataset:
-                self._local(os.path.join(folder, entry.path))
+                self._add_local(os.path.join(folder, entry.path))
                 continue
             source = dataclasses.replace(source_of(entry), is_source_file=selection.are_source_files)
             self.found.sources.append(dataclasses.replace(source, validation=self.validation))
         self.found.validation += map(source_of, selection.validation)
 
-    def _local(self, path: str) -> None:
+    def _add_local(self, path: str) -> None:
         if not os.path.isdir(path):
-            self._named_file(file_source(path), path)
+            self._add_named_file(file_source(path), path)
         elif datasets.is_saved(Path(path)):
-            self._dataset(datasets.load(path, "saved", None), os.path.abspath(path), "saved")
+            self._add_dataset(datasets.load(path, "saved", None), os.path.abspath(path), "saved")
         elif os.path.realpath(path) == self.output:
             raise InputError(f"{path} is both an input and the output. Write the store to a folder of its own.")
         else:
-            self._folder(path, list(self._walk(path, "", set())), lambda entry: self._source_below(path, entry))
+            entries = list(self._walk(path, "", set()))
+            self._add_folder(path, entries, lambda entry: self._source_below(path, entry))
 
     def _source_below(self, folder: str, entry: Entry) -> Source:
         path = os.path.join(folder, entry.path)
@@ -141,7 +152,7 @@ class _Finder:
         return datasets.describe(dataset, os.path.abspath(path), "saved", split)
 
     def _walk(self, folder: str, prefix: str, seen: set[str]) -> Iterator[Entry]:
-        """The files and the saved datasets below a folder, in name order. A hidden folder is listed, not entered."""
+        """Yield the files and saved datasets below a folder, in name order. A hidden folder is listed, not entered."""
         seen.add(os.path.realpath(folder))
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             name = prefix + entry.name
@@ -158,18 +169,18 @@ class _Finder:
             else:
                 yield from self._walk(entry.path, name + "/", seen)
 
-    def _remote(self, url: str) -> None:
+    def _add_url(self, url: str) -> None:
         is_folder, sources = list_files(url)
         if not is_folder:
             for source in sources.values():
-                self._named_file(source, source.path)
+                self._add_named_file(source, source.path)
             return
         entries = [Entry(name, source.size or 0) for name, source in sources.items()]
-        self._folder(without_secrets(url), entries, lambda entry: sources[entry.path])
+        self._add_folder(without_secrets(url), entries, lambda entry: sources[entry.path])
 
 
 def _could_be_a_path(text: str) -> bool:
-    """Whether this is a path, be it a mistyped one, and not a document."""
+    """Return whether the text is a path, even a mistyped one, and not a document."""
     if text == "-" or os.path.exists(os.path.expanduser(text)):
         return True
     is_named_so = "/" in text or text.startswith("hf:") or format_by_name(text) is not None or is_named_code(text)
@@ -177,7 +188,7 @@ def _could_be_a_path(text: str) -> bool:
 
 
 def _lists_inputs(first: Any) -> bool:
-    """Whether a generator that starts so yields inputs, as `Path.glob` does, and not documents."""
+    """Return whether a generator with this first item yields inputs, as `Path.glob` does, and not documents."""
     if isinstance(first, str):
         return _could_be_a_path(first)
     return isinstance(first, os.PathLike) or datasets.is_dataset(first)
@@ -190,10 +201,11 @@ def find(inputs: Any, options: ReadOptions, output: Path | None = None, validati
         inputs = chain(head, inputs)
         if head and not _lists_inputs(head[0]):
             return Found([Source("<generator>", "object", dataset=inputs)])
-    single = isinstance(inputs, str | os.PathLike) or datasets.is_dataset(inputs) or not isinstance(inputs, Iterable)
+    if isinstance(inputs, str | os.PathLike) or datasets.is_dataset(inputs) or not isinstance(inputs, Iterable):
+        inputs = [inputs]
     finder = _Finder(options, output, validation)
     try:
-        for item in [inputs] if single else inputs:
+        for item in inputs:
             finder.add(item)
     except OSError as error:
         raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error

@@ -28,6 +28,27 @@ from shardstore.inputs.raw import UnreadableError
 from shardstore.inputs.source import PassedOver, Validation
 from shardstore.wording import counted, join_names
 
+_STRAY_TEXT_SHARE = 0.01  # Plain text that is less than this share of a folder's tables may only describe them.
+
+
+class Entry(NamedTuple):
+    """A file in a folder or an archive."""
+
+    path: str  # within the folder
+    size: int
+    is_dataset: bool = False  # a folder that `datasets` saved
+
+
+@dataclass
+class Selection:
+    """What to read of a folder, what was passed over, and the warnings about that."""
+
+    files: list[Entry] = field(default_factory=list)
+    validation: list[Entry] = field(default_factory=list)
+    are_source_files: bool = False
+    passed_over: list[PassedOver] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
 
 @lru_cache
 def _compile(glob: str) -> re.Pattern[str]:
@@ -39,6 +60,7 @@ def _compile(glob: str) -> re.Pattern[str]:
 
 
 def _matches(path: str, globs: Sequence[str]) -> bool:
+    """Return whether a glob matches the path, or any folder above it."""
     while path.strip("/"):
         if any(_compile(glob).match(path) for glob in globs):
             return True
@@ -51,43 +73,38 @@ def _has_hidden_part(path: str) -> bool:
 
 
 class Globs:
+    """The globs of --include and --exclude.
+
+    A glob may match at any depth, and a glob that matches a folder matches all within it:
+
+        *.py         a.py, src/b.py
+        tests        tests/a.py, src/tests/data/b.txt
+        src/*.c      src/a.c, repo-1.0/src/a.c; but not src/lib/a.c, which src/**/*.c matches
+        /setup.py    only at the top
+    """
+
     def __init__(self, options: ReadOptions) -> None:
-        self.include, self.exclude = options.include or (), options.exclude or ()
+        self.include = options.include or ()
+        self.exclude = options.exclude or ()
         self.for_hidden = list(filter(_has_hidden_part, self.include))  # So *.py doesn't reach into .venv.
 
     def excludes(self, path: str) -> bool:
         return bool(self.exclude) and _matches(path, self.exclude)
 
     def hides(self, path: str) -> bool:
+        """Return whether the path is hidden, and no glob of --include asks for it by a hidden name."""
         return _has_hidden_part(path) and not _matches(path, self.for_hidden)
 
     def includes(self, path: str) -> bool:
         return not self.include or _matches(path, self.include)
 
     def names(self, path: str) -> bool:
-        """Whether --include spells out this file's name."""
+        """Return whether --include spells out this file's name."""
         return posixpath.basename(path) in map(posixpath.basename, self.include)
 
 
-_STRAY_TEXT_SHARE = 0.01  # of a folder's bytes
-
-
-class Entry(NamedTuple):
-    path: str  # within the folder
-    size: int
-    is_dataset: bool = False  # a folder that `datasets` saved
-
-
-@dataclass
-class Selection:
-    files: list[Entry] = field(default_factory=list)
-    validation: list[Entry] = field(default_factory=list)
-    are_source_files: bool = False
-    passed_over: list[PassedOver] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 def _is_table(entry: Entry) -> bool:
+    """Return whether the file is named as a format with fields, such as JSONL, CSV or Parquet."""
     return format_by_name(entry.path) not in (None, "text")
 
 
@@ -106,7 +123,9 @@ def _names(entries: list[Entry]) -> str:
 
 class _Selector:
     def __init__(self, folder: str, options: ReadOptions, validation: Validation) -> None:
-        self.folder, self.options, self.validation = folder, options, validation
+        self.folder = folder
+        self.options = options
+        self.validation = validation
         self.globs = Globs(options)
         self.selection = Selection()
 
@@ -114,11 +133,13 @@ class _Selector:
         self.selection.passed_over += [PassedOver(posixpath.join(self.folder, entry.path), reason) for entry in entries]
 
     def _keep(self, entries: list[Entry], kept: list[Entry]) -> list[Entry]:
+        """Return `kept`, and note the other entries as passed over."""
         wanted = set(kept)
         self._pass_over([entry for entry in entries if entry not in wanted])
         return kept
 
     def _apply_globs(self, entries: list[Entry]) -> list[Entry]:
+        """Return the entries that aren't hidden, and that --include and --exclude want."""
         visible = self._keep(entries, [entry for entry in entries if not self.globs.hides(entry.path)])
         allowed = [entry for entry in visible if not self.globs.excludes(entry.path)]
         wanted = [entry for entry in allowed if self.globs.includes(entry.path)]
@@ -129,6 +150,7 @@ class _Selector:
         return wanted
 
     def _is_source_tree(self, entries: list[Entry]) -> bool:
+        """Return whether each file is one document. Raise if --include took mostly tables, but other files too."""
         if all(is_named_archive(entry.path) for entry in entries):
             return False
         if self.options.format or not self.globs.include:
@@ -144,6 +166,7 @@ class _Selector:
         return bool(code)
 
     def _data_files(self, entries: list[Entry]) -> list[Entry]:
+        """Return the data files, less the side files. Warn if most files aren't named like data."""
         readable = [entry for entry in entries if self.options.format or _is_data(entry)]
         archives = [entry for entry in entries if is_named_archive(entry.path)]
         paths = [entry.path for entry in dict.fromkeys(readable + archives) if not entry.is_dataset]
@@ -187,7 +210,7 @@ class _Selector:
             by_split.setdefault(split, []).append(entry)
         unnamed = by_split.pop(None, [])
         if 2 * len(unnamed) > len(entries) and not asked:
-            held_out = [entry for split, own in by_split.items() if split != "train" for entry in own]
+            held_out = [entry for split, files in by_split.items() if split != "train" for entry in files]
             self.selection.warnings.append(
                 f"Most files of {self.folder} aren't named as splits, so these are read like the rest: "
                 f"{_names(held_out)}. If they are held-out data, leave them out with --exclude."
@@ -204,8 +227,8 @@ class _Selector:
         if self.validation == "beside" and not asked:
             self.selection.validation = by_split.pop("validation", [])
         chosen = by_split.pop(wanted)
-        for split, own in by_split.items():
-            self._pass_over(own, f"split {split}")
+        for split, files in by_split.items():
+            self._pass_over(files, f"split {split}")
         return chosen
 
     def select(self, entries: list[Entry]) -> Selection:
@@ -230,5 +253,8 @@ class _Selector:
 
 
 def select(folder: str, entries: list[Entry], options: ReadOptions, validation: Validation) -> Selection:
-    """The chosen entries keep their order. Raise `UnreadableError` if there are none, or if the choice is unclear."""
+    """Choose among a folder's entries, in their order.
+
+    Raise `UnreadableError` if none fits or the choice is unclear.
+    """
     return _Selector(folder, options, validation).select(entries)

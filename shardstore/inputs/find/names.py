@@ -1,4 +1,6 @@
-"""What a file's name says: its format, whether it only describes the corpus, and which split it belongs to.
+"""What a file's name says: its format, whether it is a side file, and which split it belongs to.
+
+A side file comes with a corpus but is no part of it, as README.md, LICENSE and checksums.txt do.
 
 The words and the separators of splits are those that `datasets` knows:
 
@@ -32,15 +34,48 @@ _CODE = re.compile(
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|xz|bz2)$", re.IGNORECASE)
 _ARCHIVE_EXTENSIONS = {".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tzst"}
 
+# Spark and its kin keep unfinished copies and logs in these.
+_WORK_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "_spark_metadata", "_change_data"}
+_ABOUT = re.compile(r"(readme|licen[cs]e|dataset_infos?)(\.\w+)?", re.IGNORECASE)
+# A word that could name a corpus, as in history.txt, counts only in capitals.
+_ABOUT_IN_TEXT = re.compile(
+    r"((?i:read_?me.*|changelog|copying|datasheet|data(set)?[_-]?card|code_of_conduct|contributing|requirements)"
+    r"|(LICEN[CS]E|CHANGELOG|CHANGES|HISTORY|NOTICE|AUTHORS|CITATION|TERMS|ATTRIBUTION|SECURITY)([-_.].*)?)(\.\w+)?"
+)
+_BOOKKEEPING = re.compile(
+    r"(.*[-_.])?((md5|sha\d*)(sums?)?|checksums?)(\.(txt|json|csv|tsv))?"
+    r"|(.*[-_.])?(metadata|manifest|schema|stats|statistics|croissant)\.json"
+    r"|_?(meta|config|index|info|state|summary|datapackage|dataset_dict)\.json"
+    r"|_?(metadata|manifest)\.(jsonl|csv|tsv|txt|parquet)"
+    r"|_(SUCCESS|(common_)?metadata|(started|committed)_\d+)",
+    re.IGNORECASE,
+)
+
+# The one list of the words for splits. Of a dataset's several validation splits, the one that is first here is read.
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
+}
+_SEPARATORS = re.compile(r"[-._ 0-9]+")
+_SHARDED = re.compile(r"(?:.*/)?data/(\w+)-\d{5}-of-\d{5}[^/]*")
+
 
 def _file_name(path: str) -> str:
-    """Of a chain such as zip://a.txt::s3://bucket/b.zip, the first link that names a file counts."""
+    """Return the part of a path that names the file.
+
+    In a chain such as zip://a.txt::s3://bucket/b.zip, that is the first link that names a file.
+    """
     links = without_secrets(path).split("::") if "://" in path else [path]
     return next((link for link in links if "://" in link), links[-1])
 
 
 def extension_of(path: str) -> str:
-    """In lower case, and past any compression: ".jsonl" for a.JSONL.gz."""
+    """Return the extension in lower case, less that of any compression.
+
+    >>> extension_of("data/a.JSONL.gz")
+    '.jsonl'
+    """
     return os.path.splitext(_COMPRESSED.sub("", _file_name(path)))[1].lower()
 
 
@@ -61,34 +96,18 @@ def is_named_compressed(path: str) -> bool:
 
 
 def looks_compressed(path: str) -> bool:
+    """Return whether the name suggests that the file holds more text than its size, as .gz and .parquet do."""
     extension = extension_of(path)
     return is_named_compressed(path) or extension in _ARCHIVE_EXTENSIONS - {".tar"} or extension in (".parquet", ".pq")
 
 
-# Spark and its kin keep unfinished copies and logs in these.
-_WORK_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "_spark_metadata", "_change_data"}
-_ABOUT = re.compile(r"(readme|licen[cs]e|dataset_infos?)(\.\w+)?", re.IGNORECASE)
-# A word that could name a corpus, as in history.txt, counts only in capitals.
-_ABOUT_IN_TEXT = re.compile(
-    r"((?i:read_?me.*|changelog|copying|datasheet|data(set)?[_-]?card|code_of_conduct|contributing|requirements)"
-    r"|(LICEN[CS]E|CHANGELOG|CHANGES|HISTORY|NOTICE|AUTHORS|CITATION|TERMS|ATTRIBUTION|SECURITY)([-_.].*)?)(\.\w+)?"
-)
-_BOOKKEEPING = re.compile(
-    r"(.*[-_.])?((md5|sha\d*)(sums?)?|checksums?)(\.(txt|json|csv|tsv))?"
-    r"|(.*[-_.])?(metadata|manifest|schema|stats|statistics|croissant)\.json"
-    r"|_?(meta|config|index|info|state|summary|datapackage|dataset_dict)\.json"
-    r"|_?(metadata|manifest)\.(jsonl|csv|tsv|txt|parquet)"
-    r"|_(SUCCESS|(common_)?metadata|(started|committed)_\d+)",
-    re.IGNORECASE,
-)
-
-
 def is_hidden(name: str) -> bool:
-    """Of a file's or a folder's own name."""
+    """Return whether a file or a folder of this name is hidden. `name` has no slashes."""
     return name.startswith(".") or name in _WORK_FOLDERS
 
 
 def _is_about(name: str) -> bool:
+    """Return whether the name is that of a page about the corpus, such as a README or a licence."""
     return bool(_ABOUT.fullmatch(name) or (format_by_name(name) in (None, "text") and _ABOUT_IN_TEXT.fullmatch(name)))
 
 
@@ -98,7 +117,13 @@ def has_side_name(path: str) -> bool:
 
 
 def side_files(paths: Sequence[str], *, beside_datasets: bool = False) -> set[str]:
-    """Those of a folder's readable files that only describe the others. If there are no others, none does."""
+    """Return those of a folder's readable files that only describe the others. If there are no others, none does.
+
+    >>> side_files(["README.md", "part-1.jsonl"])
+    {'README.md'}
+    >>> side_files(["README.md"])
+    set()
+    """
     bookkeeping = {path for path in paths if _BOOKKEEPING.fullmatch(posixpath.basename(path))}
     about = {path for path in paths if _is_about(posixpath.basename(path))}
     others = set(paths) - bookkeeping - about
@@ -109,24 +134,14 @@ def side_files(paths: Sequence[str], *, beside_datasets: bool = False) -> set[st
     return bookkeeping if is_documentation else bookkeeping | about
 
 
-# The one list of the words for splits. Of a dataset's several validation splits, the one that is first here is read.
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
-}
-_SEPARATORS = re.compile(r"[-._ 0-9]+")
-_SHARDED = re.compile(r"(?:.*/)?data/(\w+)-\d{5}-of-\d{5}[^/]*")
-
-
 def _split_in(name: str) -> str | None:
-    """None also for a name that has the words of two, such as train_test_split."""
+    """Return the split that a name has a word for. Return None if it has none, or two as train_test_split does."""
     splits = {SPLIT_WORDS[word] for word in _SEPARATORS.split(name.lower()) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
 def _by_shard_name(path: str) -> str | None:
-    """The Hub's own layout, in which a split may have any name."""
+    """Return the file's split in the Hub's own layout, in which a split may have any name."""
     match = _SHARDED.fullmatch(path)
     return SPLIT_WORDS.get(match[1], match[1]) if match else None
 
@@ -141,7 +156,13 @@ def _by_file_first(path: str) -> str | None:
 
 
 def splits_of(paths: Sequence[str], wanted: str) -> list[str | None] | None:
-    """Each file's split, by the first way of naming that finds the `wanted` one and another. Else None."""
+    """Return each file's split, by the first way of naming that finds the `wanted` split and another.
+
+    Return None if no way does.
+
+    >>> splits_of(["train.jsonl", "dev.jsonl", "more.jsonl"], "train")
+    ['train', 'validation', None]
+    """
     ways: tuple[Callable[[str], str | None], ...] = (_by_shard_name, _by_folder_first, _by_file_first)
     is_page = [extension_of(path) in (".md", ".rst") for path in paths]  # training.md and testing.md are no splits
     for way in ways:

@@ -22,8 +22,9 @@ _FAULTS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 
 
 class Member:
+    """A file in an archive. `open_file` is None for a link or a device."""
+
     def __init__(self, name: str, size: int, open_file: Callable[[], Any] | None) -> None:
-        """`open_file` is None for a link or a device."""
         self.entry = Entry(posixpath.normpath(name).lstrip("/"), size)
         self.open_file = open_file
 
@@ -35,6 +36,7 @@ class Member:
 
 @contextlib.contextmanager
 def _explaining_faults() -> Iterator[None]:
+    """Turn the errors of tarfile, zipfile and their decompressors into an `UnreadableError`."""
     try:
         yield
     except RuntimeError as error:  # zipfile's word for a password, or for a method of compression that it lacks
@@ -56,11 +58,15 @@ def _zip_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
 
 
 class _CheckedHeader(tarfile.TarInfo):
-    """tarfile takes a damaged or a missing header for the archive's end. A whole archive ends with zeros."""
+    """A tar header that raises if it is damaged or missing, which tarfile would take for the archive's end.
+
+    A whole archive ends with zeros.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
-        was_at_zeros, archive.is_at_zeros = getattr(archive, "is_at_zeros", False), False
+        was_at_zeros = getattr(archive, "is_at_zeros", False)
+        archive.is_at_zeros = False
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -72,18 +78,22 @@ class _CheckedHeader(tarfile.TarInfo):
 
 
 class _BlockFile(io.RawIOBase):
+    """A stream of blocks as a file that tarfile can read."""
+
     def __init__(self, blocks: Blocks) -> None:
-        self.blocks, self.held = blocks, memoryview(b"")
+        self.blocks = blocks
+        self.held = memoryview(b"")
 
     def readinto(self, buffer: Any) -> int:
         self.held = self.held or memoryview(next(self.blocks, b""))
         size = min(len(buffer), len(self.held))
-        buffer[:size], self.held = self.held[:size], self.held[size:]
+        buffer[:size] = self.held[:size]
+        self.held = self.held[size:]
         return size
 
 
 def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
-    """Past the zeros there may be another archive, as `cat` leaves it."""
+    """Open a tar file, compressed or not. It is read past its zeros, where `cat` may have put another archive."""
     head, blocks = streams.peek(iter(partial(file.read, READ_BYTES), b""))
     if not streams.compression_of(head):
         file.seek(0)
@@ -101,13 +111,17 @@ def _tar_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
 
 
 def members(path: str, kind: str, reach: Callable[[int], None] = lambda position: None) -> Iterator[Member]:
-    """Read a member before asking for the next. `reach` is told how many of the file's bytes have been passed."""
+    """Yield the archive's files in order. Read each one before asking for the next.
+
+    `reach` is told how many of the archive's bytes have been passed.
+    """
+    read_members = _zip_members if kind == "zip" else _tar_members
     with _explaining_faults():
-        yield from (_zip_members if kind == "zip" else _tar_members)(path, reach)
+        yield from read_members(path, reach)
 
 
 def list_members(path: str, kind: str) -> list[Entry]:
-    """Those before any damage. Reading them meets the damage again, and reports it then."""
+    """List the archive's files, as far as any damage. Reading them meets the damage again, and reports it then."""
     entries = []
     try:
         for member in members(path, kind):

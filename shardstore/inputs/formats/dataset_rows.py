@@ -25,7 +25,10 @@ _STREAMED_ROWS = 256
 
 
 def _explaining_failures(items: Iterable[Any], path: str) -> Iterator[Any]:
-    """Iterating may download files, or run the caller's own functions."""
+    """Yield the items, and turn any error into an `InputError` that names the dataset.
+
+    Iterating may download files, or run the caller's own functions.
+    """
     try:
         yield from items
     except Exception as error:
@@ -37,13 +40,14 @@ def _record_batches(table: Any, keys: tuple[Key, ...]) -> list[Any]:
 
 
 def _read_tables(dataset: Any, context: ReadContext) -> Iterator[RawBatch]:
-    """A map-style dataset, in its own order."""
+    """Read a map-style dataset, or a range of its rows, as Arrow tables in the dataset's own order."""
 
     def first_rows(names: list[str]) -> Any:
         return dataset.select_columns(names).with_format("arrow")[:FIRST_ROWS]
 
     keys = choose_columns(dataset.features.arrow_schema, first_rows, "dataset", context)
-    tables, input_slice = dataset.select_columns(outer_names(keys)).with_format("arrow"), context.source.input_slice
+    tables = dataset.select_columns(outer_names(keys)).with_format("arrow")
+    input_slice = context.source.input_slice
     start, stop = (input_slice.start, input_slice.stop) if input_slice else (0, len(dataset))
     step = rows_in_a_step(tables.data.nbytes, tables.data.num_rows)
 
@@ -57,6 +61,7 @@ def _read_tables(dataset: Any, context: ReadContext) -> Iterator[RawBatch]:
 
 
 def _read_streamed_tables(dataset: Any, context: ReadContext) -> Iterator[RawBatch]:
+    """Read a streaming dataset as Arrow tables."""
     tables = _explaining_failures(dataset.with_format("arrow").iter(_STREAMED_ROWS), context.source.path)
     for first in islice(tables, 1):
         keys = choose_columns(first.schema, first.slice(0, FIRST_ROWS).select, "dataset", context)
@@ -67,7 +72,7 @@ def _read_streamed_tables(dataset: Any, context: ReadContext) -> Iterator[RawBat
 
 
 def _with_needed_columns(dataset: Any, context: ReadContext) -> Any:
-    """A stream decodes each column that it yields, images and sounds too."""
+    """Return a stream with only the columns that may be needed, since it decodes all, even images and sounds."""
     features = getattr(dataset, "features", None)
     if not features or context.source.size is not None:
         return dataset
@@ -80,11 +85,15 @@ def _with_needed_columns(dataset: Any, context: ReadContext) -> Any:
         needed += [name for name in features if name.casefold() in extras and name not in needed]
         return dataset.select_columns(needed) if needed else dataset
     survey = survey_of_schema(features.arrow_schema)
-    return dataset.select_columns(outer_names(choose(named, survey) if records_field else context.choose(survey)))
+    keys = choose(named, survey) if records_field else context.choose(survey)
+    return dataset.select_columns(outer_names(keys))
 
 
 def _without_filling(rows: Iterator[Any], dataset: Any) -> Iterator[Any]:
-    """A stream decodes its JSON by itself, but keeps the nulls that Arrow added. A generator's rows have none."""
+    """Return the rows without the nulls that Arrow added to their objects.
+
+    A stream decodes its JSON by itself, but keeps those nulls. A generator's rows have none.
+    """
     if not datasets.is_dataset(dataset):
         return rows
     if not dataset.features:
@@ -97,15 +106,16 @@ def _without_filling(rows: Iterator[Any], dataset: Any) -> Iterator[Any]:
 
 
 def _read_rows(dataset: Any, context: ReadContext) -> Iterator[RawBatch]:
+    """Read a dataset or a generator one Python row at a time."""
     rows = _explaining_failures(_with_needed_columns(dataset, context), context.source.path)
     if not context.options.is_text:
         rows = _without_filling(rows, dataset)
     records: Iterator[tuple[int, Any]] = enumerate(rows, 1)
     if name := context.options.records_field:
-        lists = ((number, row_of(row, (tuple(name.split(".")),))) for number, row in records)
-        records = listed_records(
-            ((number, one if isinstance(one, BadRecord) else one[0]) for number, one in lists), name
-        )
+        keys = (tuple(name.split(".")),)
+        picked = ((number, row_of(record, keys)) for number, record in records)
+        lists = ((number, row if isinstance(row, BadRecord) else row[0]) for number, row in picked)
+        records = listed_records(lists, name)
     label = "dataset" if datasets.is_dataset(dataset) else "generator"
     for batch in row_batches(context.pick_fields(records, label), context.first):
         if context.source.size:
@@ -116,7 +126,9 @@ def _read_rows(dataset: Any, context: ReadContext) -> Iterator[RawBatch]:
 
 
 def read_dataset(context: ReadContext) -> Iterator[RawBatch]:
-    source, input_slice = context.source, context.source.input_slice
+    """Return the raw batches of a dataset or a generator, or of the source's slice of it."""
+    source = context.source
+    input_slice = context.source.input_slice
     context.unit = "row"
     dataset = datasets.dataset_of(source, context.options.dataset_config)
     if input_slice and input_slice.unit == "shards":

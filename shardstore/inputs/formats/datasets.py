@@ -13,18 +13,22 @@ VALIDATION = [word for word, split in SPLIT_WORDS.items() if split == "validatio
 
 
 def is_dataset(value: Any) -> bool:
+    """Return whether the value is an object of the `datasets` library, without importing that."""
     return any(kind.__module__.split(".")[0] == "datasets" for kind in type(value).__mro__)
 
 
 def is_saved(folder: Path) -> bool:
+    """Return whether the folder was written by `save_to_disk`."""
     files = {name for name in ("dataset_dict.json", "dataset_info.json", "state.json") if (folder / name).is_file()}
     return "dataset_dict.json" in files or len(files) > 1
 
 
 def load(path: str, kind: str, config: str | None) -> Any:
+    """Load a saved dataset from disk, or one of the Hub's as a stream."""
     import datasets
 
-    name, revision = path.removeprefix("hf:"), ""
+    name = path.removeprefix("hf:")
+    revision = ""
     if not Path(name).exists():
         name, _, revision = name.partition("@")
     try:
@@ -44,7 +48,7 @@ def load(path: str, kind: str, config: str | None) -> Any:
 
 
 def choose_splits(dataset: Any, path: str, wanted: str | None) -> tuple[str | None, str | None, list[str]]:
-    """The split to read, the dataset's own validation split, and the names of the others."""
+    """Return the split to read, the dataset's own validation split, and the names of all splits but the one to read."""
     if not isinstance(dataset, Mapping):
         return None, None, []
     names = [str(name) for name in dataset]
@@ -52,10 +56,12 @@ def choose_splits(dataset: Any, path: str, wanted: str | None) -> tuple[str | No
     if chosen not in names:
         raise InputError(f"{path} has no split {chosen!r}. Choose one with --dataset-split: {join_names(names)}.")
     others = [name for name in names if name != chosen]
-    return chosen, None if wanted else next((name for name in VALIDATION if name in others), None), others
+    validation = None if wanted else next((name for name in VALIDATION if name in others), None)
+    return chosen, validation, others
 
 
 def describe(dataset: Any, path: str, kind: Any, split: str | None) -> Source:
+    """Return the source for one split of a dataset, with its size and its version where those are known."""
     part = dataset[split] if split else dataset
     if not hasattr(part, "_fingerprint"):  # streaming
         return Source(path, kind, split=split, dataset=dataset)
@@ -67,13 +73,13 @@ def describe(dataset: Any, path: str, kind: Any, split: str | None) -> Source:
 
 
 def dataset_of(source: Source, config: str | None) -> Any:
-    """The source's split. A worker that wasn't handed the dataset loads it again."""
+    """Return the source's split of its dataset. A worker that wasn't handed the dataset loads it again."""
     dataset = load(source.path, source.kind, config) if source.dataset is None else source.dataset
     return dataset[source.split] if source.split else dataset
 
 
 def is_on_disk(source: Source) -> bool:
-    """Whether a dataset object is mapped from files, so that it pickles as their paths."""
+    """Return whether a dataset object is mapped from files, so that it pickles as their paths."""
     return source.version is not None and bool(dataset_of(source, None).cache_files)
 
 

@@ -22,13 +22,14 @@ _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])
 
 
 def check_readable(head: bytes) -> None:
+    """Raise if the first bytes show a format that holds no readable text, such as PDF."""
     for magic, reason in _UNREADABLE.items():
         if re.match(magic, head):
             raise UnreadableError(reason)
 
 
 def archive_format(head: bytes, path: str) -> str | None:
-    """Return "zip", "tar" or None."""
+    """Return "zip" or "tar" if the file is such an archive, and otherwise None."""
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "zip"
     if head[257:262] != b"ustar" and extension_of(path) != ".tar":
@@ -43,7 +44,10 @@ def archive_format(head: bytes, path: str) -> str | None:
 
 
 def is_mostly_controls(head: bytes) -> bool:
-    """UTF-16 in Russian or Arabic is also valid UTF-8, in which about every other character is a control."""
+    """Return whether the first bytes have too many control characters to be a text in UTF-8.
+
+    UTF-16 in Russian or Arabic is also valid UTF-8, in which about every other character is a control.
+    """
     start = head[:_SNIFFED]
     controls = len(start) - len(start.translate(None, _CONTROLS))
     return controls > max(len(start) // 8, 2)
@@ -55,12 +59,12 @@ def is_binary(head: bytes) -> bool:
 
 
 def has_only_cr(head: bytes) -> bool:
-    """Whether its lines end as on the classic Mac, and as Excel for the Mac still can save them."""
+    """Return whether the lines end in a bare CR, as on the classic Mac and in some files from Excel for the Mac."""
     return b"\r" in head and b"\r\n" not in head and b"\n" not in head.rstrip()
 
 
 def columnar_format(head: bytes, path: str, options: ReadOptions) -> str | None:
-    """Return "parquet", "arrow" or None."""
+    """Return "parquet" or "arrow" if the file has that format, and otherwise None."""
     by_content = next((kind for magic, kind in _COLUMNAR.items() if head.startswith(magic)), None)
     kind = by_content or options.format or format_by_name(path)
     return kind if kind in ("parquet", "arrow") else None
@@ -75,7 +79,7 @@ def _is_json(line: bytes) -> bool:
 
 
 def _json_layout(start: bytes, named: str) -> str:
-    """People give the names .json and .jsonl to either layout, so the first two lines decide."""
+    """Return "json" or "jsonl". People give either name to either layout, so the first two lines decide."""
     first_line, _, rest = start.partition(b"\n")
     if start.startswith(b"["):
         is_stray_record = named == "jsonl" and rest.lstrip().startswith(b"{") and first_line.strip() != b"["
@@ -87,7 +91,7 @@ def _json_layout(start: bytes, named: str) -> str:
 
 
 def text_format(head: bytes, path: str, options: ReadOptions) -> str:
-    """Of a file in UTF-8: "jsonl", "json", "csv", "tsv" or "text"."""
+    """Return the format of a file in UTF-8: "jsonl", "json", "csv", "tsv" or "text"."""
     named = options.format or format_by_name(path)
     start = head.removeprefix(streams.BOM).lstrip()
     if named is None:
@@ -98,7 +102,7 @@ def text_format(head: bytes, path: str, options: ReadOptions) -> str:
 
 
 def is_plain_jsonl(head: bytes, path: str, options: ReadOptions) -> bool:
-    """Whether a reader can start at any line of it."""
+    """Return whether the file is uncompressed JSON Lines in UTF-8, so that a reader can start at any line."""
     if streams.compression_of(head) or head.startswith(tuple(_COLUMNAR)) or archive_format(head, path):
         return False
     if has_only_cr(head) or is_mostly_controls(head):

@@ -19,7 +19,7 @@ SLICE_READ_BYTES = 2 * READ_BYTES  # Larger batches spend less time in Python, a
 
 
 def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
-    """The first records, from which the fields are learned, and all the blocks again."""
+    """Return the first records, from which the fields are chosen, and all the blocks again."""
 
     def has_a_line(held: list[bytes]) -> bool:
         return b"\n" in held[-1].lstrip() or len(held) * READ_BYTES > MAX_DOCUMENT
@@ -35,19 +35,28 @@ def _sample(blocks: Blocks) -> tuple[list[Any], Blocks]:
 
 
 def read_jsonl(blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
+    """Choose the fields from the first records, and return the stream as batches of whole lines."""
     records, blocks = _sample(blocks)
-    return record_runs(blocks, context.first, context.keys_for(Survey.of(records), "JSONL field"), context.options)
+    keys = context.keys_for(Survey.of(records), "JSONL field")
+    return record_runs(blocks, context.first, keys, context.options)
 
 
 @lru_cache(maxsize=16)
 def _survey_of_file(source: Source) -> Survey:
-    """Every range of a file goes by the file's first records, so that all agree. The source has its version."""
+    """Survey the file's first records. Every slice goes by these, so that all choose the same fields.
+
+    The source holds the file's version, so the cache never answers for a file that has changed.
+    """
     with open(source.path, "rb") as file:
-        return Survey.of(_sample(iter(lambda: file.read(READ_BYTES), b""))[0])
+        records, _ = _sample(iter(lambda: file.read(READ_BYTES), b""))
+        return Survey.of(records)
 
 
 def _line_start(file: BinaryIO, position: int, limit: int) -> int:
-    """The start of the first line at or after `position`. If that is past `limit`, some place from the limit on."""
+    """Return the offset of the first line that starts at or after `position`.
+
+    If that is past `limit`, the search may give up, and return some other offset from `limit` on.
+    """
     if position == 0:
         return 0
     file.seek(position - 1)
@@ -57,7 +66,7 @@ def _line_start(file: BinaryIO, position: int, limit: int) -> int:
 
 
 def _blocks_of_lines(file: BinaryIO, start: int, input_slice: InputSlice, context: ReadContext) -> Blocks:
-    """The lines that start before the stretch's end. Most blocks end with a line, which saves copying them."""
+    """Yield the lines that start before the slice's end. Most blocks end with a line, which saves copying them."""
     is_in_line = False
     while start < input_slice.stop or is_in_line:
         nearest = start + 1 if start >= input_slice.stop else min(start + SLICE_READ_BYTES, input_slice.stop)
@@ -67,12 +76,15 @@ def _blocks_of_lines(file: BinaryIO, start: int, input_slice: InputSlice, contex
             return
         context.position += len(block)
         yield block
-        start, is_in_line = start + len(block), not block.endswith(b"\n")
+        start += len(block)
+        is_in_line = not block.endswith(b"\n")
 
 
 def read_byte_range(context: ReadContext, input_slice: InputSlice) -> Iterator[RawBatch]:
+    """Yield batches of the lines that start within the slice. The last may end beyond it."""
     keys = context.keys_for(_survey_of_file(context.source.whole()), "JSONL field")
     with open(context.source.path, "rb") as file:
         start = _line_start(file, input_slice.start, input_slice.stop)
         first = context.first._replace(start_byte=start)
-        yield from record_runs(_blocks_of_lines(file, start, input_slice, context), first, keys, context.options)
+        blocks = _blocks_of_lines(file, start, input_slice, context)
+        yield from record_runs(blocks, first, keys, context.options)

@@ -1,7 +1,7 @@
 """Parse a raw batch into documents. Every record either comes out or is counted.
 
 A batch of ordinary texts is checked by the native engine, and never becomes Python strings. If any of its records is
-unusual, the whole batch takes the general way, record by record, which is the one that explains faults.
+unusual, the whole batch goes to `_RecordParser`, which is slower but explains each fault. Start at `parse`, at the end.
 """
 
 from collections.abc import Iterable, Iterator
@@ -32,12 +32,14 @@ from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins
 from shardstore.texts import Texts
 
-BLANK, REPLACED = "blank documents", "documents with replaced characters"
+# Causes in the tally.
+BLANK = "blank documents"
+REPLACED = "documents with replaced characters"
 _GOOD, _INVALID = 0, 2  # two of the native engine's verdicts on a text; the third is blank
 
 
 def _checked(texts: Texts, origins: Origins, tally: Tally) -> DocumentBatch | None:
-    """The texts that aren't blank; or None if some text is faulty."""
+    """Return the texts that aren't blank as documents, or None if some text is invalid or too large."""
     verdicts = np.empty(len(texts), np.uint8)
     native.extension.check_texts(texts, verdicts)
     if (verdicts == _INVALID).any() or (texts.sizes > MAX_DOCUMENT).any():
@@ -47,6 +49,7 @@ def _checked(texts: Texts, origins: Origins, tally: Tally) -> DocumentBatch | No
 
 
 def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> DocumentBatch | None:
+    """Return the batch's documents from the native engine, or None if Python must parse them."""
     if not native.IS_COMPILED or not options.is_text or options.extras:
         return None
     if isinstance(batch, Strings):
@@ -55,19 +58,22 @@ def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> Docu
     if not isinstance(batch, Lines) or len(batch.keys) != 1:
         return None
     path = Texts.of_bytes([name.encode(errors="surrogatepass") for name in batch.keys[0]])
-    data = np.empty(len(batch.data), np.uint8)
+    data = np.empty(len(batch.data), np.uint8)  # The engine puts the texts here, with their escapes undone.
     fields = native.extension.read_jsonl(batch.data, path, data, False)
     if fields is None:
         return None
     lines, starts, stops = np.frombuffer(fields, np.int64).reshape(-1, 3).T.copy()
-    return _checked(Texts(data, starts, stops), Origins.within(batch.first, batch.first.number + lines), tally)
+    origins = Origins.within(batch.first, batch.first.number + lines)
+    return _checked(Texts(data, starts, stops), origins, tally)
 
 
 class _RecordParser:
-    """The general way."""
+    """Parses a raw batch in Python, one record at a time, and explains each fault."""
 
     def __init__(self, batch: RawBatch, options: ReadOptions, tally: Tally) -> None:
-        self.batch, self.options, self.tally = batch, options, tally
+        self.batch = batch
+        self.options = options
+        self.tally = tally
         self.columns = tuple(options.extras)
         self.keys = batch.keys if isinstance(batch, Lines) else ()
         self.is_plain_text = isinstance(batch, Lines) and not batch.keys
@@ -86,8 +92,9 @@ class _RecordParser:
         self._start_batch()
 
     def _records(self) -> Iterable[tuple[int, Any]]:
-        """Each record's line or row, and either its line of JSON or the values of its fields."""
-        batch, first = self.batch, self.batch.first.number
+        """Return each record's line or row number, with either its line of JSON or the values of its fields."""
+        batch = self.batch
+        first = self.batch.first.number
         if isinstance(batch, Rows):
             return zip(batch.numbers, batch.rows)
         if isinstance(batch, Strings):
@@ -100,6 +107,7 @@ class _RecordParser:
         return ((number, line) for number, line in enumerate(stripped, first) if line)
 
     def _fields_of_line(self, line: bytes) -> list[Any]:
+        """Parse one line of JSON, and return its wanted fields as valid Unicode."""
         strict = parse_strictly(line)
         record = parse_json(line) if strict is None else strict
         fields = [pick(record, key) for key in self.keys]
@@ -109,6 +117,7 @@ class _RecordParser:
         return self.cleaner.clean(fields) if strict is None else fields
 
     def _add(self, number: int, record: Any) -> None:
+        """Add a record's document to the batch, or count it as blank. Raise `RecordError` if it is bad."""
         fields = self._fields_of_line(record) if self.keys else self.cleaner.clean(record)
         count = len(self.options.fields)
         document = document_of(fields[:count], self.options)
@@ -125,6 +134,7 @@ class _RecordParser:
         self.other_fields.append(fields[count:] or [None] * len(self.columns))  # Plain text has none.
 
     def batches(self) -> Iterator[DocumentBatch]:
+        """Yield the documents. A bad record ends a batch, so that the documents before it come out first."""
         for number, record in self._records():
             self.cleaner.reset()
             try:
@@ -145,6 +155,7 @@ def _parse_records(batch: RawBatch, options: ReadOptions, tally: Tally) -> Itera
 
 
 def _meeting_condition(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Iterable[DocumentBatch]:
+    """Return the documents that meet --where."""
     if not options.where:
         return [documents]
     from shardstore.inputs.parse.where import passing  # here, since it imports pyarrow

@@ -16,7 +16,7 @@ _LONG_NUMBER = b"0" * 19  # orjson rounds a whole number that doesn't fit in 64 
 
 
 def parse_strictly(line: bytes) -> Any:
-    """The value, whose strings are then all valid Unicode. None means that `parse_json` must look."""
+    """Parse with orjson, whose strings are all valid Unicode. Return None if `parse_json` must look instead."""
     try:
         return None if _LONG_NUMBER in line.translate(_DIGITS_TO_ZERO) else orjson.loads(line)
     except orjson.JSONDecodeError as error:
@@ -26,6 +26,7 @@ def parse_strictly(line: bytes) -> Any:
 
 
 def parse_json(line: bytes) -> Any:
+    """Return the value of a line of JSON, whose strings may hold surrogates. Raise `RecordError` if it isn't JSON."""
     if (value := parse_strictly(line)) is not None:
         return value
     # Python's parser takes more: long numbers, NaN, and bad characters, which matter only in the fields that are used.
@@ -40,7 +41,9 @@ def parse_json(line: bytes) -> Any:
 
 
 def _fault(text: str, at: int) -> str:
-    code, near = ord(text[at]), text[max(at - 20, 0) : at]
+    """Return the message for the surrogate at `text[at]`."""
+    code = ord(text[at])
+    near = text[max(at - 20, 0) : at]
     if 0xDC80 <= code <= 0xDCFF:
         what = f"invalid UTF-8 or a lone surrogate after {near!r}. If the file has another encoding, give --encoding;"
     else:
@@ -79,6 +82,7 @@ class Cleaner:
         return data.decode(errors="replace")
 
     def clean(self, value: Any) -> Any:
+        """Return the value with its bytes decoded and its strings checked. Raise `RecordError` for a bad one."""
         if isinstance(value, str):
             return self._clean_text(value)
         if isinstance(value, bytes):
@@ -101,26 +105,27 @@ def _not_text(value: Any) -> RecordError:
 
 
 def parse_nested_json(text: str, replaces: bool = False) -> Any:
-    """For a value that a field holds as a string of JSON."""
+    """Parse a value that a field holds as a string of JSON."""
     value = parse_json(text.encode())
     check_depth(value)
     return Cleaner(replaces).clean(value) if "\\ud" in text or "\\uD" in text else value
 
 
 def without_nulls(value: Any) -> Any:
+    """Return the value without the null fields of its objects, at any depth."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def _conversation_of(value: Any, options: ReadOptions) -> Any:
+    """Return the messages in a field, or None if it has none."""
     if isinstance(value, str):  # a table's cell holds it as JSON
         try:
             value = parse_nested_json(value, options.replace_invalid) if value.strip() else []
         except RecordError as error:
-            raise RecordError(
-                f"{options.messages_field!r} must hold a list of messages, or JSON of one: {error}"
-            ) from None
+            message = f"{options.messages_field!r} must hold a list of messages, or JSON of one: {error}"
+            raise RecordError(message) from None
     if value == []:
         return None
     if not value:
@@ -129,7 +134,7 @@ def _conversation_of(value: Any, options: ReadOptions) -> Any:
 
 
 def document_of(fields: list[Any], options: ReadOptions) -> Any:
-    """A text, a conversation, or a tuple of either, from fields that are clean already. None if it is blank."""
+    """Return the document in some clean fields: a text, a conversation, or a tuple of either. A blank one is None."""
     if options.messages_field:
         return _conversation_of(fields[0], options)
     for value in fields:

@@ -13,22 +13,29 @@ from shardstore.records.documents import DocumentBatch
 
 
 def _judge(documents: DocumentBatch, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
-    """Records whose values have the same types are judged together, so that no verdict depends on a neighbour."""
+    """Return two flags for each document: whether it meets the condition, and whether a null leaves that undecided.
+
+    Records whose values have the same types are judged together, so that no verdict depends on a neighbour.
+    """
     columns = {name: documents.columns[FIELD + name] for name in condition.names}
-    alike: dict[tuple[type, ...], list[int]] = {}
+    rows_by_types: dict[tuple[type, ...], list[int]] = {}
     for row, values in enumerate(zip(*columns.values())):
-        alike.setdefault(tuple(map(type, values)), []).append(row)
-    passes, is_open = np.zeros(len(documents), bool), np.zeros(len(documents), bool)
-    for rows in alike.values():
+        rows_by_types.setdefault(tuple(map(type, values)), []).append(row)
+    passes = np.zeros(len(documents), bool)
+    is_undecided = np.zeros(len(documents), bool)
+    for rows in rows_by_types.values():
         table = table_of({name: [column[row] for row in rows] for name, column in columns.items()})
-        passes[rows], is_open[rows] = condition.judge(table)
-    return passes, is_open
+        passes[rows], is_undecided[rows] = condition.judge(table)
+    return passes, is_undecided
 
 
 def passing(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Iterator[DocumentBatch]:
-    """If the condition doesn't fit some value, the batch is halved until its record can be named."""
+    """Yield the documents that meet the condition, and count the others.
+
+    If the condition doesn't fit some value, the batch is halved until that value's record can be named.
+    """
     try:
-        passes, is_open = _judge(documents, condition_of(options.where))
+        passes, is_undecided = _judge(documents, condition_of(options.where))
     except RecordError as error:
         if len(documents) == 1:
             tally.reject(documents.origins.place(0), str(error), options.on_error)
@@ -37,7 +44,7 @@ def passing(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Ite
         yield from passing(documents.between(0, middle), options, tally)
         yield from passing(documents.between(middle, len(documents)), options, tally)
         return
-    tally.count(FAILED, int((~passes & ~is_open).sum()))
-    tally.count(UNDECIDED, int(is_open.sum()))
+    tally.count(FAILED, int((~passes & ~is_undecided).sum()))
+    tally.count(UNDECIDED, int(is_undecided.sum()))
     if passes.any():
         yield documents.where(passes)
