@@ -1,4 +1,7 @@
-"""`build`, and its three stages for job arrays."""
+"""`build`, which makes a store in one call, and the same work in three stages for job arrays.
+
+A job array, such as Slurm's, calls `Build.plan` once, then `run_plan` on each rank, and then `commit_plan` once.
+"""
 
 import dataclasses
 import os
@@ -32,7 +35,10 @@ PathLike = str | os.PathLike[str]
 
 
 class Build:
-    """One request to build. Making it checks the options and finds the inputs."""
+    """One request to build a store.
+
+    The constructor checks the options, finds the inputs and divides them into tasks.
+    """
 
     def __init__(
         self,
@@ -44,15 +50,17 @@ class Build:
         storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.folder, self.options = folder_at(address_of(output, storage_options)), BuildOptions.of(options)
-        self.tokenizer = (
-            tokenizer if completion_tokenizer is None else CompositeTokenizer(tokenizer, completion_tokenizer)
-        )
+        self.folder = folder_at(address_of(output, storage_options))
+        self.options = BuildOptions.of(options)
+        self.tokenizer = tokenizer
+        if completion_tokenizer is not None:
+            self.tokenizer = CompositeTokenizer(tokenizer, completion_tokenizer)
         self.inputs = find_inputs(inputs, val_input, self.folder.path, self.options)
         self.options = with_chat_noticed(self.options, self.inputs.splits["train"])
         self.tasks = divide(self.inputs, self.options)
 
     def _prepare(self, worker_choice: WorkerChoice | None = None) -> Plan | Summary:
+        """Load the tokenizer, and return the plan to run. If the store has this build, return its summary."""
         self.tokenizer = with_markers(load_tokenizer(self.tokenizer), self.options)
         with ThreadPoolExecutor(1) as thread:  # Much of loading the engine needs no GIL, so it can go on meanwhile.
             loading = worker_choice and thread.submit(worker_choice.try_engine, self.tokenizer)
@@ -62,14 +70,16 @@ class Build:
         return prepare(plan, files, self.inputs)
 
     def run(self, executor: Executor | None = None) -> Summary:
-        folder, plan = self.folder, None
+        """Plan the build, run its tasks, and commit their shards. The output is locked all the while."""
+        folder = self.folder
+        plan = None
         with folder.locked(), folder.wrapping_os_errors():
             try:
                 with Pool() as pool:
                     worker_choice = WorkerChoice(pool, self.tasks, self.options)
                     worker_choice.start_early(executor)
                     plan = self._prepare(worker_choice)
-                    if isinstance(plan, Summary):
+                    if isinstance(plan, Summary):  # The store has this build already.
                         return plan
                     run_tasks(plan.job, plan.tasks, worker_choice)
             except BaseException:
@@ -79,7 +89,7 @@ class Build:
             return collect(plan)
 
     def plan(self) -> int:
-        """Only write the plan, for job arrays. Return how many tasks it has: 0 if the store has this build already."""
+        """Save the plan for a job array, and return how many tasks it has: 0 if the store has this build already."""
         if any(source.is_pipe or source.kind == "object" for task in self.tasks for source in task.sources):
             raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
         with self.folder.locked(), self.folder.wrapping_os_errors():
@@ -102,14 +112,15 @@ def build(
     storage_options: Mapping[str, Any] | None = None,
     **options: Unpack[BuildKeywords],
 ) -> Summary:
-    """Tokenize `inputs` into a store at `output`. Run it again after any interruption, and it goes on.
+    """Tokenize `inputs` into a store at `output`. If the build is interrupted, call this again to resume it.
 
     `inputs` are paths, folders, globs, URLs, "hf:NAME", "-" or `datasets` objects; or a generator of documents.
     `tokenizer` is anything that `load_tokenizer` takes. The options are the flags of `shardstore build`, with
     underscores. `executor` is any `concurrent.futures` executor whose workers see the inputs and the output at the
     same paths. `output` may be a URL, whose client gets the `storage_options`.
     """
-    return Build(inputs, output, tokenizer, val_input, completion_tokenizer, storage_options, **options).run(executor)
+    request = Build(inputs, output, tokenizer, val_input, completion_tokenizer, storage_options, **options)
+    return request.run(executor)
 
 
 def _is_committed(folder: Folder) -> bool:
@@ -117,14 +128,15 @@ def _is_committed(folder: Folder) -> bool:
 
 
 def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options: Any) -> int:
-    """Finish the tasks of one rank, and return how many it has."""
+    """Run one rank's share of the saved plan, and return how many tasks that is."""
     if check_int("--rank", rank, 0) >= check_int("--world-size", world_size):
         raise OptionError(f"--rank counts from 0, so it must be below --world-size {world_size}; got {rank}.")
     folder = folder_at(address_of(output))
     if _is_committed(folder):
         return 0
     plan = Plan.load(folder)
-    job = dataclasses.replace(plan.job, options=dataclasses.replace(plan.job.options, **run_options))
+    options = dataclasses.replace(plan.job.options, **run_options)
+    job = dataclasses.replace(plan.job, options=options)
     tasks = with_addresses(folder, [task for task in plan.tasks if task.number % world_size == rank])
     with folder.locked(shared=True), folder.wrapping_os_errors(), Pool() as pool:
         worker_choice = WorkerChoice(pool, tasks, job.options)
@@ -134,8 +146,11 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
 
 
 def commit_plan(output: PathLike) -> Summary:
+    """Commit the shards that the ranks wrote. If that has been done already, return the earlier summary."""
     folder = folder_at(address_of(output))
     with folder.locked(), folder.wrapping_os_errors():
         folder.recover()
         history = read_history(folder.storage) if _is_committed(folder) else []
-        return summary_of(folder, history[-1]) if history else collect(Plan.load(folder), reads_shards=True)
+        if history:
+            return summary_of(folder, history[-1])
+        return collect(Plan.load(folder), reads_shards=True)

@@ -19,20 +19,22 @@ from shardstore.write.summary import Summary, totals
 
 
 def _receipts(plan: Plan, reads_shards: bool) -> list[tuple[Task, Receipt]]:
-    """Those that make the store, in order."""
+    """Return the receipts of all tasks in order, up to the end of the budget. Raise if a task is unfinished."""
     found: list[tuple[Task, Receipt]] = []
     missing: list[int] = []
-    left, is_budget_open = budget_of(plan.job.options), True
+    budget_left = budget_of(plan.job.options)
+    is_budget_open = True
     for task in plan.tasks:
         if task.is_budgeted and not is_budget_open:
             continue
-        receipts = Receipts(plan.job, task).load_all(left if task.is_budgeted else NO_LIMIT, reads_shards=reads_shards)
+        budget = budget_left if task.is_budgeted else NO_LIMIT
+        receipts = Receipts(plan.job, task).load_all(budget, reads_shards=reads_shards)
         if receipts is None:
             missing.append(task.number)
             is_budget_open = False
         for receipt in receipts or ():
             found.append((task, receipt))
-            left = left.minus(receipt.spent)
+            budget_left = budget_left.minus(receipt.spent)
             is_budget_open = is_budget_open and not receipt.is_filled
     if missing:
         raise BuildError(
@@ -43,11 +45,16 @@ def _receipts(plan: Plan, reads_shards: bool) -> list[tuple[Task, Receipt]]:
 
 
 def _count_lines_from_the_start(receipts: list[tuple[Task, Receipt]]) -> None:
-    """Each byte range counted its lines from its own start. Here they get the lines of the ranges before them."""
+    """Make the line numbers in the receipts count from the start of their files.
+
+    A worker that read a range of bytes counted lines from the start of that range. So each range gets the number of
+    lines in the ranges before it.
+    """
     lines_so_far = 0
     for task, receipt in receipts:
         input_slice = task.sources[0].input_slice
-        lines_before = lines_so_far if input_slice and input_slice.unit == "bytes" and input_slice.start else 0
+        starts_mid_file = input_slice and input_slice.unit == "bytes" and input_slice.start
+        lines_before = lines_so_far if starts_mid_file else 0
         lines_so_far = lines_before + receipt.line_count
         receipt.tally.places = [(place.after_lines(lines_before), reason) for place, reason in receipt.tally.places]
         for shard in (shard for split in receipt.splits.values() for shard in split.shards):
@@ -62,11 +69,12 @@ def _why_empty(name: str, plan: Plan, summary: Summary, is_filled: bool) -> str:
     if is_filled and name == "train":
         return "its first document is larger than --max-tokens. Raise that"
     causes = [f"{cause}: {count:,}" for cause, count in summary.counts.items()] + summary.places[:1]
-    details = f" ({join_names(causes)})" if causes else ""
-    return f"its input has no documents{details}. Check the input"
+    listed = f" ({join_names(causes)})" if causes else ""
+    return f"its input has no documents{listed}. Check the input"
 
 
 def _check_not_empty(plan: Plan, splits: dict[str, Split], summary: Summary, is_filled: bool, hints: list[str]) -> None:
+    """Discard the build's work and raise, if a split would end up with no documents."""
     folder = plan.job.folder
     appends = plan.job.options.append and folder.has_store() and splits
     stored = read_index(folder.storage).splits if appends else {}
@@ -84,11 +92,17 @@ def _library_versions(plan: Plan) -> dict[str, str]:
 
 
 def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
-    """With `reads_shards`, their checksums are checked first: for shards that have waited since an earlier run."""
-    folder, options, transaction = plan.job.folder, plan.job.options, plan.transaction()
+    """Join the receipts of all tasks, commit their shards, and return the summary.
+
+    `reads_shards` also checks the shards against their checksums. That is for shards from an earlier run.
+    """
+    folder = plan.job.folder
+    options = plan.job.options
+    transaction = plan.transaction()
     by_task = _receipts(plan, reads_shards)
     _count_lines_from_the_start(by_task)
-    receipts, tally = [receipt for _, receipt in by_task], Tally()
+    receipts = [receipt for _, receipt in by_task]
+    tally = Tally()
     for receipt in receipts:
         tally.add(receipt.tally)
     splits = join_by_name(receipt.splits for receipt in receipts)

@@ -1,8 +1,21 @@
 """Divide the inputs into tasks. The division depends on the inputs and the options, never on the workers.
 
-Small files are grouped. A large input is cut into stretches where its format allows: JSONL by bytes, Parquet by row
-groups, a dataset by rows or by files. Whatever is still large is streamed: it is one task, which is cut into parts as
-it is read. A part is the unit that gets a receipt, and that a resumed build skips.
+1. Choose a task size: the total size over `TASKS`, but no less than 4 MB of text and no more than about two shards.
+2. Group consecutive small files into tasks of up to that size.
+3. Cut a large input into slices where its format allows: JSONL by bytes, Parquet by row groups, and a dataset by rows
+   or by files. Each slice is a task.
+4. Stream whatever is still large. It is one task, which is cut into parts as it is read.
+
+With a task size of 4 MB:
+
+    a.jsonl      1 MB     task 0   whole      a.jsonl and b.jsonl
+    b.jsonl      2 MB
+    c.jsonl      9 MB     task 1   whole      the lines that start in its first 4 MB
+                          task 2   whole      the rest of its lines
+    d.jsonl.gz   20 MB    task 3   streamed   in parts of about 4 MB of text
+
+A part is the unit that gets a receipt, and that a resumed build skips. Under --shuffle, all the training inputs make
+one task, which is also cut into parts as it is read.
 """
 
 import dataclasses
@@ -27,11 +40,13 @@ from shardstore.wording import join_names
 
 TASKS = 256  # to aim for: enough to keep a large machine busy to the end
 SMALLEST_TASK = 4 * READ_BYTES
-EXPANSION = 3  # of compressed text, about
+EXPANSION = 3  # about how many times larger a text is than its compressed file
 
 
 @dataclass(frozen=True)
 class Task:
+    """A share of one split's inputs, which is read from start to end by one reader."""
+
     split: str
     sources: tuple[Source, ...]
     mode: Literal["whole", "streamed", "shuffled"]  # A whole task is one part. A shuffled one has all of its split.
@@ -42,13 +57,13 @@ class Task:
 
     @property
     def size(self) -> int | None:
-        """In stored bytes, if known."""
+        """How many stored bytes the task reads, or None if that isn't known."""
         sizes = [source.size_to_read for source in self.sources]
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
     def is_unversioned(self) -> bool:
-        """Whether only reading it can tell if it has changed."""
+        """Whether a source lacks a version, so that only reading it can tell if it has changed."""
         return any(source.version is None for source in self.sources)
 
     def to_json(self) -> dict[str, Any]:
@@ -61,11 +76,17 @@ class Task:
 
 
 class Inputs(NamedTuple):
+    """The sources of each split, and the inputs that were passed over."""
+
     splits: dict[str, list[Source]]  # train and val
     passed_over: list[PassedOver]
 
 
 def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Inputs:
+    """List the sources of the train and the val split.
+
+    The val split comes from `val_input`. Without that, --val or a budget, it is the inputs' own validation split.
+    """
     if val_input is not None and options.val:
         raise OptionError("Give only one of --val and --val-input.")
     takes_own_val = val_input is None and not (options.val or options.has_budget)
@@ -76,20 +97,21 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     held_out = find(val_input, options, output, "instead")
     val = held_out.sources
     trained = {(source.path, source.split) for source in train.sources if source.kind != "object"}
-    if both := [without_secrets(source.path) for source in val if (source.path, source.split) in trained]:
-        raise OptionError(f"Both the inputs and --val-input hold {join_names(both)}. Take it out of one.")
-    read = {source.path for source in train.sources + val if source.kind == "file"}
-    passed_over = [item for item in train.passed_over + held_out.passed_over if os.path.abspath(item.path) not in read]
+    if in_both := [without_secrets(source.path) for source in val if (source.path, source.split) in trained]:
+        raise OptionError(f"Both the inputs and --val-input hold {join_names(in_both)}. Take it out of one.")
+    read_paths = {source.path for source in train.sources + val if source.kind == "file"}
+    passed_over = train.passed_over + held_out.passed_over
+    passed_over = [item for item in passed_over if os.path.abspath(item.path) not in read_paths]
     return Inputs({"train": train.sources, "val": val}, passed_over)
 
 
 def text_size(source: Source) -> int:
-    """A guess; 0 if there is no way to tell."""
+    """Guess how many bytes of text the source holds. Return 0 if there is no way to tell."""
     return (source.size_to_read or 0) * (EXPANSION if looks_compressed(source.path) else 1)
 
 
 def largest_task(options: BuildOptions) -> int:
-    """In bytes of text: about two shards' worth."""
+    """Return the most bytes of text that a task or a part should have: about two shards' worth."""
     return max(4 * options.shard_bytes, READ_BYTES)
 
 
@@ -97,30 +119,39 @@ class _Divider:
     """Makes the tasks of one split."""
 
     def __init__(self, split: str, options: BuildOptions, total_size: int, earlier: Sequence[Task]) -> None:
-        self.split, self.options, self.total_size = split, options, total_size
+        self.split = split
+        self.options = options
+        self.total_size = total_size
         self.is_budgeted = split == "train" and options.has_budget
         self.tasks: list[Task] = []
-        self.passed = 0  # bytes of text in the tasks so far
-        self.group: list[Source] = []
+        self.text_so_far = 0  # bytes of text in the tasks so far
+        self.group: list[Source] = []  # small files that wait to become one task
         self.group_size = 0
-        own = [task for task in earlier if task.split == split]
-        self.earlier = {first: list(run) for first, run in groupby(own, lambda task: task.sources[0].whole())}
+        # The tasks of an unfinished build, by their first source. The slices of one input stand together.
+        earlier_tasks = [task for task in earlier if task.split == split]
+        runs = groupby(earlier_tasks, lambda task: task.sources[0].whole())
+        self.earlier = {first_source: list(run) for first_source, run in runs}
 
     def task_size(self, further: int = 0) -> int:
-        """A budget may end anywhere, so under one the tasks start small, and grow with the text before them."""
-        size = (self.passed + further) // (TASKS // 2) if self.is_budgeted else self.total_size // TASKS
+        """Return the size, in bytes of text, of a task that starts `further` bytes past the tasks so far.
+
+        A budget may end anywhere, so under one the tasks start small, and grow with the text before them.
+        """
+        size = (self.text_so_far + further) // (TASKS // 2) if self.is_budgeted else self.total_size // TASKS
         return min(max(size, SMALLEST_TASK), largest_task(self.options))
 
     def add_task(self, sources: Sequence[Source], mode: Any) -> None:
         self.tasks.append(Task(self.split, tuple(sources), mode, self.task_size(), self.is_budgeted))
-        self.passed += sum(map(text_size, sources))
+        self.text_so_far += sum(map(text_size, sources))
 
     def close_group(self) -> None:
         if self.group:
             self.add_task(self.group, "whole")
-        self.group, self.group_size = [], 0
+        self.group = []
+        self.group_size = 0
 
     def add_source(self, source: Source) -> None:
+        """Add a small source to the group, or make a task for each slice of a large one."""
         size = text_size(source)
         is_small = source.size is not None and source.version is not None and size <= self.task_size()
         if not is_small or self.group_size + size > self.task_size():
@@ -136,7 +167,7 @@ class _Divider:
             self.add_task([piece], "streamed" if is_large else "whole")
 
     def reuse_earlier(self, sources: Sequence[Source], start: int) -> int:
-        """If an unfinished build had tasks for the sources from `start` on, take those. Return how many they cover."""
+        """Take an unfinished build's tasks for the sources at `start`. Return how many sources they cover."""
         run = self.earlier.pop(sources[start], [])
         covered = [source.whole() for source in run[0].sources] if run else []
         is_named_twice = len({task.sources[0] for task in run}) < len(run)
@@ -145,9 +176,10 @@ class _Divider:
             return 0
         self.close_group()
         for task in run:  # with today's sources, which may hold a dataset
-            own = [dataclasses.replace(now, input_slice=then.input_slice) for now, then in zip(current, task.sources)]
-            self.tasks.append(dataclasses.replace(task, sources=tuple(own)))
-            self.passed += sum(map(text_size, own))
+            pairs = zip(current, task.sources)
+            sliced = [dataclasses.replace(now, input_slice=then.input_slice) for now, then in pairs]
+            self.tasks.append(dataclasses.replace(task, sources=tuple(sliced)))
+            self.text_so_far += sum(map(text_size, sliced))
         return len(covered)
 
     def divide(self, sources: list[Source]) -> list[Task]:
@@ -165,6 +197,7 @@ class _Divider:
 
 
 def _numbered(tasks: list[Task]) -> list[Task]:
+    """Give each task its number in a job array, and the key that names its receipts."""
     numbered: list[Task] = []
     seen: Counter[str] = Counter()
     number = -1
@@ -178,7 +211,11 @@ def _numbered(tasks: list[Task]) -> list[Task]:
 
 
 def divide(inputs: Inputs, options: BuildOptions, earlier: Sequence[Task] = ()) -> list[Task]:
-    """Those `earlier` tasks whose sources are unchanged are kept as they were, so that their receipts still count."""
+    """Return the tasks of all splits, in order.
+
+    `earlier` has the tasks of an unfinished build. Those whose sources are unchanged are kept as they were, so that
+    their receipts still count.
+    """
     total_size = sum(text_size(source) for sources in inputs.splits.values() for source in sources)
     tasks = []
     for split, sources in inputs.splits.items():

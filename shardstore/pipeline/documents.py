@@ -21,10 +21,11 @@ from shardstore.wording import join_names
 
 
 def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: Amount) -> Iterator[DocumentBatch]:
+    """Encode the documents to count their tokens, and yield those that fit in the budget."""
     limit = BudgetLimit(budget)
     yield from limit.take(encoded for documents in batches for encoded in encoder.encode(documents))
     if not limit.is_filled:
-        warn_unfilled(budget, budget.minus(limit.left))
+        warn_unfilled(budget, budget.minus(limit.remaining))
 
 
 @shows_keywords(BuildKeywords)
@@ -36,8 +37,8 @@ def read_documents(
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
     settings = BuildOptions.of(options)
-    of_the_store = BuildOptions.names_where(lambda facts: facts.needs_store)
-    if ignored := sorted(name for name in of_the_store if options.get(name)):
+    store_options = BuildOptions.names_where(lambda facts: facts.needs_store)
+    if ignored := sorted(name for name in store_options if options.get(name)):
         warn(f"read_documents ignores {join_names(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")

@@ -21,11 +21,15 @@ _loading = threading.Lock()
 
 
 class Vocabulary(NamedTuple):
+    """A tokenizer, and how many bytes of text each of its ids stands for."""
+
     tokenizer: Tokenizer
     token_bytes: np.ndarray
 
 
 class _SavedTokenizer(NamedTuple):
+    """All that a worker needs to load the tokenizer from the work folder. It is the key of `_load`'s cache."""
+
     path: Any
     kind: str
     name: str
@@ -36,7 +40,8 @@ class _SavedTokenizer(NamedTuple):
 
 @lru_cache(maxsize=1)
 def _load(saved: _SavedTokenizer) -> Vocabulary:
-    folder, checksums = folder_at(saved.path), dict(saved.checksums)
+    folder = folder_at(saved.path)
+    checksums = dict(saved.checksums)
 
     def read(name: str) -> bytes:
         return folder.staged(name, checksums[name]).read_bytes()
@@ -48,6 +53,8 @@ def _load(saved: _SavedTokenizer) -> Vocabulary:
 
 @dataclass(frozen=True)
 class Job:
+    """The output, the options and the tokenizer of a build. It is sent to a worker with each task."""
+
     folder: Folder
     options: BuildOptions
     index: Index  # with no splits yet
@@ -55,7 +62,7 @@ class Job:
     today: str  # the date that a chat template sees: the same for all workers, and after a resume
     tool_template: str | None  # the one part of the tokenizer that its files don't keep
     loaded: Tokenizer | None = field(default=None, compare=False)  # the parent's own, which its threads share
-    has_far_workers: bool = False  # which may be on other machines
+    has_far_workers: bool = False  # whether the workers may be on other machines
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"loaded": None}
@@ -65,6 +72,7 @@ class Job:
         return self.folder.path
 
     def chat_format(self) -> ChatFormat | None:
+        """Return the role spec or the template that lays out the conversations, or None if this isn't chat."""
         if not self.options.is_chat:
             return None
         if self.options.roles is not None:
@@ -73,14 +81,20 @@ class Job:
         return {"chat template": self.options.chat_template or tokenizer.chat_template}
 
     def vocabulary(self) -> Vocabulary:
-        """Each process loads it once."""
+        """Return the tokenizer and its byte table. A worker process loads them once, from the work folder."""
         if not self.folder.plan.exists():
             raise BuildError(f"A worker can't see {self.folder.plan}. All workers need the output at the same path.")
         if self.loaded is not None:
             return Vocabulary(self.loaded, self.loaded.token_bytes)
-        entry, checksums = self.index.tokenizer, tuple(self.index.files.items())
+        entry = self.index.tokenizer
         assert entry is not None
-        special_ids = tuple(entry.special_ids.items())
-        name, template = self.tokenizer_name, self.tool_template
+        saved = _SavedTokenizer(
+            path=self.path,
+            kind=entry.kind,
+            name=self.tokenizer_name,
+            special_ids=tuple(entry.special_ids.items()),
+            checksums=tuple(self.index.files.items()),
+            tool_template=self.tool_template,
+        )
         with _loading:
-            return _load(_SavedTokenizer(self.path, entry.kind, name, special_ids, checksums, template))
+            return _load(saved)

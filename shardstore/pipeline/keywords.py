@@ -1,4 +1,4 @@
-"""The options as keywords, so that an editor and `help()` show them. A test holds these to the options."""
+"""The options as typed keywords, so that an editor and `help()` show them. A test checks that they match."""
 
 import dataclasses
 import inspect
@@ -81,7 +81,8 @@ def shows_keywords(keywords: type) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
-        named = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+        parameters = signature.parameters.values()
+        named = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
         options = [
             inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
             for field in dataclasses.fields(BuildOptions)

@@ -9,12 +9,19 @@ from shardstore.checks import parse_size
 from shardstore.errors import OptionError
 from shardstore.inputs.options import CHAT_FIELDS, CHOICE, FIELD, PAIRS, SEVERAL, ReadOptions, option
 
-TOKENS, STORE, RUNNING = "from text to ids", "the store", "running"
+# The headings in --help.
+TOKENS = "from text to ids"
+STORE = "the store"
+RUNNING = "running"
+# The facts of an option that says only how the work is run.
 _OF_THE_RUN: dict[str, Any] = {"affects_bytes": False, "needs_store": True}
 
 
 def _field_names(keep: Any) -> tuple[str, ...] | None:
-    names = [] if keep is None else list(keep) if isinstance(keep, list | tuple) else [keep]
+    """Return the value of --keep as a tuple of distinct names, or None if it names no field."""
+    if keep is None:
+        return None
+    names = list(keep) if isinstance(keep, list | tuple) else [keep]
     if not all(isinstance(name, str) and name for name in names):
         raise OptionError(f"--keep takes the names of fields, such as id url score; got {keep!r}.")
     return tuple(dict.fromkeys(names)) or None
@@ -22,6 +29,8 @@ def _field_names(keep: Any) -> tuple[str, ...] | None:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(ReadOptions):
+    """The options of a build: those for reading its inputs, and those for the tokens, the store and the run."""
+
     val: float | None = option(
         None,
         CHOICE,
@@ -99,7 +108,7 @@ class BuildOptions(ReadOptions):
             self._read_layout()
 
     def _read_layout(self) -> None:
-        """Files are read now, so that a build's signature has their contents."""
+        """Replace the names of the chat layout's files by their contents, so that the signature has those."""
         from shardstore.chat.options import read_template, read_template_args
         from shardstore.chat.roles import read_role_spec
 
@@ -126,14 +135,18 @@ class BuildOptions(ReadOptions):
 
     @property
     def kept_columns(self) -> dict[str, str]:
-        """From each one's name in the store to its name in a `DocumentBatch`."""
+        """A map from each kept column's name in the store to its name in a `DocumentBatch`."""
         return {name: FIELD + name for name in self.keep or ()}
 
     def affecting_bytes(self) -> dict[str, Any]:
-        """The options that decide the store's bytes. Defaults are left out, so a new option changes no old build."""
-        defaults, names = vars(_default_options()), self.names_where(lambda facts: facts.affects_bytes)
+        """Return the options that decide the store's bytes, as JSON values.
+
+        Defaults are left out, so that a new option changes the signature of no old build.
+        """
+        defaults = vars(_default_options())
+        names = self.names_where(lambda facts: facts.affects_bytes)
         changed = {name: value for name, value in vars(self).items() if name in names and value != defaults[name]}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}  # as JSON
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}
 
     @property
     def shard_bytes(self) -> int:

@@ -21,7 +21,7 @@ def _can_read_twice(source: Source) -> bool:
 
 
 def with_chat_noticed(options: BuildOptions, sources: Sequence[Source]) -> BuildOptions:
-    """The options, with `as_chat` set if the first record has a list."""
+    """Return the options, with `as_chat` set if the first record holds messages and not only texts."""
     if options.is_text or options.is_chat:
         return options
     lenient = dataclasses.replace(options, on_error="skip")  # The build itself will report a bad record.

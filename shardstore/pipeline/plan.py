@@ -1,7 +1,8 @@
 """The plan: all that a build is to do. It is kept in the work folder, for job arrays and for resuming.
 
-Other people may read that folder, so the plan has its URLs without their passwords and signatures. The whole ones wait
-in the user's own cache folder, in a file that only the user can read, until the plan is committed.
+Other people may read that folder, so the plan has its URLs without their passwords and signatures. `keep_addresses`
+hands the whole URLs from `plan` to `run` through the user's own cache folder. They wait there, in a file that only the
+user can read, until the plan is committed.
 """
 
 import dataclasses
@@ -48,6 +49,7 @@ class Signature(NamedTuple):
         return {path for path, *_ in self.inputs.values()}
 
     def versioned_inputs(self) -> set[tuple[Any, ...]]:
+        """Return the path, size, version and split of each input that has a version."""
         return {(path, size, version, split) for path, size, version, split in self.inputs.values() if version}
 
 
@@ -68,6 +70,8 @@ def _signature(inputs: Inputs, options: BuildOptions, index: Index) -> Signature
 
 @dataclass(frozen=True)
 class Plan:
+    """A build's job and tasks, with what is needed to compare it with other builds and to sum it up."""
+
     job: Job
     tasks: list[Task]
     signature: Signature
@@ -77,7 +81,7 @@ class Plan:
 
     @property
     def task_count(self) -> int:
-        """As job arrays count them."""
+        """The number of tasks in a job array, where all the tasks under a budget count as one."""
         return self.tasks[-1].number + 1
 
     def transaction(self) -> Transaction:
@@ -100,13 +104,15 @@ class Plan:
 
     @classmethod
     def load(cls, folder: Folder) -> "Plan":
+        """Read the plan from the work folder. Raise if there is none, or if another version of shardstore made it."""
         fields = read_json(folder.plan)
         if fields is None or "tasks" not in fields:
             raise BuildError(f"{folder.path} holds no plan. Make one with `shardstore plan`.")
         if fields["version"] != __version__:
             made_by = f"shardstore {fields['version']} made the plan, and this is {__version__}"
             raise BuildError(f"{made_by}. Plan again with --restart.")
-        saved, index = fields["job"], fields["job"]["index"]
+        saved = fields["job"]
+        index = saved["index"]
         index |= {"tokenizer": TokenizerEntry(**index["tokenizer"]), "framing": Framing(**index["framing"])}
         options = BuildOptions(**saved["options"])
         job = Job(folder, options, Index(**index), saved["tokenizer"], saved["today"], fields["tool_template"])
@@ -119,7 +125,7 @@ class Plan:
 def draft_plan(
     inputs: Inputs, tasks: list[Task], folder: Folder, tokenizer: Tokenizer, options: BuildOptions
 ) -> tuple[Plan, dict[str, bytes]]:
-    """Return the plan and the store's own files, and write nothing."""
+    """Return the plan, and the files that the index lists, such as the tokenizer's. This writes nothing."""
     today = datetime.now()
     if options.engine == "auto":
         warn_if_not_compiled(tokenizer)
@@ -132,10 +138,11 @@ def draft_plan(
     job = Job(folder, options, index, tokenizer.name, today.isoformat(), tokenizer.tool_template, tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
     signature = _signature(inputs, options, index)
-    return Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers()), files
+    plan = Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers())
+    return plan, files
 
 
-def _path(folder: Folder) -> Path:
+def _addresses_path(folder: Folder) -> Path:
     return cache_folder() / "plans" / f"{checksum(os.fsencode(folder.path))}.json"
 
 
@@ -144,30 +151,36 @@ def _has_secret(task: Task) -> bool:
 
 
 def keep_addresses(folder: Folder, tasks: list[Task]) -> None:
+    """Save the whole URLs of the tasks that have a password or a signature, in a private file."""
     addresses = {task.key: [source.path for source in task.sources] for task in tasks if _has_secret(task)}
     if addresses:
-        _path(folder).parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(_path(folder), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        path = _addresses_path(folder)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with open(descriptor, "wb") as file:
             file.write(json_bytes(addresses))
 
 
 def with_addresses(folder: Folder, tasks: list[Task]) -> list[Task]:
     """Give a loaded plan's tasks their whole URLs again."""
-    addresses = read_json(_path(folder)) or {}
+    path = _addresses_path(folder)
+    addresses = read_json(path) or {}
     restored = []
     for task in tasks:
         if any(source.lacks_secret for source in task.sources):
             if task.key not in addresses:
                 raise BuildError(
-                    f"The password or the signature of {task.sources[0].path} is not in {_path(folder).parent}, where "
+                    f"The password or the signature of {task.sources[0].path} is not in {path.parent}, where "
                     "`plan` leaves it. Set SHARDSTORE_CACHE to a private folder that all machines see, and plan again."
                 )
             pairs = zip(task.sources, addresses[task.key])
-            task = dataclasses.replace(task, sources=tuple(dataclasses.replace(one, path=url) for one, url in pairs))
+            sources = tuple(dataclasses.replace(source, path=url) for source, url in pairs)
+            task = dataclasses.replace(task, sources=sources)
         restored.append(task)
     return restored
 
 
 def forget_addresses(folder: Folder) -> None:
-    if _path(folder).exists():
-        _path(folder).unlink()
+    path = _addresses_path(folder)
+    if path.exists():
+        path.unlink()

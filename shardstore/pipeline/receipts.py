@@ -14,29 +14,29 @@ from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.disk import read_json
 from shardstore.write.receipts import ReceiptFile
 
-_REFERENCES = {"tokenizers", "tiktoken", "sentencepiece", "bytes"}
+_REFERENCE_ENGINES = {"tokenizers", "tiktoken", "sentencepiece", "bytes"}
 
 
 def suits_options(options: BuildOptions, error_policy: str, met_faults: bool, engines: Iterable[str]) -> bool:
-    """Whether work that was done with another engine, or another handling of bad input, is good for these options."""
-    if options.engine == "reference" and not _REFERENCES.issuperset(engines):
+    """Return whether earlier work is good for these options, given its engines and its handling of bad input."""
+    if options.engine == "reference" and not _REFERENCE_ENGINES.issuperset(engines):
         return False
     return error_policy == options.error_policy or not met_faults
 
 
 @dataclass
 class Receipt:
-    """One finished part. It is written once its shards are on disk."""
+    """The record of one finished part. It is written once the part's shards are on disk."""
 
     splits: dict[str, Split]
     tally: Tally
-    characters: dict[str, int]  # by engine
+    characters: dict[str, int]  # how much text each engine encoded
     error_policy: str
-    consumed: int  # stored bytes of the input
-    line_count: int  # line breaks in the input
-    digest: str | None  # of the input, where nothing else identifies it
-    budget: Amount  # that it ran with
-    is_filled: bool  # whether that budget ended it
+    consumed: int  # how many stored bytes of the input were read
+    line_count: int  # how many line breaks those had
+    digest: str | None  # a hash of the records, where nothing else identifies them
+    budget: Amount  # the budget that the part ran with
+    is_filled: bool  # whether that budget ended the part
 
     @property
     def spent(self) -> Amount:
@@ -44,7 +44,7 @@ class Receipt:
         return Amount(sum(split.documents for split in splits), sum(split.tokens for split in splits))
 
     def holds_under(self, budget: Amount) -> bool:
-        """Whether this budget gives the same result: if it is the same one, or if neither of the two is reached."""
+        """Return whether `budget` would give the same shards: it is the same, or neither budget is reached."""
         return budget == self.budget or (not self.is_filled and budget.minus(self.spent).has_room)
 
     def notes(self) -> dict[str, Any]:
@@ -63,9 +63,12 @@ class Receipts:
     """The receipts of one task."""
 
     def __init__(self, job: Job, task: Task) -> None:
-        self.job, self.task, self.folder = job, task, job.folder
+        self.job = job
+        self.task = task
+        self.folder = job.folder
         # A bucket has no lock, so a build with other settings may be leaving its receipts there too.
-        self._name = checksum(json_bytes([job.index.files, job.index.framing, job.options.affecting_bytes(), task.key]))
+        identity = [job.index.files, job.index.framing, job.options.affecting_bytes(), task.key]
+        self._name = checksum(json_bytes(identity))
         self._end_path = self.folder.receipts / f"{self._name}.json"
 
     def _file(self, part: int) -> ReceiptFile:
@@ -91,11 +94,13 @@ class Receipts:
         self._end_path.unlink(missing_ok=True)
 
     def mark_end(self, parts: int) -> None:
+        """Record how many parts the task has, which shows only once it has been read to its end."""
         if self.task.mode != "whole":
             end = {"parts": parts, "error_policy": self.job.options.error_policy}
             self.folder.write(self._end_path, json_bytes(end), sync=False)
 
     def _count_parts(self) -> int | None:
+        """Return how many parts the task has, or None if it must be read to find that out."""
         if self.task.mode == "whole":
             return 1
         end = read_json(self._end_path)
@@ -106,7 +111,7 @@ class Receipts:
         return None if is_reordered else end["parts"]
 
     def load_all(self, budget: Amount, *, reads_shards: bool) -> list[Receipt] | None:
-        """The receipts of all parts, or None if the task has work left."""
+        """Return the receipts of all the task's parts, or None if it has work left."""
         count = self._count_parts()
         if count is None:
             return None

@@ -1,7 +1,7 @@
-"""Know a build that release 1 made from the same request, so that repeating it still does nothing.
+"""Recognize a build that version 0.1.0 made from the same request, so that repeating it still does nothing.
 
-Its signature may differ from today's. It took a folder's side files and held-out splits for training data, and it read
-less of a tokenizer's configuration.
+Its signature may differ from today's. That version took a folder's side files and held-out splits for training data,
+and it read less of a tokenizer's configuration.
 """
 
 import os
@@ -22,27 +22,35 @@ def _inputs_of(signature: Signature, split: str) -> list[tuple[Any, ...]]:
 
 
 def _now_held_back(then: Signature, plan: Plan) -> list[str] | None:
-    """The files that were read then, and are now passed over or moved to val. None if the inputs differ otherwise."""
+    """Return the files that were read then, and are now passed over or moved to val.
+
+    Return None if the inputs differ in any other way.
+    """
     skipped = [path if "://" in path else os.path.abspath(path) for path, _ in plan.passed_over]
     prefixes = tuple(f"{path}/" for path in skipped)
     named_val = {source.path for task in plan.tasks for source in task.sources if source.validation == "instead"}
-    moved = [one for one in _inputs_of(plan.signature, "val") if one[0] not in named_val]
-    moved = [one for one in moved if one in _inputs_of(then, "train")]
+    # Each entry is an input's path, size, version and split.
+    moved = [entry for entry in _inputs_of(plan.signature, "val") if entry[0] not in named_val]
+    moved = [entry for entry in moved if entry in _inputs_of(then, "train")]
     held_back = []
     for split in ("train", "val"):
-        now = [one for one in _inputs_of(plan.signature, split) if split == "train" or one not in moved]
-        kept, earlier = set(now), _inputs_of(then, split)
-        gone = [one for one in earlier if one not in kept]
-        if [one for one in earlier if one in kept] != now:
+        now = [entry for entry in _inputs_of(plan.signature, split) if split == "train" or entry not in moved]
+        kept = set(now)
+        earlier = _inputs_of(then, split)
+        gone = [entry for entry in earlier if entry not in kept]
+        if [entry for entry in earlier if entry in kept] != now:
             return None
-        if not all(one in moved or f"{one[0]}/".startswith(prefixes) for one in gone):
+        if not all(entry in moved or f"{entry[0]}/".startswith(prefixes) for entry in gone):
             return None
         held_back += [path for path, *_ in gone]
     return held_back
 
 
 def same_request(history: list[dict[str, Any]], plan: Plan) -> dict[str, Any] | None:
-    """Its record, if there is one. A warning then says what today's build would do better."""
+    """Return the record of a build that version 0.1.0 made from this request, or None.
+
+    If there is one, warn of what today's build would do better.
+    """
     for record in reversed(history):
         if record.get("versions", {}).get("shardstore") != "0.1.0" or "signature" not in record:
             continue
@@ -50,6 +58,6 @@ def same_request(history: list[dict[str, Any]], plan: Plan) -> dict[str, Any] | 
         held_back = _now_held_back(then, plan) if _has_same_settings(then, plan.signature) else None
         if held_back is not None:
             fault = f"read {join_names(held_back)} as data" if held_back else "read the tokenizer's files otherwise"
-            warn(f"Release 1 made this build in {plan.job.path}, and {fault}. To correct that, give --overwrite.")
+            warn(f"Version 0.1.0 made this build in {plan.job.path}, and {fault}. To correct that, give --overwrite.")
             return record
     return None

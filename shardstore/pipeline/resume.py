@@ -18,10 +18,12 @@ from shardstore.write.summary import Summary
 from shardstore.write.transaction import already_there
 
 log = logging.getLogger(__name__)
-Record = dict[str, Any]  # of one build, in build.json
+Record = dict[str, Any]  # one build's entry in build.json
 
 
 class FolderState(NamedTuple):
+    """What the output holds before the build starts."""
+
     has_store: bool
     has_just_committed: bool  # a commit that was cut off has been completed a moment ago
     history: list[Record]
@@ -29,23 +31,26 @@ class FolderState(NamedTuple):
 
 
 class AlreadyBuilt(NamedTuple):
+    """The decision to do nothing, because the store has this build."""
+
     record: Record
 
 
 class Resume:
-    pass
+    """The decision to keep the finished parts of an unfinished build."""
 
 
 class StartAfresh:
-    pass
+    """The decision to begin with an empty work folder."""
 
 
 def same_build(history: list[Record], **expected: Any) -> Record | None:
-    """The latest record that has these values."""
+    """Return the latest record that has the `expected` values, or None."""
     return next((record for record in reversed(history) if expected.items() <= record.items()), None)
 
 
 def _check_same_handling(plan: Plan, record: Record) -> None:
+    """Raise if the store's build used an engine, or a handling of bad input, that the plan rules out."""
     summary = record["summary"]
     if not suits_options(plan.job.options, record["policy"], bool(summary["places"]), summary["engines"]):
         raise BuildError(
@@ -55,7 +60,7 @@ def _check_same_handling(plan: Plan, record: Record) -> None:
 
 
 def _decide_about_store(state: FolderState, plan: Plan) -> AlreadyBuilt | None:
-    """None means that the build goes ahead."""
+    """Return `AlreadyBuilt`, or None if the build may go ahead. Raise if another store is in its way."""
     options = plan.job.options
     if not state.has_store or (options.overwrite and not state.has_just_committed):
         return None
@@ -72,18 +77,19 @@ def _decide_about_store(state: FolderState, plan: Plan) -> AlreadyBuilt | None:
 
 
 def _decide_about_unfinished(saved: dict[str, Any] | None, plan: Plan) -> Resume | StartAfresh:
+    """Decide whether to resume the `saved` plan. Raise if it is another build's, and must be kept."""
     options = plan.job.options
     if saved is None or options.restart:
         return StartAfresh()
-    before, now = Signature.from_flat(saved.get("signature", {})), plan.signature
+    before = Signature.from_flat(saved.get("signature", {}))
+    now = plan.signature
     # Inputs may have been fixed, added or removed. But if none is left, this is another corpus.
     if saved.get("version") == __version__ and before.settings == now.settings and before.paths() & now.paths():
         return Resume()
     if options.overwrite:
         return StartAfresh()
-    changes = differences(
-        before.flat() | {"shardstore": saved.get("version")}, now.flat() | {"shardstore": __version__}
-    )
+    saved_settings = before.flat() | {"shardstore": saved.get("version")}
+    changes = differences(saved_settings, now.flat() | {"shardstore": __version__})
     raise BuildError(
         f"{plan.job.path} holds an unfinished build that differs from this one:\n{changes}\n"
         "Run it as it was to finish it, or discard it with --restart."
@@ -91,21 +97,23 @@ def _decide_about_unfinished(saved: dict[str, Any] | None, plan: Plan) -> Resume
 
 
 def decide(state: FolderState, plan: Plan) -> AlreadyBuilt | Resume | StartAfresh:
-    """Raise `BuildError` for a refusal. This changes nothing."""
+    """Return what to do about the plan, or raise `BuildError` to refuse it. This changes nothing."""
     return _decide_about_store(state, plan) or _decide_about_unfinished(state.unfinished, plan)
 
 
 def _warn_of_repeated_inputs(history: list[Record], plan: Plan) -> None:
     if same_build(history, signature=plan.signature.flat()):
         return
-    stored = set().union(*(Signature.from_flat(record.get("signature", {})).versioned_inputs() for record in history))
+    signatures = [Signature.from_flat(record.get("signature", {})) for record in history]
+    stored = set().union(*(signature.versioned_inputs() for signature in signatures))
     if again := sorted(path for path, *_ in stored & plan.signature.versioned_inputs()):
         warn(f"The store has these inputs already, and will have them twice: {join_names(again)}.")
 
 
 def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summary:
     """Make the locked folder ready. Return the plan to run, or the summary of a build that the store has already."""
-    folder, transaction = plan.job.folder, plan.transaction()
+    folder = plan.job.folder
+    transaction = plan.transaction()
     has_just_committed = transaction.recover() is not None
     transaction.check_room()
     unfinished = (read_json(folder.plan) or {}) if folder.has_work() else None
@@ -115,7 +123,8 @@ def prepare(plan: Plan, files: dict[str, bytes], inputs: Inputs) -> Plan | Summa
     if isinstance(decision, AlreadyBuilt):
         return transaction.summary_of(decision.record)
     if plan.job.options.append:
-        common_chat_format({str(folder.path): stored_chat_format(folder.storage), "this build": plan.job.chat_format()})
+        formats = {str(folder.path): stored_chat_format(folder.storage), "this build": plan.job.chat_format()}
+        common_chat_format(formats)  # It raises if they differ.
         _warn_of_repeated_inputs(state.history, plan)
     if isinstance(decision, Resume):
         log.info("Going on with the unfinished build in %s.", folder.path)

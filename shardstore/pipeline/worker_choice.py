@@ -24,11 +24,11 @@ from shardstore.workers.pool import Pool, usable_cores
 log = logging.getLogger(__name__)
 
 MOST_THREADS = 4  # Each holds the GIL for about a tenth of its time.
-# In bytes of text.
-LARGEST_INLINE = 1 << 20
-LARGEST_IN_PYTHON = 1 << 24  # that threads take in a format which Python must parse
-LARGEST_FOR_FEW_THREADS = 1 << 29  # that threads finish in about the time that more processes would take to start
-UNKNOWN_SIZE = 1 << 40
+# These four are in bytes of text.
+LARGEST_INLINE = 1 << 20  # A smaller build runs in the caller's own thread.
+LARGEST_IN_PYTHON = 1 << 24  # Threads take this much of a format that Python must parse.
+LARGEST_FOR_FEW_THREADS = 1 << 29  # Threads finish this much in about the time that more processes take to start.
+UNKNOWN_SIZE = 1 << 40  # An input of unknown size counts as this large.
 WORKERS_PER_READER = 4  # About this many native workers are as fast as one reader of a compressed file.
 
 
@@ -46,12 +46,18 @@ class WorkerChoice:
     """Starts the pool in two steps, so that processes can start while the parent loads the tokenizer."""
 
     def __init__(self, pool: Pool, tasks: list[Task], options: BuildOptions) -> None:
-        self.pool, self.tasks, self.options = pool, tasks, options
+        self.pool = pool
+        self.tasks = tasks
+        self.options = options
         self.size = _total_size(tasks)
         self.is_native = False
 
     def _useful_workers(self) -> int:
-        parts = sum(1 if task.mode == "whole" else 1 + 2 * _total_size([task]) // task.part_size for task in self.tasks)
+        """Return how many workers to start: no more than there will be parts for."""
+        parts = len(self.tasks)
+        for task in self.tasks:
+            if task.mode != "whole":
+                parts += 2 * _total_size([task]) // task.part_size
         return min(self.options.workers or usable_cores(), parts)
 
     def _may_be_native(self) -> bool:
@@ -92,6 +98,7 @@ class WorkerChoice:
             self.is_native = tokenizer.kind == "bytes" or native_engine(tokenizer, parse) is not None
 
     def start(self, job: Job) -> None:
+        """Start the pool, if `start_early` left that open: threads for the native engine, or else processes."""
         self.try_engine(job.vocabulary().tokenizer)
         if self.pool.kind is None and self.is_native:
             self.pool.start_threads(min(self._useful_workers(), MOST_THREADS))
@@ -107,25 +114,29 @@ class WorkerChoice:
         return self.pool.kind == "processes" and is_on_disk(source)
 
     def is_read_by_parent(self, task: Task, size: float, total_size: float) -> bool:
-        """Whether the parent reads the task, and deals its parts out. Either way gives the same bytes.
+        """Return whether the parent reads the task and hands out its parts. Either way gives the same bytes.
 
-        It does so where no worker can read it, and for a stream that would keep one busy while the others idle.
+        It does so where no worker can read the task, and for a stream that would keep one worker busy while the others
+        idle.
         """
         if task.mode == "shuffled" or not all(map(self._can_worker_read, task.sources)):
             return True
-        fed_at_once = min(self.pool.size, WORKERS_PER_READER) if self.is_native else self.pool.size
-        return task.mode == "streamed" and fed_at_once > 1 and 2 * size * fed_at_once > total_size
+        workers_kept_busy = min(self.pool.size, WORKERS_PER_READER) if self.is_native else self.pool.size
+        return task.mode == "streamed" and workers_kept_busy > 1 and 2 * size * workers_kept_busy > total_size
 
     def for_worker(self, task: Task) -> Task:
-        """A worker on another machine loads a dataset for itself."""
-        return task if self.pool.kind in ("threads", "processes") else without_datasets(task)
+        """Return the task as it is sent. A worker that may be on another machine loads a dataset for itself."""
+        return task if self.pool.kind in ("threads", "processes") else _without_datasets(task)
 
 
-def without_datasets(task: Task) -> Task:
+def _without_datasets(task: Task) -> Task:
     sources = tuple(dataclasses.replace(source, dataset=None) for source in task.sources)
     return dataclasses.replace(task, sources=sources)
 
 
 def for_spooled_parts(task: Task) -> Task:
-    """A worker that is handed a part reads no source, and a shuffled task may have a million."""
-    return without_datasets(dataclasses.replace(task, sources=task.sources[:1]))
+    """Return the task with only its first source, to send with a spooled part.
+
+    A worker that is handed a part reads no source, and a shuffled task may have a million.
+    """
+    return _without_datasets(dataclasses.replace(task, sources=task.sources[:1]))

@@ -49,14 +49,16 @@ class Writer:
     ) -> None:
         for name in options:
             check_choice("An option of Writer", name, WriterKeywords.__annotations__)
-        self._options = settings = BuildOptions(**options)
+        settings = BuildOptions(**options)
+        self._options = settings
         self.tokenizer = with_markers(load_tokenizer(tokenizer), settings)
         self.summary: Summary | None = None  # what was written, once it is closed
         self._tally = Tally()
         self._text_count = self._token_document_count = 0
         self._encoder = encoder_for(self.tokenizer, settings, self._tally, datetime.now())
         index, files = describe_store(self.tokenizer, self._encoder.framing, settings.sentences)
-        self._folder = folder = folder_at(address_of(path, storage_options))
+        folder = folder_at(address_of(path, storage_options))
+        self._folder = folder
         self._transaction = Transaction(folder, index, append=settings.append, overwrite=settings.overwrite)
         hold_out = HoldOut(settings.val, settings.val_seed) if settings.val else None
         form = ShardForm(settings.shard_bytes, settings.compress)
@@ -67,9 +69,9 @@ class Writer:
             self._transaction.check_no_unfinished_build()
             self._transaction.begin(files)
             stack.callback(folder.abandon)
-            self._splits = stack.enter_context(
-                SplitWriter(folder, "writer", index, self.tokenizer.token_bytes, form, hold_out)
-            )
+            self._splits = SplitWriter(folder, "writer", index, self.tokenizer.token_bytes, form, hold_out)
+            stack.enter_context(self._splits)
+            # The lock and the open shards are held until the Writer closes or fails. This is None from then on.
             self._held: contextlib.ExitStack | None = stack.pop_all()
 
     def _add(self, documents: DocumentBatch, split: str) -> None:
@@ -101,7 +103,8 @@ class Writer:
         array = np.asarray(ids.cpu() if hasattr(ids, "cpu") else ids)
         if array.ndim != 1 or not 0 < len(array) < MAX_SEQUENCE - 2 or array.dtype.kind not in "iu":
             raise InputError(f"add_tokens takes one document: 1 to 2^31 integers. Got {array.dtype} {array.shape}.")
-        if len(bad := np.flatnonzero((array < 0) | (array >= self.tokenizer.vocab_size))):
+        bad = np.flatnonzero((array < 0) | (array >= self.tokenizer.vocab_size))
+        if len(bad):
             raise InputError(
                 f"The id {array[bad[0]]} at position {bad[0]} is outside 0 to {self.tokenizer.vocab_size - 1}. "
                 "To leave a token out of the loss, keep its id and pass a mask."
@@ -115,32 +118,41 @@ class Writer:
             mask = mask.astype(bool)
         array = array.astype(self._encoder.dtype)
         framing = self._encoder.framing
-        tokens = TokenBatch.from_lengths(array, np.array([len(array)]), mask).framed(framing.prefix, framing.suffix)
+        tokens = TokenBatch.from_lengths(array, np.array([len(array)]), mask)
+        tokens = tokens.framed(framing.prefix, framing.suffix)
         self._token_document_count += 1
         origins = Origins.within(Place("add_tokens", "document", 0), [self._token_document_count])
         self._add(DocumentBatch([array], origins, tokens=tokens), split)
 
     def _release(self) -> None:
-        held, self._held = self._held, None
+        """Unlock the folder, and remove any work that wasn't committed."""
+        held = self._held
+        self._held = None
         if held is not None:
             held.close()
 
     def close(self) -> Summary:
-        """Commit what was added."""
+        """Commit what was added, and return the summary."""
         if self.summary is not None:
             return self.summary
         if self._held is None:
             raise BuildError("This Writer failed earlier, so nothing was written.")
-        folder, options, tally = self._folder, self._options, self._tally
+        folder = self._folder
+        options = self._options
+        tally = self._tally
         try:
             with folder.wrapping_os_errors():
                 splits = self._splits.finish()
                 if not splits or (options.val and len(splits) < 2 and not options.append):
                     raise BuildError(f"A split of {folder.path} would be empty. Add documents, or change `val`.")
-                places, engines = tally.described_places(), dict(self._encoder.characters.most_common())
-                markers = self._encoder.describe_markers()
+                places = tally.described_places()
                 summary = Summary(
-                    folder.path, totals(splits), dict(tally.counts), places, engines=engines, markers=markers
+                    folder.path,
+                    totals(splits),
+                    counts=dict(tally.counts),
+                    places=places,
+                    engines=dict(self._encoder.characters.most_common()),
+                    markers=self._encoder.describe_markers(),
                 )
                 self._transaction.commit(splits, summary, {"tokenizer": self.tokenizer.name})
         finally:

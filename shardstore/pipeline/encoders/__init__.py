@@ -1,4 +1,7 @@
-"""From parsed documents to framed ids. There is an encoder for each kind of document, and `encoder_for` picks it."""
+"""Turn parsed documents into ids, with their framing: the ids, such as BOS and EOS, that go around each document.
+
+There is an encoder for each kind of document, and `encoder_for` picks it.
+"""
 
 from datetime import datetime
 
@@ -14,7 +17,7 @@ from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 
 
 def with_markers(tokenizer: Tokenizer, options: BuildOptions) -> Tokenizer:
-    """The tokenizer with the BOS and the EOS that the options name."""
+    """Return the tokenizer with the BOS and the EOS that the options name."""
     named = {"bos": options.bos_token, "eos": options.eos_token}
     ids = {role: tokenizer.token_id(spelling) for role, spelling in named.items() if spelling is not None}
     return tokenizer.with_special_ids(tokenizer.special_ids | ids) if ids else tokenizer
@@ -34,7 +37,7 @@ def _chat_encoder(tokenizer: Tokenizer, options: BuildOptions, tally: Tally, tod
 
 
 def encoder_for(tokenizer: Tokenizer, options: BuildOptions, tally: Tally, today: datetime) -> Encoder:
-    """`today` is the date that a chat template sees."""
+    """Return the encoder for the kind of document that the options name. A chat template sees the date `today`."""
     fast = options.engine == "auto"
     if options.completion_field and not options.is_chat:
         sides = tokenizer.sides.values() if isinstance(tokenizer, CompositeTokenizer) else [tokenizer, tokenizer]
@@ -46,4 +49,6 @@ def encoder_for(tokenizer: Tokenizer, options: BuildOptions, tally: Tally, today
     engine = Engine(tokenizer, parse=options.special_text == "parse", fast=fast)
     if options.is_preferences:
         return TextPreferenceEncoder(tokenizer, options, tally, [engine])
-    return (LineEncoder if options.sentences else TextEncoder)(tokenizer, options, tally, [engine])
+    if options.sentences:
+        return LineEncoder(tokenizer, options, tally, [engine])
+    return TextEncoder(tokenizer, options, tally, [engine])

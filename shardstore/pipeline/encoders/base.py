@@ -22,7 +22,8 @@ NO_TOKENS = "documents with no tokens"
 _OUT_OF_MEMORY = "there is not enough memory to tokenize the document. Cut it up, or use a larger machine"
 
 
-def framing_of(tokenizer: Tokenizer, options: BuildOptions) -> Framing:
+def _framing_of(tokenizer: Tokenizer, options: BuildOptions) -> Framing:
+    """Return the ids that go before and after each document. A conversation has its own markers, and gets none."""
     if options.is_chat:
         return Framing([], [])
     bos = True if options.bos is None and options.bos_token else options.bos
@@ -31,16 +32,21 @@ def framing_of(tokenizer: Tokenizer, options: BuildOptions) -> Framing:
 
 
 class Encoder(ABC):
+    """Gives documents their tokens. A subclass tokenizes them, and this class adds the framing and reports faults."""
+
     warnings: Sequence[str] = ()  # about the options, before any document is read
 
     def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, engines: list[Engine]) -> None:
-        self.tokenizer, self.options, self.tally, self.engines = tokenizer, options, tally, engines
+        self.tokenizer = tokenizer
+        self.options = options
+        self.tally = tally
+        self.engines = engines
         self.dtype = DTYPES[dtype_for(tokenizer.vocab_size)]
-        self.framing = framing_of(tokenizer, options)
+        self.framing = _framing_of(tokenizer, options)
 
     @property
     def characters(self) -> Counter[str]:
-        """How much text each engine took."""
+        """How many characters each engine has encoded."""
         return sum((engine.characters for engine in self.engines), Counter())
 
     def describe_markers(self) -> str:
@@ -48,9 +54,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
-        """The documents' tokens with no framing, and the size of each one's text in bytes."""
+        """Return the documents' tokens with no framing, and the size of each one's text in bytes."""
 
     def _encode(self, documents: DocumentBatch) -> DocumentBatch:
+        """Return the documents with their framed tokens, less any that have no tokens."""
         tokens, text_sizes = self._tokenize(documents)
         documents = dataclasses.replace(documents, tokens=tokens, text_sizes=text_sizes)
         # A normalizer can erase a whole text. Framed, it is still a document; bare, it would be nothing.
@@ -61,6 +68,7 @@ class Encoder(ABC):
         return dataclasses.replace(documents, tokens=self._framed(documents.encoded))
 
     def _framed(self, tokens: TokenBatch) -> TokenBatch:
+        """Put the framing around each document, or around each side of a preference pair."""
         if not self.options.is_preferences:
             return tokens.framed(self.framing.prefix, self.framing.suffix)
         sides = TokenBatch.from_lengths(tokens.ids, tokens.lengths, tokens.mask)
@@ -68,13 +76,16 @@ class Encoder(ABC):
         return dataclasses.replace(sides, sequence_counts=tokens.sequence_counts)
 
     def _report(self, notes: Iterable[Note]) -> None:
-        """Call it last: the documents of a batch that fails are encoded again."""
+        """Count the notes in the tally. Call this last, since the documents of a failed batch are encoded again."""
         for note, count in Counter(notes).items():
             self.tally.count(note.cause, count)
             self.tally.warn(note.warning)
 
     def encode(self, documents: DocumentBatch) -> Iterator[DocumentBatch]:
-        """Yield the documents in order, with their tokens. If the batch fails, each is tried alone, to name it."""
+        """Yield the documents in order, with their tokens.
+
+        If the batch fails, each document is tried alone, so that the bad one can be named.
+        """
         try:
             encoded = self._encode(documents)
         except RecordError as error:

@@ -23,15 +23,18 @@ def _has_no_user(conversation: Conversation) -> bool:
 
 
 class ChatEncoder(Encoder):
+    """Lays out each conversation by a template or a role spec, which also says which tokens are scored."""
+
     def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, layout: Layout) -> None:
         super().__init__(tokenizer, options, tally, [layout.engine])
-        self.layout, self.warnings = layout, layout.warnings
+        self.layout = layout
+        self.warnings = layout.warnings
 
     def describe_markers(self) -> str:
         return f"those of the {'role spec' if self.options.roles else 'chat template'}"
 
     def _conversations(self, value: Any, extras: dict[str, Any]) -> tuple[list[Conversation], list[Note]]:
-        """One, or for a preference pair two."""
+        """Return a record's conversation, or the two of a preference pair, and any notes on them."""
         if self.options.messages_field:
             return [read_conversation(value, extras, self.layout.own_roles)], []
         prompt, *answers = value if self.options.prompt_field else (None, *value)
@@ -41,9 +44,9 @@ class ChatEncoder(Encoder):
         records, notes = records_of(documents, self.options)
         conversations: list[Conversation] = []
         for record in records:
-            sides, own_notes = self._conversations(*record)
+            sides, record_notes = self._conversations(*record)
             conversations += sides
-            notes += own_notes
+            notes += record_notes
         chats = self.layout.render_all(conversations)
         if not all(chat.mask[1:].any() for chat in chats):
             raise RecordError("the conversation has nothing to score: it needs a reply from the assistant")
@@ -54,4 +57,5 @@ class ChatEncoder(Encoder):
         lengths = np.array([len(chat.ids) for chat in chats])
         mask = np.concatenate([chat.mask for chat in chats])
         sizes = np.array([chat.size for chat in chats]).reshape(len(records), -1)  # (documents, sides)
-        return TokenBatch(ids, lengths, np.full(len(records), sizes.shape[1]), mask), sizes.sum(axis=1)
+        sequence_counts = np.full(len(records), sizes.shape[1])
+        return TokenBatch(ids, lengths, sequence_counts, mask), sizes.sum(axis=1)

@@ -11,6 +11,7 @@ Record = tuple[Any, dict[str, Any]]  # a document's value, and those of its extr
 
 
 def _with_input(fields: tuple[Any, ...], text: Any) -> tuple[Any, ...]:
+    """Return the fields, with `text` added to the prompt after a blank line."""
     prompt, *answers = fields
     if not isinstance(prompt, str) or not isinstance(text, str):
         raise RecordError(f"--input-field joins two texts; got {prompt!r:.40} and {text!r:.40}")
@@ -18,9 +19,13 @@ def _with_input(fields: tuple[Any, ...], text: Any) -> tuple[Any, ...]:
 
 
 def records_of(documents: DocumentBatch, options: ReadOptions) -> tuple[list[Record], list[Note]]:
-    """Each `input` is joined to its prompt here, or noted as left out."""
+    """Return each document with its extras, and notes on the extras that are left out.
+
+    Under --input-field, each `input` is joined to its prompt here.
+    """
     columns = {name.removeprefix(EXTRA): documents.columns[name] for name in options.extras if name.startswith(EXTRA)}
-    records, notes = [], []
+    records = []
+    notes = []
     for i, value in enumerate(documents.values):
         extras = {name: column[i] for name, column in columns.items() if column[i] not in (None, "", [], "[]")}
         if "input" in extras and options.input_field:

@@ -18,6 +18,7 @@ from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 
 
 def _texts_of(records: list[Record]) -> list[tuple[str, ...]]:
+    """Return the main fields of each record. Raise if one of them isn't a text."""
     for fields, _ in records:
         for value in fields:
             if not isinstance(value, str):
@@ -26,22 +27,24 @@ def _texts_of(records: list[Record]) -> list[tuple[str, ...]]:
 
 
 def _separator_of(tokenizer: Tokenizer, text: str | None) -> tuple[list[int], int]:
-    """The ids between a prompt and its completion, and how many bytes of text they stand for."""
+    """Return the ids between a prompt and its completion, and how many bytes of text they stand for."""
     if text is None and "sep" in tokenizer.special_ids:
         return [tokenizer.special_ids["sep"]], 0
     text = "\n" if text is None else text
     if text in tokenizer.special_tokens:
         return [tokenizer.special_tokens[text]], 0
     # Encoded as it would be after other text: at a text's start, some tokenizers put a space before it.
-    lead, ids = tokenizer.encode("a"), tokenizer.encode("a" + text, special_text="parse")
-    ids = ids[len(lead) :] if ids[: len(lead)] == lead else tokenizer.encode(text, special_text="parse")
+    lead = tokenizer.encode("a")
+    with_lead = tokenizer.encode("a" + text, special_text="parse")
+    keeps_lead = with_lead[: len(lead)] == lead
+    ids = with_lead[len(lead) :] if keeps_lead else tokenizer.encode(text, special_text="parse")
     if text and not ids:
         raise OptionError(f"{tokenizer.name} makes no token of {text!r}. Give another --pair-separator.")
     return ids, int(tokenizer.token_bytes[ids].sum())
 
 
 class PairEncoder(Encoder):
-    """A prompt, a separator and a completion, of which only the last is scored. It has an engine for each side."""
+    """Encodes a prompt, a separator and a completion, and scores only the last. It has an engine for each side."""
 
     def __init__(self, tokenizer: Tokenizer, options: BuildOptions, tally: Tally, engines: list[Engine]) -> None:
         super().__init__(tokenizer, options, tally, engines)
@@ -59,13 +62,14 @@ class PairEncoder(Encoder):
         prompt_ids, prompt_lengths = self._encode_side(self.engines[0], prompts, "prompt")
         completion_ids, completion_lengths = self._encode_side(self.engines[1], completions, "completion")
 
-        # All the ids stand in one array, and each pair is three runs of it. These two have the shape (pairs, 3).
+        # All the ids stand in one array, and each pair is three runs of it. `lengths` and `starts` are (pairs, 3).
         ids = np.concatenate([prompt_ids, np.array(self.separator, self.dtype), completion_ids])
         separator_lengths = np.full(len(values), len(self.separator))
         lengths = np.stack([prompt_lengths, separator_lengths, completion_lengths], axis=1)
+        prompt_starts = offsets_of(prompt_lengths)[:-1]
         separator_starts = np.full(len(values), len(prompt_ids))
         completion_starts = offsets_of(completion_lengths)[:-1] + len(prompt_ids) + len(self.separator)
-        starts = np.stack([offsets_of(prompt_lengths)[:-1], separator_starts, completion_starts], axis=1)
+        starts = np.stack([prompt_starts, separator_starts, completion_starts], axis=1)
 
         joined = join_ranges(ids, starts.ravel(), (starts + lengths).ravel())
         mask = np.repeat(np.tile([False, False, True], len(values)), lengths.ravel())
@@ -75,7 +79,11 @@ class PairEncoder(Encoder):
 
 
 def _shared_length(first: np.ndarray, *others: np.ndarray) -> int:
-    """Of the start that all have in common."""
+    """Return the length of the prefix that all the arrays have in common.
+
+    >>> _shared_length(np.array([5, 6, 7]), np.array([5, 6, 8, 9]))
+    2
+    """
     length = len(first)
     for other in others:
         length = min(length, len(other))
@@ -85,23 +93,25 @@ def _shared_length(first: np.ndarray, *others: np.ndarray) -> int:
 
 
 class TextPreferenceEncoder(Encoder):
-    """Each answer goes straight on from the prompt, and is encoded with it, as TRL does.
+    """Encodes a preference pair of plain texts as two sequences: the chosen side and the rejected one.
 
-    The prompt's last token may merge with an answer's first, so loss starts where the ids first differ. Without a
-    prompt field, the prompt is all that the two answers have in common.
+    Each answer goes straight on from the prompt, and is encoded with it, as TRL does. The prompt's last token may merge
+    with an answer's first, so loss starts where the ids first differ. Without a prompt field, the prompt is all that
+    the two answers have in common.
     """
 
     def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
         records, notes = records_of(documents, self.options)
-        values, engine = _texts_of(records), self.engines[0]
-        sides = Texts.of(
-            ["".join(prompt) + answer for *prompt, chosen, rejected in values for answer in (chosen, rejected)]
-        )
+        values = _texts_of(records)
+        engine = self.engines[0]
+        texts = ["".join(prompt) + answer for *prompt, chosen, rejected in values for answer in (chosen, rejected)]
+        sides = Texts.of(texts)
         ids, lengths = engine.encode(sides)
         by_side = unflatten((ids, lengths))
-        compared = [by_side[::2], by_side[1::2]]
+        compared = [by_side[::2], by_side[1::2]]  # the chosen sides, and the rejected ones
         if self.options.prompt_field:
-            compared.append(unflatten(engine.encode([prompt for prompt, _, _ in values])))
+            prompts = [prompt for prompt, _, _ in values]
+            compared.append(unflatten(engine.encode(prompts)))
         prompt_lengths = np.repeat(list(map(_shared_length, *compared)), 2)
         if not self.framing.suffix and (prompt_lengths == lengths).any():
             raise RecordError("an answer is empty, so with no EOS it has nothing to score")
@@ -109,6 +119,6 @@ class TextPreferenceEncoder(Encoder):
         run_lengths = np.stack([prompt_lengths, lengths - prompt_lengths], axis=1)
         mask = np.repeat(np.tile([False, True], len(lengths)), run_lengths.ravel())
         self._report(notes)
-        return TokenBatch(ids.astype(self.dtype), lengths, np.full(len(values), 2), mask), sides.sizes.reshape(
-            -1, 2
-        ).sum(1)
+        sequence_counts = np.full(len(values), 2)
+        text_sizes = sides.sizes.reshape(-1, 2).sum(axis=1)
+        return TokenBatch(ids.astype(self.dtype), lengths, sequence_counts, mask), text_sizes

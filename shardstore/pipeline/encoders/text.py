@@ -12,6 +12,8 @@ from shardstore.texts import Texts
 
 
 class TextEncoder(Encoder):
+    """Encodes each text as one sequence."""
+
     def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
         return self._tokenize_texts(documents.values)
 
@@ -22,7 +24,7 @@ class TextEncoder(Encoder):
 
 
 class LineEncoder(TextEncoder):
-    """Each line that isn't blank is a sequence of its document."""
+    """Encodes each line that isn't blank as a sequence of its document, for --sentences."""
 
     def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
         texts = documents.values
