@@ -17,9 +17,12 @@ from shardstore.write.transaction import unfinished_build
 
 
 def _array_of(values: Any) -> Any:
+    """Return a list, an array or a tensor as a flat Arrow array. Raise if it can't be one."""
     if hasattr(values, "cpu"):  # a tensor, of which NumPy lacks some narrow types
         values = values.detach().cpu()
-        values = (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
+        if values.is_floating_point() and values.itemsize < 4:
+            values = values.float()
+        values = values.numpy()
     if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) != 1:
         raise OptionError(f"A column is a flat list or array, with a value for each document; got {values!r:.60}.")
     if isinstance(values, list | tuple):
@@ -52,10 +55,14 @@ def _check_fits(split: Split, name: str, array: Any, overwrite: bool) -> None:
 
 
 def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: Any, overwrite: bool) -> None:
-    """`fingerprint` is that of the documents that the values are for."""
+    """Add the column `name` to a split, with one of `values` for each document.
+
+    `fingerprint` is the split's as the caller saw it. Raise if the split has changed since.
+    """
     if not isinstance(name, str) or not name:
         raise OptionError(f"A column's name is a text; got {name!r:.60}.")
-    array, storage = _array_of(values), folder.storage
+    array = _array_of(values)
+    storage = folder.storage
     with folder.locked(), folder.wrapping_os_errors():
         folder.recover()
         if folder.plan.exists():  # Even a plan with no finished work is worth more than a column.
@@ -65,12 +72,16 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")
         _check_fits(index.splits[split], name, array, overwrite)
 
-        former, field, first = index.paths(), field_for(name, array), 0
+        former_paths = index.paths()
+        field = field_for(name, array)
+        first_document = 0
         folder.begin()
         for shard in index.splits[split].shards:
-            table = _with_column(read_columns(storage, shard), field, array.slice(first, shard.documents))
+            shard_values = array.slice(first_document, shard.documents)
+            table = _with_column(read_columns(storage, shard), field, shard_values)
             write_columns(folder.shard_storage, shard, table)
-            first += shard.documents
-        moves = moves_of_new_columns(index, former)
+            first_document += shard.documents
+        moves = moves_of_new_columns(index, former_paths)
         history = storage.read(BUILD) if storage.exists(BUILD) else json_bytes({"builds": []})
-        folder.commit(Commit(index, storage.read(INDEX), history, moves, False, sorted(former - index.paths())))
+        deletions = sorted(former_paths - index.paths())
+        folder.commit(Commit(index, storage.read(INDEX), history, moves, has_new_files=False, deletions=deletions))

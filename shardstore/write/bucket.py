@@ -29,6 +29,7 @@ from shardstore.storage.url import Url
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit, Journal
 
+# The names under which a build uploads a shard's files and the tokenizer's. A commit deletes those that it doesn't use.
 _UPLOADED = re.compile(
     r"\w+/[\w-]+-[0-9a-f]{16}(-\d+)?\.(bin|bin\.zst|idx|mask|sums|[0-9a-f]{16}\.(origins|parquet))|[\w.]+\.[0-9a-f]{16}"
 )
@@ -71,9 +72,11 @@ class Bucket(Folder):
             raise BuildError(
                 f"Can't write to {url}: a store at such an address is read-only. Write it, then upload it."
             )
-        self.storage, self.path = RemoteStorage(url), url
+        self.storage = RemoteStorage(url)
+        self.path = url
         self.work = Key(self.storage, WORK)
-        self.plan, self.receipts = self.work / "plan.json", self.work / "receipts"
+        self.plan = self.work / "plan.json"
+        self.receipts = self.work / "receipts"
         self.journal = self.work / "commit.json"  # never written: `_journal_for` has the real one
         self._first_index: bytes | None = None
         self._has_committed = False
@@ -83,7 +86,7 @@ class Bucket(Folder):
 
     @cached_property
     def scratch(self) -> Path:
-        """On this machine. Its name is fixed, so that the next run clears what a killed one left."""
+        """A folder on this machine. Its name is fixed, so that the next run clears what a killed one left."""
         folder = cache_folder() / "scratch" / checksum(self.path.encode())
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -110,7 +113,10 @@ class Bucket(Folder):
 
     @contextlib.contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
-        """Nothing is locked. But the winner of a race removes the loser's work, so say that, whatever it then broke."""
+        """Lock nothing, but remember the index, so that the commit can tell whether another writer came first.
+
+        The winner of such a race removes the loser's work. So report the race, in place of whatever error it caused.
+        """
         self._first_index = self._read_index()
         try:
             yield
@@ -157,7 +163,7 @@ class Bucket(Folder):
         return shard
 
     def are_intact(self, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
-        """An upload arrives whole or not at all, so the sizes tell."""
+        """Return whether the shards have all their files. An upload arrives whole or not at all, so sizes tell."""
         shards = [shard for split in splits for shard in split.shards]
         if any(request_pool().map(lambda shard: metadata_file_faults(self.storage, shard), shards)):
             return False
@@ -171,7 +177,7 @@ class Bucket(Folder):
     def final_shard(
         self, split: str, earlier: list[Shard], position: int, staged: Shard
     ) -> tuple[Shard, list[list[str]]]:
-        """It has its name already, unless the very same data is being appended again."""
+        """Return the shard, and no moves. It keeps its name, unless the very same data is appended again."""
         if all(shard.path != staged.path for shard in earlier):
             return staged, []
         shard = dataclasses.replace(staged, path=f"{staged.path.removesuffix('.bin')}-{position}.bin")
@@ -186,10 +192,9 @@ class Bucket(Folder):
         wanted = commit.new.paths() | set(commit.waiting_names.values())
         leftovers = [name for name in self.storage.list("") if _UPLOADED.fullmatch(name) and name not in wanted]
         journal = Journal.of(commit._replace(deletions=sorted({*commit.deletions, *leftovers})))
-        steps = journal.to_json() | {
-            "build": commit.build_bytes.decode(),
-            "details": (commit.metadata_list or b"").decode(),
-        }
+        steps = journal.to_json()
+        steps["build"] = commit.build_bytes.decode()
+        steps["details"] = (commit.metadata_list or b"").decode()
         self.write(self._journal_for(commit.index_bytes), json_bytes(steps))
         if not self.storage.replace(INDEX, self._first_index, commit.index_bytes):
             raise self._overtaken()
@@ -197,6 +202,7 @@ class Bucket(Folder):
         self._finish(steps)
 
     def _finish(self, steps: dict[str, Any]) -> None:
+        """Do the steps of a commit that follow the new index, and then remove the work folder."""
         if steps["details"]:
             self.storage.write(METADATA_LIST, steps["details"].encode())
         self.storage.write(BUILD, steps["build"].encode())
@@ -214,5 +220,5 @@ class Bucket(Folder):
 
 
 def folder_at(address: Any) -> Folder:
-    """Take what `address_of` gave."""
+    """Return the output at an address from `address_of`: a `Bucket` for a URL, and otherwise a `Folder`."""
     return Bucket(address) if isinstance(address, Url) else Folder(address)

@@ -12,11 +12,16 @@ from shardstore.storage.base import Storage
 
 ChatFormat = dict[str, Any]  # {"chat template": its source}, or {"role spec": the spec}
 _CONFIG = "tokenizer_config.json"
-_SHOWN_BEFORE, _SHOWN_AFTER = 40, 160  # characters around the first difference
+# How many characters a refusal shows around the first difference.
+_SHOWN_BEFORE = 40
+_SHOWN_AFTER = 160
 
 
 def _from_signature(storage: Storage, signature: dict[str, Any]) -> ChatFormat | None:
-    """Release 1 recorded a build's options, and of its template only a checksum."""
+    """Work out the chat format of a build by version 0.1.0, or return None.
+
+    That version recorded a build's options, and only a checksum of its template.
+    """
     if "--messages-field" not in signature:
         return None
     if "--roles" in signature:
@@ -24,11 +29,12 @@ def _from_signature(storage: Storage, signature: dict[str, Any]) -> ChatFormat |
     files = read_index(storage).files
     if signature["tokenizer files"] != checksum(json_bytes(files)):
         return None  # It was appended with a template that the store didn't keep.
-    return {"chat template": orjson.loads(read_listed(storage, _CONFIG, files[_CONFIG]))["chat_template"]}
+    config = orjson.loads(read_listed(storage, _CONFIG, files[_CONFIG]))
+    return {"chat template": config["chat_template"]}
 
 
 def stored_chat_format(storage: Storage) -> ChatFormat | None:
-    """The format of a store's conversations. None means that it has none, or that build.json doesn't tell."""
+    """Return the format of a store's conversations, or None if it has none or build.json doesn't tell."""
     for record in read_history(storage):
         if found := record.get("chat_format") or _from_signature(storage, record.get("signature", {})):
             return found
@@ -46,7 +52,7 @@ def _described(chat_format: ChatFormat) -> tuple[str, str]:
 
 
 def common_chat_format(formats: dict[str, ChatFormat | None]) -> ChatFormat | None:
-    """The one format among these, which are keyed by who has them. If there are two, refuse and show both."""
+    """Return the one format among these, which are keyed by who has them. If there are two, raise and show both."""
     known = [(owner, chat_format) for owner, chat_format in formats.items() if chat_format]
     if not known:
         return None
@@ -55,7 +61,8 @@ def common_chat_format(formats: dict[str, ChatFormat | None]) -> ChatFormat | No
     for owner, chat_format in known[1:]:
         kind, text = _described(chat_format)
         if text != first_text:
-            position = next(i for i, (one, other) in enumerate(zip_longest(first_text, text)) if one != other)
+            pairs = enumerate(zip_longest(first_text, text))
+            position = next(i for i, (expected, found) in pairs if expected != found)
             raise BuildError(
                 "One store can't hold conversations in two formats:\n"
                 f"  {first_owner} has the {first_kind} {_excerpt(first_text, position)}\n"

@@ -24,7 +24,17 @@ from shardstore.write.journal import Commit, Journal
 
 
 class Folder:
-    """On a file system. bucket.py has the same for object storage."""
+    """An output on a file system. `Bucket`, in bucket.py, does the same for object storage.
+
+    Until the commit, all that is written waits in the work folder:
+
+        .shardstore-build/
+            plan.json     what the build is to do
+            shards/       finished shards
+            receipts/     a note of each finished part, so that a later run can skip it
+            scratch/      files that no later run needs
+            commit.json   the journal of a commit that is under way
+    """
 
     storage: Storage
     path: Any  # a Path, or a Url; and likewise the names in the work folder
@@ -43,29 +53,29 @@ class Folder:
 
     @property
     def shard_storage(self) -> Storage:
-        """Where kept shards wait for the commit."""
+        """The storage in which finished shards wait for the commit."""
         return LocalStorage(self.shards)
 
     def has_store(self) -> bool:
         return self.storage.exists(INDEX)
 
     def has_work(self) -> bool:
-        """Whether an unfinished build has something worth keeping."""
+        """Return whether an unfinished build has something worth keeping."""
         return self.plan.exists() and any(self.receipts.glob("*-*.json"))
 
     def holds(self, name: str) -> bool:
         return os.path.lexists(self.path / name)
 
     def write(self, path: Any, data: bytes, *, sync: bool = True) -> None:
-        """For a file of the work folder."""
+        """Write a file of the work folder, all at once."""
         write_atomically(path, data, sync=sync)
 
     def staged(self, name: str, digest: str) -> Any:
-        """Where a file that the index will list waits for the commit."""
+        """Return the path at which a file that the index will list waits for the commit."""
         return self.work / name
 
     def share(self, file: Path) -> Any:
-        """Make a scratch file readable on other machines."""
+        """Make a scratch file readable on other machines, and return the path at which they find it."""
         return file
 
     def keep_shard(self, draft: Path, siblings: dict[str, bytes], shard: Shard, split: str) -> Shard:
@@ -76,11 +86,12 @@ class Folder:
         return shard
 
     def are_intact(self, splits: Iterable[Split], itemsize: int, *, reads: bool) -> bool:
-        """Whether kept shards still have all their files, of the right sizes. With `reads`, also their checksums."""
+        """Return whether the shards have all their files, of the right sizes. `reads` also checks the checksums."""
         storage = self.shard_storage
         for shard in (shard for split in splits for shard in split.shards):
-            if any(storage.size_fault(shard.file(one), shard.size(one, itemsize)) for one in (*shard.checksums, SUMS)):
-                return False
+            for extension in (*shard.checksums, SUMS):
+                if storage.size_fault(shard.file(extension), shard.size(extension, itemsize)):
+                    return False
             if metadata_file_faults(storage, shard):
                 return False
             try:
@@ -93,11 +104,14 @@ class Folder:
     def final_shard(
         self, split: str, earlier: list[Shard], position: int, staged: Shard
     ) -> tuple[Shard, list[list[str]]]:
-        """A kept shard at SPLIT/POSITION-HASH.bin, and the moves that put it there."""
-        shard = dataclasses.replace(staged, path=f"{split}/{position:08d}-{staged.path.rpartition('-')[2]}")
-        return shard, [[f"shards/{source}", target] for source, target in zip(staged.files(), shard.files())]
+        """Return the shard under its final name, SPLIT/POSITION-HASH.bin, and the moves that put its files there."""
+        name_end = staged.path.rpartition("-")[2]  # HASH.bin
+        shard = dataclasses.replace(staged, path=f"{split}/{position:08d}-{name_end}")
+        moves = [[f"shards/{source}", target] for source, target in zip(staged.files(), shard.files())]
+        return shard, moves
 
     def commit(self, commit: Commit) -> None:
+        """Write the commit's steps to the journal, and then carry them out."""
         for name, data in ((INDEX, commit.index_bytes), (BUILD, commit.build_bytes)):
             write_atomically(self.work / name, data)
         if (metadata_list := commit.metadata_list) is not None:
@@ -113,12 +127,14 @@ class Folder:
         steps = read_json(self.journal)
         if steps is None:
             return False
-        Journal.from_json(steps).publish(self.storage)
-        Journal.from_json(steps).tidy(self.storage)
+        journal = Journal.from_json(steps)
+        journal.publish(self.storage)
+        journal.tidy(self.storage)
         self.discard()
         return True
 
     def begin(self) -> None:
+        """Make an empty work folder, in place of any that is there."""
         self.discard()
         for folder in (self.shards, self.receipts, self.scratch):
             folder.mkdir(parents=True)
@@ -147,6 +163,7 @@ class Folder:
 
     @contextlib.contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
+        """Hold the folder's lock. The ranks of a job array hold it together, as `shared`."""
         with contextlib.ExitStack() as held:
             with self.wrapping_os_errors():
                 held.enter_context(lock(self.path, shared=shared))
@@ -154,11 +171,12 @@ class Folder:
 
     @contextlib.contextmanager
     def wrapping_os_errors(self) -> Iterator[None]:
+        """Turn an `OSError` into a `BuildError` that names the output and the fix."""
         try:
             yield
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            fix = "Make room" if full else "Check that it is a folder or a bucket that you may write to"
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            fix = "Make room" if is_full else "Check that it is a folder or a bucket that you may write to"
             where = f" ({error.filename})" if error.filename else ""
             raise BuildError(
                 f"Can't write to {self.path}: {error.strerror or error}{where}. {fix}, then run it again."

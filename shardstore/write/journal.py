@@ -30,15 +30,19 @@ class Commit(NamedTuple):
 
     @property
     def metadata_list(self) -> bytes | None:
+        """The bytes of shard-details.json, or None if no shard has metadata."""
         return metadata_list_bytes(self.new)
 
     @property
     def waiting_names(self) -> dict[str, str]:
+        """A map from each new file that the index lists to the name under which it waits until step 3."""
         return {name: f"{name}.{digest}" for name, digest in self.new.files.items() if self.has_new_files}
 
 
 @dataclass
 class Journal:
+    """The moves, renames and deletions of one commit."""
+
     moves: list[list[str]]  # step 1: from the work folder to the store
     renames: list[list[str]]  # step 3: within the store
     deletions: list[str]  # step 4
@@ -46,9 +50,9 @@ class Journal:
     @classmethod
     def of(cls, commit: Commit) -> "Journal":
         waiting = commit.waiting_names.items()
-        return cls(
-            commit.moves + list(map(list, waiting)), [[draft, name] for name, draft in waiting], commit.deletions
-        )
+        moves = commit.moves + [[name, draft] for name, draft in waiting]
+        renames = [[draft, name] for name, draft in waiting]
+        return cls(moves, renames, commit.deletions)
 
     def to_json(self) -> dict[str, Any]:
         return {"before": self.moves, "after": self.renames, "retire": self.deletions}
@@ -58,12 +62,12 @@ class Journal:
         return cls(steps["before"], steps["after"], steps["retire"])
 
     def publish(self, storage: Storage) -> None:
-        """Steps 1 and 2."""
+        """Move the new files into the store, and replace the index. These are steps 1 and 2."""
         if storage.exists(f"{WORK}/{INDEX}"):
             storage.move([(f"{WORK}/{source}", target) for source, target in self.moves])
             storage.move([(f"{WORK}/{name}", name) for name in (BUILD, INDEX)])
 
     def tidy(self, storage: Storage) -> None:
-        """Steps 3 and 4, but for the work folder."""
+        """Rename the waiting files, and delete the old ones. These are steps 3 and 4, but for the work folder."""
         storage.move(self.renames)
         storage.delete(self.deletions)

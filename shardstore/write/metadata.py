@@ -17,15 +17,18 @@ from shardstore.write.folder import Folder
 
 
 def _with_columns(metadata: MetadataFiles, table: Any) -> tuple[MetadataFiles, bytes]:
+    """Return the entry with `table` as its columns, and the bytes of their Parquet file."""
     from shardstore.columns.tables import parquet_bytes, schema_text
 
     data = parquet_bytes(table)
-    return dataclasses.replace(metadata, columns=f"{checksum(data)}.parquet", schema=schema_text(table.schema)), data
+    metadata = dataclasses.replace(metadata, columns=f"{checksum(data)}.parquet", schema=schema_text(table.schema))
+    return metadata, data
 
 
 def metadata_files_of(batches: Sequence[Metadata]) -> tuple[MetadataFiles | None, dict[str, bytes]]:
-    """For a shard of these batches: its entry, and its files by extension."""
-    metadata, files = MetadataFiles(), {}
+    """Return a shard's entry in shard-details.json, and its metadata files by their extensions."""
+    metadata = MetadataFiles()
+    files = {}
     if origins := [batch.origins for batch in batches if batch.origins is not None]:
         data = origins_bytes(Origins.joined(origins))
         metadata.origins = f"{checksum(data)}.origins"
@@ -35,11 +38,11 @@ def metadata_files_of(batches: Sequence[Metadata]) -> tuple[MetadataFiles | None
 
         metadata, data = _with_columns(metadata, join_tables(tables))
         files[str(metadata.columns)] = data
-    return metadata if files else None, files
+    return (metadata if files else None), files
 
 
 def read_columns(storage: Storage, shard: Shard) -> Any:
-    """None if it has none."""
+    """Return the shard's columns as an Arrow table, or None if it has none."""
     from shardstore.columns.tables import parse_parquet
 
     if not shard.metadata or not shard.metadata.columns:
@@ -54,6 +57,7 @@ def write_columns(storage: Storage, shard: Shard, table: Any) -> None:
 
 
 def _schemas(shards: Sequence[Shard]) -> list[str]:
+    """Return the distinct schemas of the shards' columns."""
     return list(dict.fromkeys(shard.metadata.schema for shard in shards if shard.metadata and shard.metadata.schema))
 
 
@@ -70,13 +74,12 @@ def align_columns(folder: Folder, added: Sequence[Shard], earlier: Sequence[Shar
     for storage, shards in ((folder.storage, with_columns), (folder.shard_storage, added)):
         for shard in shards:
             if _schemas([shard]) != [schema_text(schema)]:
-                write_columns(
-                    folder.shard_storage, shard, conform(read_columns(storage, shard), schema, shard.documents)
-                )
+                table = conform(read_columns(storage, shard), schema, shard.documents)
+                write_columns(folder.shard_storage, shard, table)
     if mixed := mixed_names(schema):
         warn(f"Values of several kinds, such as numbers and texts, are all kept as text in: {join_names(mixed)}.")
 
 
 def moves_of_new_columns(index: Index, former_paths: set[str]) -> list[list[str]]:
-    """From the work folder to the store, for stored shards that `write_columns` has given new files."""
+    """Return the moves into the store of the files that `write_columns` made for shards that it holds."""
     return [[f"shards/{file}", file] for file in sorted(index.paths() - former_paths) if file.endswith(".parquet")]

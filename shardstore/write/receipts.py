@@ -33,7 +33,7 @@ def _split_from_json(fields: dict[str, Any]) -> Split:
 
 @dataclasses.dataclass(frozen=True)
 class ReceiptFile:
-    """The place of one part's receipt. `index` describes the store that is being written."""
+    """The file that holds one part's receipt. `index` describes the store that is being written."""
 
     folder: Folder
     index: Index

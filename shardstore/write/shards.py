@@ -1,4 +1,14 @@
-"""Write a run of documents as shards. Ids stream to disk; only lengths, masks and details wait in memory."""
+"""Write a run of documents as shards. Ids stream to disk, and only lengths, masks and metadata wait in memory.
+
+1. `add` takes as many whole documents as the open shard has room for, and `_write` appends their ids to its .bin.
+2. When the next document doesn't fit, `_seal` closes the .bin, and writes the shard's other files: the .idx, the .mask
+   if any document has one, the .sums and the metadata. The shard is named by a hash of its checksums.
+3. `finish` seals the last shard.
+
+A document is never cut. With room for 10 tokens, documents of 4, 5, 3, 12 and 2 tokens make four shards:
+
+    [4 5]   [3]   [12]   [2]
+"""
 
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -20,35 +30,46 @@ from shardstore.write.metadata import metadata_files_of
 
 
 class ShardForm(NamedTuple):
+    """How large the shards are, and whether they are compressed."""
+
     size: int  # the most bytes of ids, before any compression
     compress: str | None
 
 
 class ShardWriter:
-    """Gives `folder` shards named LABEL-SPLIT-NUMBER-HASH.bin. Writing the same documents twice is harmless."""
+    """Writes one split's shards, named LABEL-SPLIT-NUMBER-HASH.bin. Writing the same documents twice is harmless."""
 
     def __init__(self, folder: Folder, label: str, split_name: str, dtype: np.dtype, form: ShardForm) -> None:
-        self.folder, self.label, self.split_name, self.dtype = folder, f"{label}-{split_name}", split_name, dtype
-        self.capacity, self.compresses = max(form.size // dtype.itemsize, 1), form.compress == "zstd"
-        self.frames: FrameWriter | None = None
-        self.split = Split()
-        self.fingerprint = self.sequences = 0
-        self.file: BinaryIO | None = None
+        self.folder = folder
+        self.label = f"{label}-{split_name}"
+        self.split_name = split_name
+        self.dtype = dtype
+        self.capacity = max(form.size // dtype.itemsize, 1)  # in tokens
+        self.compresses = form.compress == "zstd"
+        self.split = Split()  # the sealed shards, and their totals
+        self.fingerprint = 0  # of all the sequences so far
+        self.sequences = 0  # how many those are
+        self.file: BinaryIO | None = None  # the open shard's .bin
+        self.frames: FrameWriter | None = None  # compresses into that file
         self._reset()
 
     def _reset(self) -> None:
+        """Start the hashes and the lists of a new shard."""
         self.hasher = xxhash.xxh3_64()
         self.block_hasher = BlockHasher()
         self.tokens = 0
         self.lengths: list[np.ndarray] = []
-        self.counts: list[np.ndarray] = []
+        self.sequence_counts: list[np.ndarray] = []
         self.masks: list[np.ndarray | int] = []  # a number stands for that many scored tokens
         self.metadata: list[Metadata] = []
 
     def add(self, documents: TokenBatch, metadata: Metadata) -> None:
-        starts, first = documents.token_offsets, 0
+        """Append the documents, and seal each shard that they fill."""
+        starts = documents.token_offsets
+        first = 0
         while first < len(documents):
-            stop = int(np.searchsorted(starts, starts[first] + self.capacity - self.tokens, "right")) - 1
+            room = self.capacity - self.tokens
+            stop = int(np.searchsorted(starts, starts[first] + room, "right")) - 1
             if stop <= first and self.tokens:
                 self._seal()
                 continue
@@ -58,6 +79,7 @@ class ShardWriter:
             first = stop
 
     def _write(self, documents: TokenBatch) -> None:
+        """Append documents that fit to the open shard, which this opens if there is none."""
         if self.file is None:
             self.file = scratch_name(self.folder.shards / self.label).open("wb")
             self.frames = FrameWriter(self.file) if self.compresses else None
@@ -67,29 +89,37 @@ class ShardWriter:
         self.block_hasher.update(documents.ids.data)
         self.tokens += len(documents.ids)
         self.lengths.append(documents.lengths)
-        self.counts.append(documents.sequence_counts)
+        self.sequence_counts.append(documents.sequence_counts)
         self.masks.append(len(documents.ids) if documents.mask is None else documents.mask)
         self.fingerprint = extend(self.fingerprint, self.sequences, fingerprint_of(documents))
         self.sequences += len(documents.lengths)
 
     def _seal(self) -> None:
+        """Close the open shard, make its other files, and hand them all to the folder."""
         assert self.file is not None
         with self.file as file:
             if self.frames:
                 self.frames.finish()
             sync_file(file)
             zstd_size = file.tell() if self.frames else None
-        lengths, counts = np.concatenate(self.lengths), np.concatenate(self.counts)
-        siblings = {"idx": idx_bytes(self.dtype, lengths, counts)}
+
+        lengths = np.concatenate(self.lengths)
+        sequence_counts = np.concatenate(self.sequence_counts)
+        siblings = {"idx": idx_bytes(self.dtype, lengths, sequence_counts)}  # the files beside the .bin, by extension
         if not all(isinstance(mask, int) for mask in self.masks):
             mask = np.concatenate([np.ones(mask, bool) if isinstance(mask, int) else mask for mask in self.masks])
             siblings["mask"] = np.packbits(mask, bitorder="little").tobytes()
-        checksums = {"bin": self.hasher.hexdigest()} | {key: checksum(data) for key, data in siblings.items()}
-        name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
-        hashers = {"bin": self.block_hasher} | {key: BlockHasher([data]) for key, data in siblings.items()}
+
+        checksums = {"bin": self.hasher.hexdigest()}
+        hashers = {"bin": self.block_hasher}
+        for extension, data in siblings.items():
+            checksums[extension] = checksum(data)
+            hashers[extension] = BlockHasher([data])
         siblings[SUMS] = sums_bytes(hashers, checksums)
         metadata, metadata_files = metadata_files_of(self.metadata)
-        shard = Shard(name, self.tokens, len(counts), len(lengths), checksums, zstd_size, metadata)
+
+        name = f"{self.label}-{len(self.split.shards)}-{name_digest(checksums)}.bin"
+        shard = Shard(name, self.tokens, len(sequence_counts), len(lengths), checksums, zstd_size, metadata)
         shard = self.folder.keep_shard(Path(file.name), siblings | metadata_files, shard, self.split_name)
         self.split.shards.append(shard)
         self.split.tokens += shard.tokens
@@ -105,7 +135,9 @@ class ShardWriter:
         return self.split
 
     def abandon(self) -> None:
+        """Remove the open shard, if there is one."""
         if self.file is not None:
             Path(self.file.name).unlink(missing_ok=True)
-            file, self.file = self.file, None
+            file = self.file
+            self.file = None
             file.close()

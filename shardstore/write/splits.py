@@ -21,7 +21,10 @@ _SAID = ("role", "content", "from", "value")  # the keys of a message, in OpenAI
 
 
 def _only_what_is_said(value: Any) -> Any:
-    """Two copies of a chat may differ in the ids of their tool calls, which most templates never print."""
+    """Return the value with only the speaker and the content of each message.
+
+    Two copies of a chat may differ in the ids of their tool calls, which most templates never print.
+    """
     if isinstance(value, list | tuple):
         return list(map(_only_what_is_said, value))
     if not isinstance(value, dict):
@@ -31,6 +34,7 @@ def _only_what_is_said(value: Any) -> Any:
 
 
 def _bytes_of(value: Any) -> bytes:
+    """Return the bytes by which a document is hashed for the val split."""
     if isinstance(value, np.ndarray):
         return value.tobytes()
     if isinstance(value, str):
@@ -42,19 +46,20 @@ def _bytes_of(value: Any) -> bytes:
 
 
 class HoldOut(NamedTuple):
-    """Picks a share of the documents by a hash of their text, so that duplicates stay together."""
+    """Picks a share of the documents for the val split, by a hash of their text, so that duplicates stay together."""
 
     share: float
     seed: int
 
     def picks(self, values: Sequence[Any]) -> np.ndarray:
+        """Return one flag for each document: whether it is held out."""
         contents: Iterable[Any] = values.views() if isinstance(values, Texts) else map(_bytes_of, values)
         hashes = np.array([xxh3_64_intdigest(content, self.seed) for content in contents], np.uint64)
         return hashes < int(self.share * 2.0**64)
 
 
 class Kept(NamedTuple):
-    """Which details of the documents go into the store."""
+    """Which of the documents' metadata goes into the store."""
 
     origins: bool
     columns: Mapping[str, str]  # from each one's name in the store to its name in a batch
@@ -69,7 +74,7 @@ class Kept(NamedTuple):
 
 
 class SplitWriter:
-    """Writes shards named LABEL-SPLIT-... into `folder`. Leaving its `with` block removes any that is unfinished."""
+    """Writes the shards of each split into `folder`. Leaving its `with` block removes any that is unfinished."""
 
     def __init__(
         self,
@@ -80,7 +85,10 @@ class SplitWriter:
         form: ShardForm,
         hold_out: HoldOut | None = None,
     ) -> None:
-        self.folder, self.label, self.form, self.hold_out = folder, label, form, hold_out
+        self.folder = folder
+        self.label = label
+        self.form = form
+        self.hold_out = hold_out
         self.dtype = DTYPES[index.dtype]
         self.token_bytes = token_bytes.astype(np.int32, copy=False)
         self.framing_bytes = int(token_bytes[index.framing.prefix + index.framing.suffix].sum())
@@ -89,6 +97,7 @@ class SplitWriter:
         self.writers: dict[str, ShardWriter] = {}
 
     def add(self, documents: DocumentBatch, split: str, kept: Kept) -> None:
+        """Write encoded documents to `split`. A hold-out sends its share of the train documents to val."""
         parts = {split: documents}
         if self.hold_out and split == "train":
             is_held = self.hold_out.picks(documents.values)
@@ -98,6 +107,7 @@ class SplitWriter:
             self.add_tokens(part.encoded, kept.metadata_of(part), name, text_size)
 
     def add_tokens(self, tokens: TokenBatch, metadata: Metadata, split: str, text_size: int | None) -> None:
+        """Write documents to `split`, and count their bytes. `text_size` is None if their text is unknown."""
         if not len(tokens):
             return
         if split not in self.writers:
@@ -105,10 +115,11 @@ class SplitWriter:
         self.writers[split].add(tokens, metadata)
         totals = self.writers[split].split
         totals.bytes = None if text_size is None or totals.bytes is None else totals.bytes + text_size
-        in_table = sum_by_id(self.token_bytes, tokens.ids) - self.framing_bytes * len(tokens)
-        totals.table_bytes = (totals.table_bytes or 0) + in_table
+        table_bytes = sum_by_id(self.token_bytes, tokens.ids) - self.framing_bytes * len(tokens)
+        totals.table_bytes = (totals.table_bytes or 0) + table_bytes
 
     def finish(self, *, is_shuffled: bool = False) -> dict[str, Split]:
+        """Seal the last shards, and return the splits. Each records how its order relates to the input's."""
         splits = {name: writer.finish() for name, writer in self.writers.items()}
         for name, split in splits.items():
             if is_shuffled and (name == "train" or self.hold_out):

@@ -23,17 +23,17 @@ class Summary:
 
     @property
     def documents(self) -> int:
-        """How many were added, in all splits."""
+        """How many documents were added, in all splits."""
         return sum(split.get("documents", 0) for split in self.splits.values())
 
     @property
     def tokens(self) -> int:
-        """How many were added, in all splits, framing included."""
+        """How many tokens were added, in all splits, framing included."""
         return sum(split["tokens"] for split in self.splits.values())
 
     def to_json(self) -> dict[str, Any]:
-        """The summary as plain JSON values, as build.json keeps it."""
-        # Release 1 fails on a key that it doesn't know here, so later ones stand beside this in build.json.
+        """Return the summary as plain JSON values, as build.json keeps it."""
+        # Version 0.1.0 fails on a key that it doesn't know here, so newer fields stand beside this in build.json.
         return {key: value for key, value in vars(self).items() if key not in ("path", "repeated", "markers")}
 
     def __str__(self) -> str:
@@ -44,14 +44,14 @@ class Summary:
             lines.append(f"  {name}: {counts}{ratio}")
         total = sum(self.engines.values())
         shares = [f"{name} ({count / total:.2%})" for name, count in self.engines.items() if count]
-        details = {
+        facts = {
             "read as": join_names(self.read_as) if self.read_as else "",
             "markers": self.markers,
             "engine": ", ".join(shares).replace(" (100.00%)", ""),
             "skipped or changed": ", ".join(f"{what}: {count:,}" for what, count in self.counts.items()) or "nothing",
             "passed over": join_names(self.passed_over) if self.passed_over else "",
         }
-        lines += [f"  {label}: {text}" for label, text in details.items() if text]
+        lines += [f"  {label}: {text}" for label, text in facts.items() if text]
         lines += [f"    {place}" for place in self.places[:5]]
         if len(self.places) > 5:
             lines.append("    build.json lists more places.")
@@ -59,6 +59,7 @@ class Summary:
 
 
 def totals(splits: dict[str, Split]) -> dict[str, dict[str, Any]]:
+    """Return the counts of each split, as `Summary.splits` holds them."""
     keys = ("documents", "tokens", "bytes", "table_bytes")
     return {
         name: {key: getattr(split, key) for key in keys} | {"shards": len(split.shards)}

@@ -33,11 +33,12 @@ log = logging.getLogger(__name__)
 
 
 def describe_store(tokenizer: Tokenizer, framing: Framing, sentences: bool) -> tuple[Index, dict[str, bytes]]:
-    """An index with no splits yet, and the files that it lists."""
+    """Return an index with no splits yet, and the files that it lists: the tokenizer's and the byte table."""
     files = tokenizer.files() | {TOKEN_BYTES: npy_bytes(tokenizer.token_bytes.astype("<i4"))}
     entry = TokenizerEntry(tokenizer.kind, tokenizer.fingerprint, dict(sorted(tokenizer.special_ids.items())))
     checksums = {name: checksum(data) for name, data in sorted(files.items())}
-    return Index(dtype_for(tokenizer.vocab_size), tokenizer.vocab_size, entry, framing, sentences, checksums), files
+    index = Index(dtype_for(tokenizer.vocab_size), tokenizer.vocab_size, entry, framing, sentences, checksums)
+    return index, files
 
 
 def already_there(folder: Folder) -> BuildError:
@@ -49,13 +50,14 @@ def unfinished_build(folder: Folder) -> BuildError:
 
 
 def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
-    """For a request that the store has met already. It fails if a shard has gone missing since."""
+    """Return the summary of a build that the store has already. Raise if a shard has gone missing since."""
     index = read_index(folder.storage)
     check_sizes(folder.storage, index.shards(), DTYPES[index.dtype].itemsize)
     return Summary(folder.path, **record["summary"], repeated=True, markers=record.get("markers", ""))
 
 
 def leftovers(old: Index | None, new: Index) -> list[str]:
+    """Return the files of the old store that the new one doesn't use."""
     return sorted({METADATA_LIST, *old.paths()} - new.paths()) if old else []
 
 
@@ -66,7 +68,10 @@ class Transaction:
     """
 
     def __init__(self, folder: Folder, index: Index, *, append: bool, overwrite: bool) -> None:
-        self.folder, self.index, self.append, self.overwrite = folder, index, append, overwrite
+        self.folder = folder
+        self.index = index
+        self.append = append
+        self.overwrite = overwrite
 
     def recover(self) -> dict[str, Any] | None:
         """Complete a commit that was cut off. If there was one, return its record."""
@@ -80,6 +85,7 @@ class Transaction:
         return summary_of(self.folder, record)
 
     def _with_metadata_files(self, old: Index) -> Index:
+        """Return `old` with its metadata files. An overwrite goes ahead even if their list is damaged."""
         try:
             return with_metadata_files(old, self.folder.storage)
         except StoreError:
@@ -95,8 +101,9 @@ class Transaction:
             raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
 
     def check_room(self) -> Index | None:
-        """Refuse to mix unlike data, or to replace someone else's file. Return the store that is there."""
-        old, path = self._old_index(), self.folder.path
+        """Refuse to mix unlike data, or to replace someone else's file. Return the present index, if any."""
+        old = self._old_index()
+        path = self.folder.path
         if old and self.append:
             if old.layout() != self.index.layout():
                 raise BuildError(
@@ -105,7 +112,8 @@ class Transaction:
                     "Use the store's tokenizer and framing, or build a second store."
                 )
             return old
-        replaced = {*self.index.files, BUILD, METADATA_LIST} - ({*old.files, BUILD, METADATA_LIST} if old else set())
+        old_names = {*old.files, BUILD, METADATA_LIST} if old else set()
+        replaced = {*self.index.files, BUILD, METADATA_LIST} - old_names
         if foreign := sorted(name for name in replaced if self.folder.holds(name)):
             raise BuildError(
                 f"{path} holds {join_names(foreign)}, which a store would replace. Move that, or choose another folder."
@@ -113,7 +121,7 @@ class Transaction:
         return old
 
     def check_free(self) -> None:
-        """Refuse also if there is a store that the caller didn't ask to change."""
+        """Refuse what `check_room` does, and also a store that the caller didn't ask to change."""
         if self.check_room() and not (self.append or self.overwrite):
             raise already_there(self.folder)
 
@@ -128,18 +136,21 @@ class Transaction:
         self.stage(files)
 
     def stage(self, files: dict[str, bytes]) -> None:
+        """Put the files that the index lists where they wait for the commit."""
         for name, data in files.items():
             self.folder.write(self.folder.staged(name, checksum(data)), data)
 
     def _new_index(self, base: Index, added: dict[str, Split]) -> tuple[Index, list[list[str]]]:
-        splits, moves = dict(base.splits), []
+        """Return `base` with the added shards under their final names, and the moves that put them there."""
+        splits = dict(base.splits)
+        moves = []
         for name, split in added.items():
             earlier = splits.get(name, Split())
             shards = []
             for position, staged in enumerate(split.shards, len(earlier.shards)):
-                shard, own_moves = self.folder.final_shard(name, earlier.shards, position, staged)
+                shard, shard_moves = self.folder.final_shard(name, earlier.shards, position, staged)
                 shards.append(shard)
-                moves += own_moves
+                moves += shard_moves
             splits[name] = join_splits([earlier, dataclasses.replace(split, shards=shards)])
         vocab_size = max(base.vocab_size, self.index.vocab_size)  # They differ only where no tokenizer is recorded.
         return dataclasses.replace(base, vocab_size=vocab_size, splits=dict(sorted(splits.items()))), moves
@@ -148,7 +159,8 @@ class Transaction:
         self, added: dict[str, Split], summary: Summary, record: dict[str, Any], versions: dict[str, str] | None = None
     ) -> None:
         """Publish the shards in `added`. `record` joins build.json, with the summary and the libraries' `versions`."""
-        folder, old = self.folder, self.check_room()
+        folder = self.folder
+        old = self.check_room()
         if old and not (self.append or self.overwrite):
             folder.discard()
             raise already_there(folder)
@@ -164,6 +176,7 @@ class Transaction:
         if summary.markers:
             record["markers"] = summary.markers
         history = read_history(folder.storage) if kept else []
+        build_bytes = json_bytes({"builds": [*history, record]})
         deletions = leftovers(old, new)
-        folder.commit(Commit(new, index_bytes, json_bytes({"builds": [*history, record]}), moves, not kept, deletions))
+        folder.commit(Commit(new, index_bytes, build_bytes, moves, has_new_files=not kept, deletions=deletions))
         log.info("Committed %d tokens to %s.", summary.tokens, folder.path)
