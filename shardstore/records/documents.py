@@ -14,7 +14,7 @@ from shardstore.texts import Texts
 
 @dataclass(frozen=True)
 class DocumentBatch:
-    """Documents in a row. Parsing makes the first three fields, and encoding adds the last two."""
+    """A batch of documents, in order. Parsing makes the first three fields, and encoding adds the last two."""
 
     values: Sequence[Any]  # each a text, a (prompt, completion) or a conversation. Texts may be one `Texts`.
     origins: Origins
@@ -31,6 +31,7 @@ class DocumentBatch:
         return self.tokens
 
     def where(self, keep: np.ndarray) -> "DocumentBatch":
+        """Return the documents whose flag in `keep` is set."""
         if keep.all():
             return self
         return DocumentBatch(
@@ -42,6 +43,7 @@ class DocumentBatch:
         )
 
     def between(self, start: int, stop: int) -> "DocumentBatch":
+        """Return the documents from `start` up to `stop`."""
         stop = min(stop, len(self))
         return DocumentBatch(
             self.values[start:stop],

@@ -23,6 +23,7 @@ class Place(NamedTuple):
         return self._replace(number=number)
 
     def after_lines(self, count: int) -> "Place":
+        """Return this place as counted from the start of its file, given that `count` lines came before."""
         return self._replace(number=self.number + count, start_byte=0) if self.number else self
 
     @property
@@ -35,7 +36,7 @@ class Place(NamedTuple):
         return {"input": self.path}
 
     def as_origin(self) -> dict[str, Any] | None:
-        """What `Store.origin` gives."""
+        """Return the place as `Store.origin` gives it, or None for a document with no origin."""
         return {**self.as_input(), self.stored_unit: self.number} if self.path else None
 
     def __str__(self) -> str:
@@ -54,20 +55,19 @@ class Origins(NamedTuple):
 
     @classmethod
     def within(cls, first: Place, numbers: Sequence[int] | np.ndarray) -> "Origins":
-        """For documents that are all of one input."""
+        """Return the origins of documents that all come from the input of `first`."""
         return cls([first], np.zeros(len(numbers), np.int32), np.asarray(numbers, np.int64))
 
     @classmethod
     def joined(cls, parts: Sequence["Origins"]) -> "Origins":
-        """It lists each input once, and none that has no document."""
+        """Join the origins of several batches. The result lists each input once, and none that has no document."""
         inputs: dict[Place, int] = {}
         input_numbers = []
         for part in parts:
-            used, places = np.unique(part.input_numbers, return_inverse=True)
+            used, positions_in_used = np.unique(part.input_numbers, return_inverse=True)
             whole_inputs = [part.inputs[number]._replace(number=0, start_byte=0) for number in used.tolist()]
-            input_numbers.append(
-                np.array([inputs.setdefault(one, len(inputs)) for one in whole_inputs], np.int32)[places]
-            )
+            new_numbers = np.array([inputs.setdefault(place, len(inputs)) for place in whole_inputs], np.int32)
+            input_numbers.append(new_numbers[positions_in_used])
         return cls(list(inputs), np.concatenate(input_numbers), np.concatenate([part.numbers for part in parts]))
 
     def place(self, i: int) -> Place:

@@ -11,7 +11,9 @@ from shardstore.ranges import offsets_of
 
 @dataclass(frozen=True)
 class TokenBatch:
-    """A document is one or more sequences. It has several only where its lines are kept apart, for BERT.
+    """The ids of some documents, each of which is one or more sequences.
+
+    A document has several sequences where its lines are kept apart for BERT, and two if it is a preference pair.
 
     Two documents, of which the first has two sequences:
 
@@ -29,7 +31,7 @@ class TokenBatch:
 
     @classmethod
     def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray, mask: np.ndarray | None = None) -> "TokenBatch":
-        """Documents of one sequence each."""
+        """Return a batch in which each document is one sequence."""
         return cls(ids, lengths, np.ones(len(lengths), np.int64), mask)
 
     def __len__(self) -> int:
@@ -46,13 +48,14 @@ class TokenBatch:
         return offsets_of(self.lengths)[self.sequence_offsets]
 
     def between(self, start: int, stop: int) -> "TokenBatch":
-        """These documents, with no copy."""
+        """Return the documents from `start` up to `stop`, with no copy."""
         tokens = slice(self.token_offsets[start], self.token_offsets[stop])
         lengths = self.lengths[self.sequence_offsets[start] : self.sequence_offsets[stop]]
         mask = None if self.mask is None else self.mask[tokens]
         return TokenBatch(self.ids[tokens], lengths, self.sequence_counts[start:stop], mask)
 
     def where(self, keep: np.ndarray) -> "TokenBatch":
+        """Return the documents whose flag in `keep` is set."""
         if keep.all():
             return self
         starts, stops = self.token_offsets[:-1][keep], self.token_offsets[1:][keep]
