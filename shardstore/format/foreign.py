@@ -10,10 +10,11 @@ import numpy as np
 from shardstore.errors import StoreError
 from shardstore.format import idx
 
-LLMC_HEADER = 1024
+LLMC_HEADER = 1024  # bytes
+# The dtype of an llm.c shard, by the magic number and the version in its header.
 LLMC: dict[tuple[int, int], np.dtype] = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
 _LLMC_EVAL = 20240522
-_SAMPLE = 1 << 16
+_SAMPLE = 1 << 16  # ids that are read to check a dtype
 
 
 @dataclass(slots=True)
@@ -31,16 +32,18 @@ class TokenFile:
     zstd_size: int | None = None  # If it is set, `path` is a .bin.zst.
 
     def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
-        for name, value in ({"checksums": None, "zstd_size": None} | state[1]).items():  # Release 1 had neither.
+        defaults = {"checksums": None, "zstd_size": None}  # A pickle from version 0.1.0 has neither.
+        for name, value in (defaults | state[1]).items():
             setattr(self, name, value)
 
     def file(self, extension: str) -> str:
+        """Return the path of the "bin", "idx", "mask" or "sums" file, or "" for an index or a mask that it lacks."""
         if extension == "sums":
             return self.path.removesuffix(".zst").removesuffix("bin") + extension
         return {"bin": self.path, "idx": self.boundaries, "mask": self.mask}[extension] or ""
 
     def size(self, extension: str, id_size: int) -> int:
-        """Of that file in bytes, before any compression."""
+        """Return the size in bytes of the "bin", "idx" or "mask" file, before any compression."""
         if extension == "bin":
             return self.header + self.tokens * id_size
         if extension == "idx":
@@ -65,13 +68,21 @@ def _existing(path: str) -> str | None:
 
 
 def _megatron(path: str, index: str) -> tuple[np.dtype, TokenFile]:
-    columns = idx.parse_idx(np.memmap(index, np.uint8, "r") if os.path.getsize(index) else b"", index)
-    return columns.dtype, TokenFile(
-        path, columns.tokens, 0, len(columns.firsts) - 1, len(columns.lengths), index, _existing(index[:-3] + "mask")
+    data = np.memmap(index, np.uint8, "r") if os.path.getsize(index) else b""  # An empty file can't be mapped.
+    columns = idx.parse_idx(data, index)
+    file = TokenFile(
+        path,
+        columns.tokens,
+        documents=len(columns.firsts) - 1,
+        sequences=len(columns.lengths),
+        boundaries=index,
+        mask=_existing(index[:-3] + "mask"),
     )
+    return columns.dtype, file
 
 
 def _datatrove(path: str, size: int, given: np.dtype | None) -> tuple[np.dtype | None, TokenFile]:
+    """Describe a .ds file. The width of its ids comes from its .index, or else its .metadata, or else the caller."""
     file = TokenFile(path, 0, boundaries=_existing(path + ".index"), mask=_existing(path + ".loss"))
     width = None
     if file.boundaries and (index_size := os.path.getsize(file.boundaries)) >= 8:
@@ -79,16 +90,18 @@ def _datatrove(path: str, size: int, given: np.dtype | None) -> tuple[np.dtype |
         file.documents = file.sequences = index_size // 8
         width = 4 if size == 4 * file.tokens else 2
     elif _existing(path + ".metadata"):
-        width = {b"2": 2, b"4": 4}.get(_head(path + ".metadata", 4096).split(b"\n")[0].rpartition(b"|")[2].strip())
+        first_line = _head(path + ".metadata", 4096).split(b"\n")[0]  # TOKENIZER|WIDTH
+        width = {b"2": 2, b"4": 4}.get(first_line.rpartition(b"|")[2].strip())
     elif not size:
         width = 2
     if file.mask and not os.path.getsize(file.mask):
         file.mask = None
-    return np.dtype(f"<u{width}") if width else given, file
+    dtype = np.dtype(f"<u{width}") if width else given
+    return dtype, file
 
 
 def read_ends(path: str) -> np.ndarray:
-    """Where each document ends, in tokens, by datatrove's .ds.index or OLMo's .csv.gz."""
+    """Return the token at which each document ends, from datatrove's .ds.index or OLMo's .csv.gz."""
     if path.endswith(".index"):
         return np.fromfile(path, "<i8")
     try:
@@ -108,8 +121,8 @@ def _npy(path: str) -> tuple[np.dtype, TokenFile]:
     return array.dtype, TokenFile(path, array.size, array.offset)
 
 
-def check_width(file: TokenFile, dtype: np.dtype) -> None:
-    """Catch a wrong guess at the dtype. Wide ids read as narrow ones leave every other value zero or nearly so."""
+def _check_width(file: TokenFile, dtype: np.dtype) -> None:
+    """Raise if the dtype seems a wrong guess. Wide ids read as narrow ones leave every other value near zero."""
     ids = np.fromfile(file.path, dtype, min(file.tokens, _SAMPLE), offset=file.header)
     odd, even = ids[1::2], ids[::2]
     if dtype.itemsize < 4 and len(odd) >= 8 and odd.max() <= 3 < np.median(even) and len(np.unique(even)) > 4:
@@ -119,8 +132,12 @@ def check_width(file: TokenFile, dtype: np.dtype) -> None:
 
 
 def _recognize(path: str, size: int, given: np.dtype | None) -> tuple[str, np.dtype | None, TokenFile]:
-    """By the file's header, then by its siblings, then by its name."""
-    head, stem = _head(path, 12), os.path.splitext(path)[0]
+    """Return the file's format, its dtype if known, and its description.
+
+    The file's header decides, then the files beside it, and then its name.
+    """
+    head = _head(path, 12)
+    stem = os.path.splitext(path)[0]
     magic, version, count = struct.unpack("<3i", head.ljust(12, b"\0"))
     if (magic, version) in LLMC:
         return "llm.c", LLMC[magic, version], TokenFile(path, count, LLMC_HEADER)
@@ -135,22 +152,26 @@ def _recognize(path: str, size: int, given: np.dtype | None) -> tuple[str, np.dt
     file = TokenFile(path, 0, boundaries=_existing(stem + ".csv.gz"))
     if os.path.basename(path) in ("train.bin", "val.bin"):
         return "nanoGPT", np.dtype("<u2") if given is None else given, file
-    return "OLMo" if path.endswith(".npy") else "raw", given, file
+    kind = "OLMo" if path.endswith(".npy") else "raw"
+    return kind, given, file
 
 
 def identify(path: str, given: np.dtype | None) -> tuple[str, np.dtype, TokenFile]:
-    """The file's format and dtype. What the file records outranks what the caller says, and they must agree."""
+    """Return the file's format, its dtype and its description.
+
+    Raise if the file records another width than the `given` dtype has, or if its size doesn't fit.
+    """
     size = os.path.getsize(path)
     kind, dtype, file = _recognize(path, size, given)
     if dtype is None:
         raise StoreError(f'{path} doesn\'t record how wide its ids are. Pass dtype="uint16" or "uint32" (--dtype).')
     if given is not None and given.itemsize != dtype.itemsize:
         raise StoreError(f"{path} records that it holds {dtype}, not {given}. Leave the dtype out.")
-    recorded = kind in ("llm.c", "NumPy", "Megatron") or file.documents is not None
-    if not recorded:
+    is_count_recorded = kind in ("llm.c", "NumPy", "Megatron") or file.documents is not None
+    if not is_count_recorded:
         file.tokens = size // dtype.itemsize
     if size != (expected := file.header + file.tokens * dtype.itemsize):
         raise StoreError(f"{path} has {size:,} bytes, and {file.tokens:,} ids of {dtype} take {expected:,}. Is it cut?")
-    if not recorded:
-        check_width(file, dtype)
+    if not is_count_recorded:
+        _check_width(file, dtype)
     return kind, dtype, file

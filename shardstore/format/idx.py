@@ -8,7 +8,7 @@ import numpy as np
 from shardstore.errors import StoreError
 
 MAGIC = b"MMIDIDX\0\0"
-HEADER = struct.Struct("<9sQBQQ")
+HEADER = struct.Struct("<9sQBQQ")  # the magic, the version, the dtype's code, the sequences, and the documents plus one
 DTYPES = {code: np.dtype(name) for code, name in {1: "u1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}.items()}
 MAX_SEQUENCE = (1 << 31) - 1
 
@@ -32,7 +32,13 @@ def idx_header(dtype: np.dtype, sequences: int, documents: int) -> bytes:
 
 
 def idx_bytes(dtype: np.dtype, lengths: np.ndarray, counts: np.ndarray) -> bytes:
-    """The file for sequences of these `lengths`, of which each document has `counts`."""
+    """Return the .idx for sequences of these `lengths`. `counts` says how many sequences each document has.
+
+    >>> data = idx_bytes(np.dtype("<u2"), lengths=np.array([2, 1, 2]), counts=np.array([2, 1]))
+    >>> idx = parse_idx(data, "example.idx")
+    >>> idx.offsets.tolist(), idx.firsts.tolist()
+    ([0, 4, 6], [0, 2, 3])
+    """
     offsets = (np.cumsum(lengths, dtype=np.int64) - lengths) * dtype.itemsize
     firsts = np.concatenate([[0], np.cumsum(counts)])
     columns = lengths.astype("<i4"), offsets.astype("<i8"), firsts.astype("<i8")
@@ -44,7 +50,7 @@ def _damaged(path: str, reason: str) -> StoreError:
 
 
 def parse_idx(data: Any, path: str) -> Idx:
-    """Check the header and the size. `check_idx` reads the columns."""
+    """Return views of the file's columns. This checks only the header and the size, and `check_idx` the rest."""
     if len(data) < HEADER.size or bytes(data[: len(MAGIC)]) != MAGIC:
         raise _damaged(path, "it doesn't start with Megatron's MMIDIDX header")
     _, version, code, sequences, boundaries = HEADER.unpack_from(data)
@@ -63,7 +69,8 @@ def parse_idx(data: Any, path: str) -> Idx:
 
 def check_idx(idx: Idx, tokens: int, path: str) -> None:
     """Check that the sequences tile `tokens` ids, and the documents tile the sequences."""
-    step, end = 1 << 20, 0
+    step = 1 << 20
+    end = 0
     for first in range(0, len(idx.lengths), step):
         sizes = idx.lengths[first : first + step].astype(np.int64) * idx.dtype.itemsize
         ends = end + np.cumsum(sizes)

@@ -32,7 +32,7 @@ def dtype_for(vocab_size: int) -> str:
 
 @dataclass
 class MetadataFiles:
-    """What a shard has beside its ids. shard-details.json holds this, and the index doesn't."""
+    """A shard's files of origins and of columns. shard-details.json lists these, and the index doesn't."""
 
     origins: str | None = None  # the file's extension: CHECKSUM.origins
     lines_before: int = 0  # to add to its numbers, if its worker started in the middle of a file
@@ -45,6 +45,8 @@ class MetadataFiles:
 
 @dataclass(slots=True)
 class Shard:
+    """A shard's entry in the index. `path` is that of its .bin, within the store."""
+
     path: str
     tokens: int
     documents: int
@@ -54,22 +56,24 @@ class Shard:
     metadata: MetadataFiles | None = field(default=None, compare=False)
 
     def file(self, extension: str) -> str:
+        """Return the path of the shard's file with this extension."""
         if extension == "bin" and self.zstd_size:
             return f"{self.path}.zst"
         return self.path[:-3] + extension
 
     def files(self) -> list[str]:
-        """With the .sums, which a shard of release 1 lacks."""
+        """Return the paths of all the shard's files. That includes the .sums, which version 0.1.0 didn't write."""
         return [self.file(extension) for extension in (*self.checksums, SUMS)] + self.metadata_files()
 
     def metadata_files(self) -> list[str]:
         return [self.file(extension) for extension in self.metadata.extensions()] if self.metadata else []
 
     def size(self, extension: str, itemsize: int) -> int:
-        """The exact size in bytes of one of the shard's files, as it is stored."""
+        """Return the exact size in bytes of one of the shard's files, as it is stored."""
         return self.zstd_size if extension == "bin" and self.zstd_size else self.raw_size(extension, itemsize)
 
     def raw_size(self, extension: str, itemsize: int) -> int:
+        """Return the size in bytes of one of the shard's files, before any compression."""
         if extension == SUMS:
             return SUM_SIZE * sum(block_count(self.raw_size(other, itemsize)) for other in self.checksums)
         if extension == "idx":
@@ -79,6 +83,8 @@ class Shard:
 
 @dataclass
 class Split:
+    """The shards of one split, in order, with their totals."""
+
     tokens: int = 0
     documents: int = 0
     bytes: int | None = 0  # the UTF-8 size of the text
@@ -97,12 +103,16 @@ class TokenizerEntry:
 
 @dataclass
 class Framing:
+    """The ids, such as BOS and EOS, that stand before and after each document."""
+
     prefix: list[int]
     suffix: list[int]
 
 
 @dataclass
 class Index:
+    """The contents of index.json."""
+
     dtype: str
     vocab_size: int
     tokenizer: TokenizerEntry | None
@@ -116,13 +126,13 @@ class Index:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     def paths(self) -> set[str]:
-        """Every file that the index names."""
+        """Return the path of every file that the index names, and of the shards' metadata."""
         shards = self.shards()
         metadata_list = [METADATA_LIST] if any(shard.metadata for shard in shards) else []
         return {*self.files, *metadata_list, *(file for shard in shards for file in shard.files())}
 
     def layout(self) -> dict[str, Any]:
-        """What two stores must share for their documents to stand in one."""
+        """Return what two stores must share for their documents to stand in one."""
         return {
             "tokenizer": self.tokenizer and self.tokenizer.fingerprint,
             "dtype": self.dtype,
@@ -133,6 +143,7 @@ class Index:
         }
 
     def _fields(self) -> dict[str, Any]:
+        """Return the index as JSON values, with the features that a reader must know under "requires"."""
         requires = ["mask"] if any("mask" in shard.checksums for shard in self.shards()) else []
         fields = dict(vars(self))
         if fields.pop("preferences", False):
@@ -147,7 +158,7 @@ class Index:
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
 
     def checksum(self) -> str:
-        """Of what the index says, so that other keys and other spacing don't change it."""
+        """Return a checksum of what the index says, so that other keys and other spacing don't change it."""
         return checksum(orjson.dumps(self._fields(), option=orjson.OPT_SORT_KEYS))
 
     def to_bytes(self) -> bytes:
@@ -155,12 +166,15 @@ class Index:
 
 
 def name_digest(checksums: dict[str, str]) -> str:
-    """The end of a shard's name."""
+    """Return the hash of a shard's checksums, with which its name ends."""
     return checksum("".join(checksums.values()).encode())
 
 
 def _check_names(index: Index) -> None:
-    """Release 1 gives an index no checksum. But a shard's name holds its position, and a hash of its checksums."""
+    """Raise if a shard's name doesn't match its position and its checksums.
+
+    This guards an index from version 0.1.0, which has no checksum of its own.
+    """
     for split in index.splits.values():
         for position, shard in enumerate(split.shards):
             named = SHARD_NAME.search(shard.path)
@@ -169,6 +183,7 @@ def _check_names(index: Index) -> None:
 
 
 def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
+    """Return `parent[key]`. Raise if it isn't exactly of this type, or is a whole number that is negative or huge."""
     value = parent[key]
     if value is None and nullable:
         return None
@@ -178,12 +193,13 @@ def _get(parent: Any, key: str, kind: type, *, nullable: bool = False) -> Any:
 
 
 def _inside(path: str) -> str:
+    """Return the path. Raise if it could lead out of the store's folder."""
     if not _INSIDE.fullmatch(path):
         raise ValueError(f"the path {path!r} is not a plain path inside the store's folder")
     return path
 
 
-def _ids(values: Any, vocab_size: int) -> None:
+def _check_ids(values: Any, vocab_size: int) -> None:
     if not all(type(value) is int and 0 <= value < vocab_size for value in values):
         raise ValueError(f"the special ids {list(values)!r:.80} are not all in a vocabulary of {vocab_size}")
 
@@ -220,16 +236,17 @@ def parse_split(raw: Any) -> Split:
 
 
 def _parse(raw: Any) -> Index:
-    dtype, vocab_size = _get(raw, "dtype", str), _get(raw, "vocab_size", int)
+    dtype = _get(raw, "dtype", str)
+    vocab_size = _get(raw, "vocab_size", int)
     if dtype not in DTYPES or not 0 < vocab_size <= np.iinfo(DTYPES[dtype]).max + 1:
         raise ValueError(f"dtype {dtype!r:.80} can't hold a vocabulary of {vocab_size}")
     tokenizer = None
     if (entry := _get(raw, "tokenizer", dict, nullable=True)) is not None:
         special_ids = _get(entry, "special_ids", dict)
-        _ids(special_ids.values(), vocab_size)
+        _check_ids(special_ids.values(), vocab_size)
         tokenizer = TokenizerEntry(_get(entry, "kind", str), _get(entry, "fingerprint", str), special_ids)
     framing = Framing(_get(raw["framing"], "prefix", list), _get(raw["framing"], "suffix", list))
-    _ids(framing.prefix + framing.suffix, vocab_size)
+    _check_ids(framing.prefix + framing.suffix, vocab_size)
     files = {_inside(name): _inside(_get(raw["files"], name, str)) for name in _get(raw, "files", dict)}
     splits = {_inside(name): parse_split(split) for name, split in _get(raw, "splits", dict).items()}
     index = Index(dtype, vocab_size, tokenizer, framing, _get(raw, "sentences", bool), files, splits)
@@ -249,6 +266,7 @@ def _parse(raw: Any) -> Index:
 
 
 def parse_index(data: bytes, path: str) -> Index:
+    """Parse and check the bytes of index.json. Raise `StoreError` if it is damaged, or needs a later shardstore."""
     try:
         raw = orjson.loads(data)
         version = _get(raw, "format_version", int)

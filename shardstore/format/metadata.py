@@ -1,7 +1,7 @@
-"""shard-details.json: which shards have *detail files*, that is, origins and columns.
+"""shard-details.json, which lists each shard's metadata files: those of its origins and its columns.
 
-It stands apart from the index, so that release 1 can append without losing it, and so that a column can be added to a
-finished store. A detail file has its checksum in its name, so one replacement of this list commits any change.
+It stands apart from the index, so that version 0.1.0 can append without losing it, and so that a column can be added to
+a finished store. A metadata file has its checksum in its name, so one replacement of this list commits any change.
 """
 
 import dataclasses
@@ -17,12 +17,12 @@ VERSION = 1
 
 
 def stem_of(shard_path: str) -> str:
-    """A shard's name without its ending, which is the same whether or not it is compressed."""
+    """Return a shard's path without its ending, which is the same whether or not the shard is compressed."""
     return shard_path.removesuffix(".zst").removesuffix(".bin")
 
 
 def metadata_list_bytes(index: Index) -> bytes | None:
-    """None if no shard has any."""
+    """Return the bytes of shard-details.json, or None if no shard has metadata."""
     shards = {stem_of(shard.path): vars(shard.metadata) for shard in index.shards() if shard.metadata}
     if not shards:
         return None
@@ -30,7 +30,10 @@ def metadata_list_bytes(index: Index) -> bytes | None:
 
 
 def read_metadata_list(storage: Storage) -> dict[str, MetadataFiles]:
-    """By the stem of each shard. After release 1 has written to the store, it may lack shards or name former ones."""
+    """Return each shard's metadata files, by the shard's stem.
+
+    After version 0.1.0 has written to the store, the list may lack some shards, or name former ones.
+    """
     path = storage.locate(METADATA_LIST)
     try:
         fields = json.loads(storage.read(METADATA_LIST))
@@ -51,8 +54,9 @@ def read_metadata_list(storage: Storage) -> dict[str, MetadataFiles]:
 
 
 def with_metadata_files(index: Index, storage: Storage) -> Index:
-    """The index, in which each shard now knows its detail files."""
-    listed, splits = read_metadata_list(storage), {}
+    """Return a copy of the index in which each shard knows its metadata files."""
+    listed = read_metadata_list(storage)
+    splits = {}
     for name, split in index.splits.items():
         shards = [dataclasses.replace(shard, metadata=listed.get(stem_of(shard.path))) for shard in split.shards]
         splits[name] = dataclasses.replace(split, shards=shards)
@@ -60,8 +64,9 @@ def with_metadata_files(index: Index, storage: Storage) -> Index:
 
 
 def read_metadata_file(storage: Storage, name: str) -> bytes:
-    """`name` ends with CHECKSUM.origins or CHECKSUM.parquet."""
-    path, fix = storage.locate(name), "If the store was changed, open it again; otherwise restore the file."
+    """Read a file whose name ends with CHECKSUM.origins or CHECKSUM.parquet. Raise if it is missing or damaged."""
+    path = storage.locate(name)
+    fix = "If the store was changed, open it again; otherwise restore the file."
     try:
         data = storage.read(name)
     except OSError as error:
@@ -72,6 +77,7 @@ def read_metadata_file(storage: Storage, name: str) -> bytes:
 
 
 def metadata_file_faults(storage: Storage, shard: Shard) -> list[str]:
+    """Return a message for each of the shard's metadata files that is missing or damaged."""
     faults = []
     for name in shard.metadata_files():
         try:

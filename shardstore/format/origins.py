@@ -38,6 +38,7 @@ def origins_bytes(origins: Origins) -> bytes:
 
 
 def parse_origins(data: bytes, lines_before: int) -> Origins:
+    """Return the origins in a file's bytes, with `lines_before` added to each line number."""
     fields = json.loads(zstandard.decompress(data))
     input_numbers = np.cumsum(fields["input_steps"], dtype=np.int32)
     numbers = np.cumsum(fields["number_steps"], dtype=np.int64) + lines_before

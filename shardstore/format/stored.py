@@ -17,7 +17,7 @@ from shardstore.storage.remote import RemoteStorage
 
 
 def is_store(storage: Storage) -> bool:
-    """Whether it holds a store, finished or not. At a URL there can be nothing else."""
+    """Return whether the storage holds a store, finished or not. A URL always counts as one."""
     return isinstance(storage, RemoteStorage) or storage.exists(INDEX) or storage.exists(WORK)
 
 
@@ -27,18 +27,15 @@ def read_index(storage: Storage) -> Index:
     except (FileNotFoundError, NotADirectoryError):
         if storage.exists(WORK):
             raise StoreError(f"{storage.root} holds an unfinished build. Run its command again to finish it.") from None
-        reason = (
-            f"it has no {INDEX}"
-            if isinstance(storage, RemoteStorage) or storage.exists("")
-            else "there is no such folder"
-        )
+        has_folder = isinstance(storage, RemoteStorage) or storage.exists("")
+        reason = f"it has no {INDEX}" if has_folder else "there is no such folder"
         raise StoreError(f"{storage.root} is not a store: {reason}. Make one with `shardstore build`.") from None
     except OSError as error:
         raise StoreError(f"Can't read {storage.locate(INDEX)}: {error.strerror}.") from error
 
 
 def read_build_file(storage: Storage) -> dict[str, Any] | None:
-    """None if build.json is missing or damaged. A store opens without it."""
+    """Return the contents of build.json, or None if it is missing or damaged. A store opens without it."""
     try:
         fields = json.loads(storage.read(BUILD))
     except (OSError, ValueError):
@@ -47,7 +44,10 @@ def read_build_file(storage: Storage) -> dict[str, Any] | None:
 
 
 def read_history(storage: Storage) -> list[dict[str, Any]]:
-    """build.json's records of the builds that made the present store, oldest first."""
+    """Return the records of the builds that made the store, oldest first.
+
+    The list is empty if build.json is missing, is damaged, or belongs to another index.
+    """
     try:
         builds = (read_build_file(storage) or {})["builds"]
         return builds if builds[-1]["index"] == checksum(storage.read(INDEX)) else []
@@ -71,7 +71,10 @@ def read_listed(storage: Storage, name: str, expected: str) -> bytes:
 
 
 def check_sizes(storage: Storage, shards: list[Shard], itemsize: int) -> None:
-    """Fail now for a missing or cut file, and not hours into a training run. In a bucket that would take too long."""
+    """Raise now for a missing or cut file, and not hours into a training run.
+
+    In a bucket that would take too long, so nothing is checked there.
+    """
     if isinstance(storage, RemoteStorage):
         return
     for shard in shards:
@@ -83,7 +86,7 @@ def check_sizes(storage: Storage, shards: list[Shard], itemsize: int) -> None:
 
 
 def raw_blocks(storage: Storage, shard: Shard, extension: str, itemsize: int) -> Iterator[bytes]:
-    """One of a shard's files, decompressed, a few megabytes at a time."""
+    """Return the bytes of one of a shard's files, decompressed, a few megabytes at a time."""
     name = shard.file(extension)
     if extension != "bin" or shard.zstd_size is None:
         return storage.read_blocks(name)
@@ -96,15 +99,17 @@ def hash_files(
 ) -> tuple[dict[str, str], bytes]:
     """Read a shard through. Return its files' checksums as they are now, and the .sums that would go with them.
 
-    `copies` has something to `write` each file's bytes to.
+    If `copies` is given, each file's bytes are also written to `copies[extension]`.
     """
-    checksums, hashers = {}, {}
+    checksums = {}
+    hashers = {}
     for extension in shard.checksums:
-        whole, hashers[extension] = xxhash.xxh3_64(), BlockHasher()
+        file_hasher = xxhash.xxh3_64()
+        hashers[extension] = BlockHasher()
         for data in raw_blocks(storage, shard, extension, itemsize):
-            whole.update(data)
+            file_hasher.update(data)
             hashers[extension].update(data)
             if copies:
                 copies[extension].write(data)
-        checksums[extension] = whole.hexdigest()
+        checksums[extension] = file_hasher.hexdigest()
     return checksums, sums_bytes(hashers, checksums)

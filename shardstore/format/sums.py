@@ -21,11 +21,12 @@ def block_count(size: int) -> int:
 
 
 def key_of(file_checksum: str) -> int:
+    """Return the 32 bits of a file's checksum with which the sums of its blocks are XORed."""
     return int(file_checksum[-8:] or "0", 16)
 
 
 def block_sums(data: bytes | memoryview) -> np.ndarray:
-    """The low 32 bits of each block's XXH64."""
+    """Return the low 32 bits of each block's XXH64."""
     if not native.IS_COMPILED:
         hashes = [
             xxh64_intdigest(data[start : start + CHECKSUM_BLOCK_BYTES])
@@ -38,18 +39,19 @@ def block_sums(data: bytes | memoryview) -> np.ndarray:
 
 
 class BlockHasher:
-    """Takes a file's bytes in parts of any size."""
+    """Computes the sum of each block of a file, from its bytes in parts of any size."""
 
     def __init__(self, parts: Iterable[bytes] = ()) -> None:
         self._sums: list[np.ndarray] = []
-        self._rest = b""
+        self._rest = b""  # the start of a block that isn't whole yet
         for part in parts:
             self.update(part)
 
     def update(self, data: bytes | memoryview) -> None:
         view = memoryview(data).cast("B")
         missing = -len(self._rest) % CHECKSUM_BLOCK_BYTES
-        self._rest, view = self._rest + view[:missing], view[missing:]
+        self._rest += view[:missing]
+        view = view[missing:]
         if len(self._rest) == CHECKSUM_BLOCK_BYTES:
             self._sums.append(block_sums(self._rest))
             self._rest = b""
@@ -58,10 +60,11 @@ class BlockHasher:
         self._rest += view[whole:]
 
     def sums(self, file_checksum: str) -> bytes:
+        """Return this file's part of the .sums."""
         sums = np.concatenate([*self._sums, block_sums(self._rest)]) ^ np.uint32(key_of(file_checksum))
         return sums.astype("<u4").tobytes()
 
 
 def sums_bytes(hashers: Mapping[str, BlockHasher], checksums: Mapping[str, str]) -> bytes:
-    """Both are by extension."""
+    """Return the bytes of a .sums, from the hasher and the checksum of each file. Both are keyed by extension."""
     return b"".join(hashers[extension].sums(checksum) for extension, checksum in checksums.items())
