@@ -68,16 +68,16 @@ def convert(
         warn("An export is written by one process, so workers is ignored.")
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
     splits = open_all(sources, split, storage_options, tokenizer=tokenizer, dtype=dtype, bos_id=bos_id, eos_id=eos_id)
-    everything = [store for stores in splits.values() for store in stores]
-    index = common_index(everything)
-    vocab_size = max(map(vocab_size_of, everything))
+    all_stores = [store for stores in splits.values() for store in stores]
+    index = common_index(all_stores)
+    vocab_size = max(map(vocab_size_of, all_stores))
     if check_flag("dedup", dedup) and append:
         warn("--dedup compares the sources with one another, and not with the store that they are appended to.")
     splits, left_out = filtered(splits, where, dedup, progress)
     folder = folder_at(address_of(output, storage_options)) if to == "store" else Folder(output)
     if to != "store":
-        chat_format_of([store.path for store in everything])
-        check_losses(to, everything, index, vocab_size, check_flag("allow_loss", allow_loss))
+        chat_format_of([store.path for store in all_stores])  # It raises if they differ.
+        check_losses(to, all_stores, index, vocab_size, check_flag("allow_loss", allow_loss))
     with folder.locked(), folder.wrapping_os_errors():
         if to == "store":
             return to_store(splits, folder, vocab_size, seed, options, left_out)

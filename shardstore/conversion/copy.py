@@ -29,25 +29,34 @@ WORKERS = 8
 
 
 class _Copier:
+    """Copies shards from `source` into `folder`. Several threads may call `copy` at once."""
+
     def __init__(self, source: Storage, folder: Folder, itemsize: int, compress: str | None) -> None:
-        self.source, self.folder, self.itemsize, self.compress = source, folder, itemsize, compress
+        self.source = source
+        self.folder = folder
+        self.itemsize = itemsize
+        self.compress = compress
 
     def _finished(self, shard: Shard) -> Shard | None:
-        """A file arrives whole or not at all, and the .sums comes last."""
+        """Return the shard as the destination holds it, if an earlier run copied it. Otherwise return None.
+
+        The sizes tell, because a file arrives whole or not at all, and the .sums comes last.
+        """
         target = self.folder.storage
         try:
             shard = dataclasses.replace(shard, zstd_size=shard.zstd_size and target.size(shard.file("bin")))
         except FileNotFoundError:
             return None
-        extensions = (SUMS, *shard.checksums)
-        return (
-            None
-            if any(target.size_fault(shard.file(one), shard.size(one, self.itemsize)) for one in extensions)
-            else shard
-        )
+        for extension in (SUMS, *shard.checksums):
+            if target.size_fault(shard.file(extension), shard.size(extension, self.itemsize)):
+                return None
+        return shard
 
     def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> None:
-        """Write the shard's files to `drafts`. They lie in the scratch folder, so a kill leaves none in the store."""
+        """Write the shard's files to `drafts`, and raise if one doesn't match its checksum.
+
+        The drafts lie in the scratch folder, so a kill leaves none in the store.
+        """
         files = {extension: draft.open("wb") for extension, draft in drafts.items()}
         try:
             frames = FrameWriter(files["bin"]) if compresses else None
@@ -75,6 +84,7 @@ class _Copier:
                 self.folder.storage.put(draft, name)
 
     def copy(self, shard: Shard) -> Shard:
+        """Copy one shard unless it is there already, and return its entry for the new index."""
         compresses = shard.zstd_size is not None if self.compress is None else self.compress == "zstd"
         copied = dataclasses.replace(shard, zstd_size=1 if compresses else None)  # Its size isn't known yet.
         self._copy_metadata_files(shard)
@@ -93,26 +103,29 @@ class _Copier:
 
 
 def _copy_shards(copier: _Copier, index: Index, workers: int, progress: bool) -> Index:
+    """Copy all the shards, `workers` at a time, and return the new index."""
     bar = Bar("Copying", copier.itemsize * sum(split.tokens for split in index.splits.values()), progress)
-    pool, done, splits = ThreadPoolExecutor(workers), 0, {}
+    pool = ThreadPoolExecutor(workers)
+    bytes_done = 0
+    splits = {}
     try:
         for name, split in index.splits.items():
             splits[name] = dataclasses.replace(split, shards=[])
             for shard in pool.map(copier.copy, split.shards):
                 splits[name].shards.append(shard)
-                done += copier.itemsize * shard.tokens
-                bar.show(done)
+                bytes_done += copier.itemsize * shard.tokens
+                bar.show(bytes_done)
     finally:
         pool.shutdown(cancel_futures=True)
         bar.close()
     return dataclasses.replace(index, splits=splits)
 
 
-def _has_same_data(one: Index, other: Index) -> bool:
+def _has_same_data(old: Index, new: Index) -> bool:
     def described(index: Index) -> Any:
         return index.files, [(shard.path, shard.checksums) for shard in index.shards()]
 
-    return described(one) == described(other)
+    return described(old) == described(new)
 
 
 def copy(
@@ -125,20 +138,20 @@ def copy(
     progress: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Summary:
-    """Copy a store to another folder or bucket. Run it again after any interruption, and it goes on.
+    """Copy a store to another folder or bucket. If the copy is interrupted, call this again to resume it.
 
     `compress` changes how the shards are stored; by default they stay as they are. `storage_options` serve whichever
     side is a URL. `workers` shards are on their way at once, each through the local disk.
     """
     check_choice("compress", compress, (None, "zstd", "none"))
-    overwrite, workers = (
-        check_flag("overwrite", overwrite),
-        check_int("workers", WORKERS if workers is None else workers),
-    )
-    storage, folder = storage_at(source, storage_options), folder_at(address_of(destination, storage_options))
+    overwrite = check_flag("overwrite", overwrite)
+    workers = check_int("workers", WORKERS if workers is None else workers)
+    storage = storage_at(source, storage_options)
+    folder = folder_at(address_of(destination, storage_options))
     if storage.root == folder.path and not isinstance(folder.path, Url):
         raise OptionError(f"{folder.path} is both the source and the destination. Copy it to another place.")
-    index, history = with_metadata_files(read_index(storage), storage), read_history(storage)
+    index = with_metadata_files(read_index(storage), storage)
+    history = read_history(storage)
     transaction = Transaction(folder, index, append=False, overwrite=overwrite)
     with folder.locked(), folder.wrapping_os_errors():
         transaction.recover()
@@ -147,11 +160,13 @@ def copy(
         if not (old and _has_same_data(old, index)):
             transaction.check_free()
         transaction.begin({name: read_listed(storage, name, digest) for name, digest in index.files.items()})
-        new = _copy_shards(_Copier(storage, folder, DTYPES[index.dtype].itemsize, compress), index, workers, progress)
+        copier = _Copier(storage, folder, DTYPES[index.dtype].itemsize, compress)
+        new = _copy_shards(copier, index, workers, progress)
 
         index_bytes = storage.read(INDEX) if new == index == read_index(storage) else new.to_bytes()
         if history:  # build.json names the index that it belongs to.
             history[-1]["index"] = checksum(index_bytes)
         deletions = leftovers(old, new)
-        folder.commit(Commit(new, index_bytes, json_bytes({"builds": history}), [], True, deletions))
+        build_bytes = json_bytes({"builds": history})
+        folder.commit(Commit(new, index_bytes, build_bytes, moves=[], has_new_files=True, deletions=deletions))
     return Summary(folder.path, totals(new.splits), repeated=new == old)

@@ -16,12 +16,20 @@ from shardstore.write.folder import Folder
 _STEP = 1024
 
 
+def _use_legacy_fields(batch: dict[str, np.ndarray], pairs: str | None) -> None:
+    """Rename the batch's labels to `mlm_labels` and `nsp_label` or `sop_label`, and flip the pair's label."""
+    batch["mlm_labels"] = batch.pop("labels")
+    if pairs:
+        batch[f"{pairs}_label"] = 1 - batch.pop(PAIR_LABELS[pairs])
+
+
 def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legacy: bool) -> dict[str, Any]:
     """Write samples.jsonl and stats.json, and return the stats. Fewer samples than rows are a seeded choice."""
     count = len(view) if max_samples is None else min(check_int("--max-samples", max_samples), len(view))
-    folder, sums = Folder(output), Counter[str]()
-    unknown = view.store.reader.special_ids.get("unk", -1)
-    markers = 3 if view.pairs else 2
+    folder = Folder(output)
+    token_counts = Counter[str]()
+    unknown_id = view.store.reader.special_ids.get("unk", -1)
+    markers = 3 if view.pairs else 2  # CLS, and a SEP after each segment
     with folder.wrapping_os_errors():
         folder.path.mkdir(parents=True, exist_ok=True)
         scratch = scratch_name(folder.path / "samples.jsonl")
@@ -29,16 +37,15 @@ def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legac
             with scratch.open("wb") as file:
                 for start in range(0, count, _STEP):
                     indices = np.arange(start, min(start + _STEP, count))
-                    indices = indices if count == len(view) else permute(indices, len(view), hash64(view.seed))
+                    if count < len(view):
+                        indices = permute(indices, len(view), hash64(view.seed))
                     batch = view.take(indices)
                     original = np.where(batch["labels"] >= 0, batch["labels"], batch["input_ids"])
-                    sums["real"] += int(batch["attention_mask"].sum()) - markers * len(indices)
-                    sums["unknown"] += int((original == unknown).sum())
-                    sums["trimmed"] += int(view.trimmed(indices).sum())
+                    token_counts["real"] += int(batch["attention_mask"].sum()) - markers * len(indices)
+                    token_counts["unknown"] += int((original == unknown_id).sum())
+                    token_counts["trimmed"] += int(view.trimmed(indices).sum())
                     if legacy:
-                        batch["mlm_labels"] = batch.pop("labels")
-                        if view.pairs:
-                            batch[f"{view.pairs}_label"] = 1 - batch.pop(PAIR_LABELS[view.pairs])
+                        _use_legacy_fields(batch, view.pairs)
                     for values in zip(*(column.tolist() for column in batch.values())):
                         file.write(orjson.dumps(dict(zip(batch, values)), option=orjson.OPT_APPEND_NEWLINE))
             scratch.replace(folder.path / "samples.jsonl")
@@ -50,8 +57,8 @@ def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legac
             "seq_len": view.seq_len,
             "mask_prob": view.mask_prob,
             "seed": view.seed,
-            "trimmed_share": sums["trimmed"] / max(sums["trimmed"] + sums["real"], 1),
-            "coverage": 1 - sums["unknown"] / max(sums["real"], 1),
+            "trimmed_share": token_counts["trimmed"] / max(token_counts["trimmed"] + token_counts["real"], 1),
+            "coverage": 1 - token_counts["unknown"] / max(token_counts["real"], 1),
         }
         write_atomically(folder.path / "stats.json", json_bytes(stats))
     return stats

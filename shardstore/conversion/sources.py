@@ -67,52 +67,65 @@ def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any
 
 
 def common_index(stores: list[Store]) -> Index:
-    """What the sources share, or a refusal."""
+    """Return the first source's index. Raise if the sources differ in their tokenizer or their framing."""
     first = stores[0]
     for store in stores[1:]:
-        one, other = (source.reader.index.layout() | {"dtype": None} for source in (first, store))
-        if one != other:
+        expected = first.reader.index.layout() | {"dtype": None}
+        found = store.reader.index.layout() | {"dtype": None}
+        if found != expected:
+            changes = differences(expected, found, ("one has", "the other"))
             raise OptionError(
-                f"Can't merge {first.path} and {store.path}:\n{differences(one, other, ('one has', 'the other'))}\n"
+                f"Can't merge {first.path} and {store.path}:\n{changes}\n"
                 "They need the same tokenizer and framing. For another tool's files, give -t, --eos-id or --bos-id."
             )
     return first.reader.index
 
 
 def vocab_size_of(store: Store) -> int:
-    """The tokenizer's; or, where there is none, one more than the largest id."""
-    framing, chunks = store.reader.framing, gather.tokens([store], None, 1 << 31, np.dtype("<i4"))
-    return store.vocab_size or max([*(int(ids.max()) for ids in chunks), *framing.prefix, *framing.suffix]) + 1
+    """Return the size of the store's vocabulary. If it records none, that is one more than its largest id."""
+    if store.vocab_size:
+        return store.vocab_size
+    framing = store.reader.framing
+    chunks = gather.tokens([store], seed=None, vocab_size=1 << 31, dtype=np.dtype("<i4"))
+    largest_ids = [int(ids.max()) for ids in chunks]
+    return max([*largest_ids, *framing.prefix, *framing.suffix]) + 1
 
 
 def chat_format_of(folders: list[Path]) -> ChatFormat | None:
+    """Return the chat format that the stores in these folders share, if any. Raise if two of them differ."""
     return common_chat_format({str(folder): stored_chat_format(storage_at(folder)) for folder in folders})
 
 
 def _keeping(stores: list[Store], kept: list[np.ndarray]) -> list[Store]:
+    """Return each store with only the documents that `kept` flags, less any store that has none."""
     return [store.without(~is_kept) for store, is_kept in zip(stores, kept) if is_kept.any()]
 
 
 def _meeting(stores: list[Store], condition: str, left_out: Counter[str]) -> list[Store]:
+    """Return the stores with only the documents that meet the condition, and count the others in `left_out`."""
     from shardstore.columns.condition import FAILED, UNDECIDED
 
     verdicts = [judge(condition, store.reader) for store in stores]
-    for passes, is_open in verdicts:
-        left_out[FAILED] += int((~passes & ~is_open).sum())
-        left_out[UNDECIDED] += int(is_open.sum())
+    for passes, is_undecided in verdicts:
+        left_out[FAILED] += int((~passes & ~is_undecided).sum())
+        left_out[UNDECIDED] += int(is_undecided.sum())
     return _keeping(stores, [passes for passes, _ in verdicts])
 
 
 def _first_copies(stores: list[Store], progress: bool, left_out: Counter[str]) -> list[Store]:
+    """Return the stores with only the first copy of each document, and count the others in `left_out`."""
     firsts = offsets_of(np.array([store.num_documents for store in stores]))
     is_kept = np.ones(firsts[-1], bool)
-    is_kept[later_copies(np.concatenate([hashes_of(store.reader, progress) for store in stores]))] = False
+    hashes = np.concatenate([hashes_of(store.reader, progress) for store in stores])
+    is_kept[later_copies(hashes)] = False
     left_out["duplicates"] += int((~is_kept).sum())
     return _keeping(stores, np.split(is_kept, firsts[1:-1]))
 
 
 def filtered(splits: Splits, where: str | None, dedup: bool, progress: bool) -> tuple[Splits, Counter[str]]:
-    kept, left_out = {}, Counter[str]()
+    """Apply --where and --dedup. Return the splits that remain, and how many documents were left out, by cause."""
+    kept = {}
+    left_out = Counter[str]()
     for name, stores in splits.items():
         if where is not None:
             stores = _meeting(stores, where, left_out)
@@ -122,4 +135,4 @@ def filtered(splits: Splits, where: str | None, dedup: bool, progress: bool) -> 
         raise OptionError(f"No document meets --where {where!r:.200}, and a store can't be empty.")
     for name in splits.keys() - kept.keys():
         warn(f"No document of the {name} split meets --where, so the output has no such split.")
-    return kept, +left_out
+    return kept, +left_out  # The plus drops the counts of zero.

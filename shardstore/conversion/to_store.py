@@ -18,7 +18,6 @@ import numpy as np
 
 from shardstore import __version__
 from shardstore.conversion import gather
-from shardstore.conversion.gather import metadata_at
 from shardstore.conversion.sources import Splits, chat_format_of
 from shardstore.errors import BuildError, StoreError, warn
 from shardstore.format.fingerprint import join_by_name
@@ -47,18 +46,53 @@ _EDGES_AT_ONCE = 1 << 16
 _SHUFFLED_FILL = 0.98  # of a shard, on average, so that chance seldom overfills one
 
 
+class _Part(NamedTuple):
+    """A run of one split's documents, which one worker copies into shards of its own."""
+
+    split: str
+    stores: list[Store]
+    positions: range  # of documents, in the order of the output
+    seed: int | None
+
+    @property
+    def label(self) -> str:
+        return f"convert-{self.split}-{self.positions.start}"
+
+
+@dataclass(frozen=True)
+class _Target:
+    """The store that is being written. It is sent to a worker with each part."""
+
+    folder: Folder
+    index: Index
+    token_bytes: np.ndarray
+    form: ShardForm
+    request: str = ""  # the key of the conversion, which names its receipts
+
+    @property
+    def id_size(self) -> int:
+        return DTYPES[self.index.dtype].itemsize
+
+
+class _Copied(NamedTuple):
+    """The shards that one part wrote, and its counts of empty and of unframed documents."""
+
+    splits: dict[str, Split]
+    counts: dict[str, int]
+
+
 def _document_ends(stores: list[Store]) -> Iterator[np.ndarray]:
-    """The token at which each document ends, with the stores laid end to end."""
-    origin = 0
+    """Yield the tokens at which the documents end, an array at a time, with the stores laid end to end."""
+    tokens_before = 0
     for store in stores:
         for first in range(0, store.num_documents, _EDGES_AT_ONCE):
             stop = min(first + _EDGES_AT_ONCE, store.num_documents)
-            yield origin + store.reader.boundaries.document_edges(first, stop)[1:]
-        origin += store.num_tokens
+            yield tokens_before + store.reader.boundaries.document_edges(first, stop)[1:]
+        tokens_before += store.num_tokens
 
 
 def _shard_starts(stores: list[Store], capacity: int) -> Iterator[tuple[int, int]]:
-    """The document and the token at which each full shard but the first starts.
+    """Yield the document and the token at which each shard but the first starts, if each is filled in turn.
 
     Documents of 4, 5, 3, 12 and 2 tokens, in shards of 10, give (2, 9), (3, 12) and (4, 24).
     """
@@ -77,8 +111,11 @@ def _shard_starts(stores: list[Store], capacity: int) -> Iterator[tuple[int, int
         tokens_before = int(ends[-1])
 
 
-def divide(stores: list[Store], capacity: int, *, is_shuffled: bool) -> list[range]:
-    """Runs of positions in the order of the output. `capacity` is a shard's, in tokens."""
+def _divide(stores: list[Store], capacity: int, *, is_shuffled: bool) -> list[range]:
+    """Return the positions of each part's documents, in the order of the output. A shard holds `capacity` tokens.
+
+    Without a shuffle, each part ends where a shard does, so the shards are those that a single worker would write.
+    """
     documents = sum(store.num_documents for store in stores)
     tokens = sum(store.num_tokens for store in stores)
     cuts = [0]
@@ -94,36 +131,16 @@ def divide(stores: list[Store], capacity: int, *, is_shuffled: bool) -> list[ran
     return [range(first, stop) for first, stop in pairwise([*cuts, documents])]
 
 
-class Part(NamedTuple):
-    split: str
-    stores: list[Store]
-    positions: range  # of documents, in the order of the output
-    seed: int | None
-
-    @property
-    def label(self) -> str:
-        return f"convert-{self.split}-{self.positions.start}"
-
-
-@dataclass(frozen=True)
-class Target:
-    folder: Folder
-    index: Index
-    token_bytes: np.ndarray
-    form: ShardForm
-    request: str = ""  # the key of the conversion, which names its receipts
-
-    @property
-    def id_size(self) -> int:
-        return DTYPES[self.index.dtype].itemsize
-
-
-class Copied(NamedTuple):
-    splits: dict[str, Split]
-    counts: dict[str, int]
+def _divide_all(splits: Splits, capacity: int, seed: int | None) -> list[_Part]:
+    return [
+        _Part(name, stores, positions, seed)
+        for name, stores in splits.items()
+        for positions in _divide(stores, capacity, is_shuffled=seed is not None)
+    ]
 
 
 def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
+    """Return one flag for each document: whether it starts with the prefix and ends with the suffix."""
     starts, stops = documents.token_offsets[:-1], documents.token_offsets[1:]
     is_framed = stops - starts >= len(framing.prefix + framing.suffix)
     for places, ids in ((starts, framing.prefix), (stops - len(framing.suffix), framing.suffix)):
@@ -132,80 +149,44 @@ def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
     return is_framed
 
 
-def _write(part: Part, target: Target, progress: Progress) -> Copied:
-    index, counts = target.index, Counter[str]()
-    metadata, done = metadata_at(part.stores, part.seed, part.positions), 0
+def _write_part(part: _Part, target: _Target, progress: Progress) -> _Copied:
+    """Write the part's documents to shards, less the empty ones."""
+    index = target.index
+    counts = Counter[str]()
+    metadata = gather.metadata_at(part.stores, part.seed, part.positions)
+    documents_done = 0
     with SplitWriter(target.folder, part.label, index, target.token_bytes, target.form) as writer:
         for batch in gather.documents(part.stores, part.seed, index.vocab_size, DTYPES[index.dtype], part.positions):
             progress.add(batch.ids.nbytes)
             has_tokens = np.diff(batch.token_offsets) > 0
             counts["empty documents"] += int((~has_tokens).sum())
-            documents, own_metadata = (
-                batch.where(has_tokens),
-                metadata.between(done, done + len(batch)).where(has_tokens),
-            )
-            done += len(batch)
+            documents = batch.where(has_tokens)
+            batch_metadata = metadata.between(documents_done, documents_done + len(batch)).where(has_tokens)
+            documents_done += len(batch)
             if not len(documents):
                 continue
             if documents.lengths.max() > MAX_SEQUENCE:
                 raise BuildError("A document has more than 2^31 tokens, which an .idx can't hold. Check --eos-id.")
             counts["documents that lack the framing"] += int((~_is_framed(documents, index.framing)).sum())
-            writer.add_tokens(documents, own_metadata, part.split, None)
-        return Copied(writer.finish(), counts)
+            writer.add_tokens(documents, batch_metadata, part.split, text_size=None)
+        return _Copied(writer.finish(), counts)
 
 
-def copy_part(part: Part, target: Target, progress: Progress) -> Copied:
+def _copy_part(part: _Part, target: _Target, progress: Progress) -> _Copied:
     """Copy the part, unless an earlier run did so and its shards are still intact."""
     receipt = ReceiptFile(target.folder, target.index, f"{part.label}-{target.request}")
     if saved := receipt.load():
         splits, notes = saved
         if receipt.check_shards(splits, reads_shards=True):
             progress.add(sum(split.tokens for split in splits.values()) * target.id_size)
-            return Copied(splits, notes["counts"])
-    copied = _write(part, target, progress)
+            return _Copied(splits, notes["counts"])
+    copied = _write_part(part, target, progress)
     receipt.save(copied.splits, {"counts": copied.counts})
     return copied
 
 
-def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, bytes], np.ndarray | None]:
-    source = next((store for store in stores if store.reader.index.files), stores[0])
-    index = source.reader.index
-    if index.files:
-        return index, {name: source.reader.read_listed(name) for name in index.files}, source.token_bytes
-    if index.tokenizer:
-        return *describe_store(source.tokenizer, index.framing, index.sentences), source.token_bytes
-    warn("The sources don't record their tokenizer, so the store has none. To record it, give one with -t.")
-    return dataclasses.replace(index, dtype=dtype_for(vocab_size), vocab_size=vocab_size), {}, None
-
-
-def _divide_all(splits: Splits, capacity: int, seed: int | None) -> list[Part]:
-    return [
-        Part(name, stores, positions, seed)
-        for name, stores in splits.items()
-        for positions in divide(stores, capacity, is_shuffled=seed is not None)
-    ]
-
-
-def _request_key(record: dict[str, Any], stores: list[Store], target: Target) -> str:
-    """The same key means the same shards. Other tools' files are fingerprinted by a sample, so times count."""
-    files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
-    times = [os.stat(file).st_mtime_ns for file in files]
-    metadata_files = [store.reader.metadata.files for store in stores]
-    muted = [None if store.reader.muted is None else checksum(store.reader.muted.tobytes()) for store in stores]
-    return checksum(json_bytes([__version__, record, times, metadata_files, muted, target.index, list(target.form)]))
-
-
-def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:
-    folder = transaction.folder
-    if read_json(folder.work / _REQUEST) == key:
-        folder.remove_scratch()
-        transaction.stage(files)
-    else:
-        transaction.begin(files)
-        folder.write(folder.work / _REQUEST, json_bytes(key))
-
-
-def _copy_all(parts: list[Part], stores: list[Store], target: Target, options: BuildOptions) -> list[Copied]:
+def _copy_all(parts: list[_Part], stores: list[Store], target: _Target, options: BuildOptions) -> list[_Copied]:
+    """Copy the parts on a pool of workers, and return their results in order."""
     tokens = sum(store.num_tokens for store in stores)
     workers = min(options.workers or usable_cores(), len(parts))
     with Pool() as pool:
@@ -217,12 +198,49 @@ def _copy_all(parts: list[Part], stores: list[Store], target: Target, options: B
             pool.start_threads(workers)
         bar = Bar("Converting", tokens * target.id_size, options.progress)
         with Dispatcher(pool, bar, target.folder.scratch) as dispatcher:
-            calls = [dispatcher.submit(copy_part, part, target) for part in parts]
+            calls = [dispatcher.submit(_copy_part, part, target) for part in parts]
             return [dispatcher.result(call) for call in calls]
 
 
-def _join(copied: list[Copied], splits: Splits, *, has_table: bool, is_shuffled: bool) -> dict[str, Split]:
-    """The parts know only their ids. The text's size and the documents' order come from the sources."""
+def _describe(stores: list[Store], vocab_size: int) -> tuple[Index, dict[str, bytes], np.ndarray | None]:
+    """Return the new store's index, the files that it lists, and its byte table if the tokenizer is known."""
+    source = next((store for store in stores if store.reader.index.files), stores[0])
+    index = source.reader.index
+    if index.files:
+        files = {name: source.reader.read_listed(name) for name in index.files}
+        return index, files, source.token_bytes
+    if index.tokenizer:
+        index, files = describe_store(source.tokenizer, index.framing, index.sentences)
+        return index, files, source.token_bytes
+    warn("The sources don't record their tokenizer, so the store has none. To record it, give one with -t.")
+    return dataclasses.replace(index, dtype=dtype_for(vocab_size), vocab_size=vocab_size), {}, None
+
+
+def _request_key(record: dict[str, Any], stores: list[Store], target: _Target) -> str:
+    """Return a key that two conversions share only if they write the same shards.
+
+    Other tools' files are fingerprinted by a sample, so their modification times count too.
+    """
+    files = [shard.path for store in stores if store.format != "shardstore" for shard in store.reader.stream.shards]
+    times = [os.stat(file).st_mtime_ns for file in files]
+    metadata_files = [store.reader.metadata.files for store in stores]
+    muted = [None if store.reader.muted is None else checksum(store.reader.muted.tobytes()) for store in stores]
+    return checksum(json_bytes([__version__, record, times, metadata_files, muted, target.index, list(target.form)]))
+
+
+def _begin_or_resume(transaction: Transaction, files: dict[str, bytes], key: str) -> None:
+    """Keep the work folder if an earlier run of the same request left it. Otherwise start an empty one."""
+    folder = transaction.folder
+    if read_json(folder.work / _REQUEST) == key:
+        folder.remove_scratch()
+        transaction.stage(files)
+    else:
+        transaction.begin(files)
+        folder.write(folder.work / _REQUEST, json_bytes(key))
+
+
+def _join(copied: list[_Copied], splits: Splits, *, has_table: bool, is_shuffled: bool) -> dict[str, Split]:
+    """Join the parts' shards by split. The size of the text and the order of the documents come from the sources."""
     joined = join_by_name(part.splits for part in copied)
     for name, split in joined.items():
         sources = [store.reader.contents.split for store in splits[name]]
@@ -236,6 +254,10 @@ def _join(copied: list[Copied], splits: Splits, *, has_table: bool, is_shuffled:
 def to_store(
     splits: Splits, folder: Folder, vocab_size: int, seed: int | None, options: BuildOptions, left_out: Counter[str]
 ) -> Summary:
+    """Write the splits as a store in `folder`, which the caller has locked.
+
+    `left_out` counts the documents that --where and --dedup dropped, for the summary.
+    """
     stores = [store for stores in splits.values() for store in stores]
     index, files, table = _describe(stores, vocab_size)
     transaction = Transaction(folder, index, append=options.append, overwrite=options.overwrite)
@@ -251,9 +273,11 @@ def to_store(
     transaction.check_no_unfinished_build()
 
     form = ShardForm(options.shard_bytes, options.compress)
-    target = Target(folder, index, np.zeros(vocab_size, np.int32) if table is None else table, form)
+    token_bytes = np.zeros(vocab_size, np.int32) if table is None else table
+    target = _Target(folder, index, token_bytes, form)
     target = dataclasses.replace(target, request=_request_key(record, stores, target))
-    parts = _divide_all(splits, max(options.shard_bytes // target.id_size, 1), seed)
+    capacity = max(options.shard_bytes // target.id_size, 1)
+    parts = _divide_all(splits, capacity, seed)
     try:
         _begin_or_resume(transaction, files, target.request)
         copied = _copy_all(parts, stores, target, options)
