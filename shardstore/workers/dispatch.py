@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 
 def _run(function: Callable[..., T], arguments: tuple[Any, ...], progress_path: Path) -> tuple[T, int]:
+    """Run one call in a worker. Return its result, and how many bytes of progress it made."""
     progress = Progress(progress_path)
     try:
         take_core()
@@ -27,16 +28,22 @@ def _run(function: Callable[..., T], arguments: tuple[Any, ...], progress_path: 
 
 @dataclass(eq=False)
 class Call(Generic[T]):
+    """A call that was submitted to the pool."""
+
     future: Future[tuple[T, int]]
     progress_path: Path
     may_fail: bool  # whether its error waits to be asked for
 
 
 class Dispatcher:
-    """Use it in a `with` block. `scratch` is a folder that all workers can write to."""
+    """Submits calls to a pool, and shows their progress on a bar.
+
+    Use it in a `with` block. `scratch` is a folder that all workers can write to.
+    """
 
     def __init__(self, pool: Pool, bar: Bar, scratch: Path) -> None:
-        self.pool, self.bar = pool, bar
+        self.pool = pool
+        self.bar = bar
         name = os.urandom(8).hex()  # other ranks may share the folder
         self._progress_paths = (scratch / f"{name}-{number}.progress" for number in count())
         self._running: list[Call[Any]] = []
@@ -44,13 +51,14 @@ class Dispatcher:
 
     @property
     def most_running(self) -> int:
-        """Each worker has one call waiting, so that it never idles."""
+        """How many calls may be under way: two for each worker, so that it always has one waiting."""
         return 2 * self.pool.size
 
     def submit(self, function: Callable[..., T], *arguments: Any, may_fail: bool = False) -> Call[T]:
         """Have a worker run `function(*arguments, progress)`. This waits while the pool is full."""
         path = next(self._progress_paths)
-        call = Call(self.pool.executor.submit(_run, function, arguments, path), path, may_fail)
+        future = self.pool.executor.submit(_run, function, arguments, path)
+        call = Call(future, path, may_fail)
         self._running.append(call)
         self._collect()
         self._wait_until(lambda: len(self._running) < self.most_running)
@@ -61,13 +69,16 @@ class Dispatcher:
         self._done += size
 
     def result(self, call: Call[T]) -> T:
+        """Wait for the call, and return its result or raise its error."""
         self._wait_until(lambda: call not in self._running)
         return call.future.result()[0]
 
     def wait_for_all(self) -> None:
+        """Wait for all calls but those that may fail, whose results nobody needs any more."""
         self._wait_until(lambda: all(call.may_fail for call in self._running))
 
     def _collect(self) -> None:
+        """Count the calls that have ended. Raise the error of one that wasn't allowed to fail."""
         for call in [call for call in self._running if call.future.done()]:
             self._running.remove(call)
             if not (call.may_fail and call.future.exception()):

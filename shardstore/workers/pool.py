@@ -35,8 +35,9 @@ _this_thread = _Thread()
 
 
 def take_core() -> None:
-    """A call does this before each step of its work. In a pool of our own threads it waits for a free core, and it
-    raises once the pool is closing, because a thread can't be killed. Anywhere else it does nothing.
+    """Wait for a free core, in a pool of our own threads. Anywhere else, do nothing.
+
+    A call does this before each step of its work. It raises once the pool is closing, because a thread can't be killed.
     """
     if _this_thread.cores is not None and not _this_thread.has_core:
         _this_thread.cores.acquire()
@@ -53,13 +54,15 @@ def free_core() -> None:
 
 
 def usable_cores() -> int:
-    """By this process's affinity and its container's quota."""
+    """Return how many cores this process may use, by its affinity and its container's quota."""
     import loky
 
     return int(loky.cpu_count())
 
 
 class _Inline(Executor):
+    """An executor that runs each call at once, in the caller's thread."""
+
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         future: Future[Any] = Future()
         try:
@@ -70,7 +73,8 @@ class _Inline(Executor):
 
 
 def _become_worker_thread(closing: threading.Event, cores: threading.Semaphore) -> None:
-    _this_thread.closing, _this_thread.cores = closing, cores
+    _this_thread.closing = closing
+    _this_thread.cores = cores
 
 
 def _become_worker_process(parent: int, module: str, set_up: Callable[[], None]) -> None:
@@ -87,36 +91,51 @@ def _become_worker_process(parent: int, module: str, set_up: Callable[[], None])
 
 
 class Pool(contextlib.ExitStack):
-    """Call one of the `start` methods within a `with` block. Leaving it stops the workers that it started."""
+    """An executor with its size and its kind.
+
+    Call `borrow` or one of the `start` methods within a `with` block. Leaving that stops the workers that it started.
+    """
 
     executor: Executor
     size: int  # how many calls it runs at once
     kind: Literal["threads", "processes", "dask", "borrowed"] | None = None
 
     def borrow(self, executor: Executor, size: int | None) -> None:
-        self.executor, self.kind = executor, "borrowed"
+        """Use the caller's executor, which stays open afterwards."""
+        self.executor = executor
+        self.kind = "borrowed"
         self.size = size or getattr(executor, "_max_workers", None) or 64
 
     def start_inline(self) -> None:
-        """For work that is too small to share."""
-        self.executor, self.size, self.kind = _Inline(), 1, "threads"
+        """Run the calls in this thread, for work that is too small to share."""
+        self.executor = _Inline()
+        self.size = 1
+        self.kind = "threads"
 
     def start_threads(self, size: int) -> None:
-        """There are twice as many threads as may work at once, since each also spends time waiting for the disk."""
-        closing, cores = threading.Event(), threading.Semaphore(size)
+        """Start twice as many threads as may work at once, since each also spends time waiting for the disk."""
+        closing = threading.Event()
+        cores = threading.Semaphore(size)
         executor = ThreadPoolExecutor(2 * size, "shardstore", _become_worker_thread, (closing, cores))
-        self.executor, self.size, self.kind = executor, size, "threads"
+        self.executor = executor
+        self.size = size
+        self.kind = "threads"
         self.callback(executor.shutdown, cancel_futures=True)
         self.callback(closing.set)
 
     def start_processes(self, size: int, module: str, set_up: Callable[[], None]) -> None:
-        """Each imports `module` at once, but never the caller's script, so notebooks and unguarded scripts work."""
+        """Start processes that each import `module` at once, and then call `set_up`.
+
+        They never import the caller's script, so notebooks and scripts with no `__main__` guard work.
+        """
         import loky
 
         executor = loky.ProcessPoolExecutor(
             size, initializer=_become_worker_process, initargs=(os.getpid(), module, set_up), env=_ONE_THREAD
         )
-        self.executor, self.size, self.kind = executor, size, "processes"
+        self.executor = executor
+        self.size = size
+        self.kind = "processes"
         self.callback(executor.shutdown, kill_workers=True)
         executor.submit(int)  # starts them now
 
@@ -127,5 +146,6 @@ class Pool(contextlib.ExitStack):
         except (OSError, ValueError) as error:
             message = f"Can't reach a Dask scheduler at {address}: {error}. Start one: `dask scheduler`."
             raise BuildError(message) from None
-        self.executor, self.kind = client.get_executor(pure=False), "dask"
+        self.executor = client.get_executor(pure=False)
+        self.kind = "dask"
         self.size = max(sum(client.nthreads().values()), least_size)

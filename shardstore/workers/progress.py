@@ -9,14 +9,19 @@ from typing import Any
 from shardstore.workers.pool import take_core
 
 # Seconds. A bar appears only once the work has taken this long. A log then gets a line as often.
-QUIET_ON_SCREEN, QUIET_IN_LOG = 0.5, 30.0
+QUIET_ON_SCREEN = 0.5
+QUIET_IN_LOG = 30.0
 
 
 class Progress:
-    """A worker's side. It tells the parent through a file, which other machines may see too."""
+    """A worker's count of the bytes that it has done. It tells the parent through a file, about once a second.
+
+    The file also reaches a parent on another machine, if the two share a disk.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.done = path, 0
+        self.path = path
+        self.done = 0
         self._told_at = time.monotonic()
 
     def add(self, size: int) -> None:
@@ -36,10 +41,12 @@ def read_progress(path: Path) -> int:
 
 
 class Bar:
-    """The parent's side."""
+    """The progress bar that the parent shows."""
 
     def __init__(self, label: str, total: int | None, is_shown: bool) -> None:
-        self.label, self.total, self.is_shown = label, total, is_shown
+        self.label = label
+        self.total = total
+        self.is_shown = is_shown
         self._is_on_screen = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._appears_at = time.monotonic() + (QUIET_ON_SCREEN if self._is_on_screen else QUIET_IN_LOG)
         self._bar: Any = None
