@@ -22,7 +22,7 @@ def _is_text(value: Any) -> bool:
 
 
 def plain(column: Any) -> Any:
-    """In a type that Arrow can compare, and with null for NaN."""
+    """Return the column in a type that Arrow can compare, and with null for NaN."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if column.type == pa.float16():
@@ -39,6 +39,7 @@ def _as_numbers(texts: Any) -> Any:
 
 
 def _constant_like(constant: Any, column: Any) -> Any:
+    """Return the constant in a type that compares as expected with the column."""
     if is_number(constant.type) and column.type == pa.float32():  # in which 0.1 is another number
         return constant.cast(column.type, safe=False)
     if pa.types.is_integer(constant.type) and column.type == pa.uint64():
@@ -51,26 +52,36 @@ def _constant_like(constant: Any, column: Any) -> Any:
 
 
 def _column_like(column: Any, other: Any) -> Any:
+    """Return a column of texts as numbers if `other` holds numbers, and any other column as it is."""
     return _as_numbers(column) if _is_text(column) and is_number(other.type) else column
 
 
+def _are_dates(texts: Any) -> bool:
+    return pc.all(pc.match_substring_regex(texts, _ISO_DATE)).as_py() is not False  # Only nulls give None.
+
+
 def _for_ordering(column: Any, other: Any) -> tuple[Any, Any]:
-    """Two texts go by the alphabet only where that is surely meant."""
+    """Return two sides of text, ready to be put in order: as numbers, unless the alphabet is surely meant.
+
+    It is meant for ISO dates, and for a constant that isn't a number.
+    """
     if not isinstance(other, pa.Scalar):
-        are_dates = all(
-            pc.all(pc.match_substring_regex(one, _ISO_DATE)).as_py() is not False for one in (column, other)
-        )
+        are_dates = _are_dates(column) and _are_dates(other)
         return (column, other) if are_dates else (_as_numbers(column), _as_numbers(other))
     if _NUMBER.fullmatch(other.as_py()):
         return _as_numbers(column), _as_numbers(other)
     if re.match(_ISO_DATE, other.as_py()):
-        for value in column.filter(pc.invert(pc.match_substring_regex(column, _ISO_DATE)))[:1].to_pylist():
-            raise pa.ArrowInvalid(f"{value!r:.40} is not a date like 2024-01-31, so it can't be put in order")
+        is_date = pc.match_substring_regex(column, _ISO_DATE)
+        not_dates = column.filter(pc.invert(is_date))
+        if len(not_dates):
+            raise pa.ArrowInvalid(
+                f"{not_dates[0].as_py()!r:.40} is not a date like 2024-01-31, so it can't be put in order"
+            )
     return column, other
 
 
 def _in_like_types(function: str, column: Any, other: Any) -> tuple[Any, Any]:
-    """`other` is a constant or a second column."""
+    """Return both sides in types that Arrow can compare. `other` is a constant or a second column."""
     if function != "equal" and _is_text(column) and _is_text(other):  # date >= '2024-01-01'
         return _for_ordering(column, other)
     if not isinstance(other, pa.Scalar):  # upvotes > downvotes
@@ -82,7 +93,7 @@ def _in_like_types(function: str, column: Any, other: Any) -> tuple[Any, Any]:
 
 
 def compare(function: str, left: Any, right: Any) -> Any:
-    """`function` is "equal", "less", "greater", "less_equal" or "greater_equal"."""
+    """Compare two columns or constants. `function` is "equal", "less", "greater", "less_equal" or "greater_equal"."""
     if pa.null() in (left.type, right.type):
         return _NULL
     is_swapped = isinstance(left, pa.Scalar)
@@ -94,7 +105,7 @@ def compare(function: str, left: Any, right: Any) -> Any:
 
 
 def is_among(column: Any, wanted: Any) -> Any:
-    """`wanted` is an array of constants. A null among them asks for the nulls too."""
+    """Return whether each value is in `wanted`, an array of constants. A null among those matches the nulls."""
     known = wanted.drop_null()
     if column.type == pa.null() or not len(known):
         found = pa.repeat(False, len(column))
@@ -107,7 +118,7 @@ def is_among(column: Any, wanted: Any) -> Any:
 
 
 def contains(column: Any, part: Any) -> Any:
-    """A text within a text, or an item in a list."""
+    """Return whether each text has `part` within it, or each list has it as an item."""
     if column.type == pa.null():
         return _NULL
     if pa.types.is_nested(column.type):
@@ -116,6 +127,7 @@ def contains(column: Any, part: Any) -> Any:
 
 
 def truth(value: Any) -> Any:
+    """Return the value as booleans. Raise for any other type, so that a number never counts as true."""
     if value.type not in (pa.bool_(), pa.null()):
         raise pa.ArrowTypeError(f"a value of the type {value.type} is neither true nor false")
     return value.cast(pa.bool_())

@@ -18,7 +18,9 @@ from shardstore.columns.comparing import compare, contains, is_among, plain, tru
 from shardstore.errors import OptionError, RecordError
 
 LONGEST = 100_000  # characters
-FAILED, UNDECIDED = "documents that fail --where", "documents that lack a value for --where"  # for summaries
+# Causes in a summary.
+FAILED = "documents that fail --where"
+UNDECIDED = "documents that lack a value for --where"
 Test = Callable[[Any], Any]  # from an Arrow table to a column
 
 _COMPARISONS = {
@@ -37,7 +39,7 @@ class _Reader:
     """Turns a syntax tree into a `Test`, and collects the columns' names."""
 
     def __init__(self, quoted: dict[str, str]) -> None:
-        self.quoted = quoted
+        self.quoted = quoted  # the names that were in backticks, by the identifiers that stand in for them
         self.names: list[str] = []
 
     def _name(self, node: ast.expr) -> str:
@@ -66,12 +68,15 @@ class _Reader:
         return lambda table: plain(table[name])
 
     def _membership(self, left: ast.expr, right: ast.expr) -> Test:
+        """Return the test for `left in right`: a column among constants, or a constant within a column."""
         if isinstance(right, ast.Tuple | ast.List | ast.Set):
-            column, constants = self._column(left), pa.array(map(self._constant, right.elts))
+            column = self._column(left)
+            constants = pa.array(map(self._constant, right.elts))
             return lambda table: is_among(column(table), constants)
         if self._is_constant(right):  # ('en') is a list of one to all but Python
             return self._comparison(left, ast.Eq(), right)
-        column, part = self._column(right), self._constant(left)
+        column = self._column(right)
+        part = self._constant(left)
         return lambda table: contains(column(table), part)
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Test:
@@ -88,6 +93,7 @@ class _Reader:
         return lambda table: compare(function, first(table), second(table))
 
     def test(self, node: ast.expr) -> Test:
+        """Return the function that evaluates this node on a table."""
         if self._is_constant(node):
             constant = pa.scalar(self._constant(node))
             return lambda table: constant
@@ -95,7 +101,8 @@ class _Reader:
             inner = self.test(node.operand)
             return lambda table: pc.invert(truth(inner(table)))
         if isinstance(node, ast.BoolOp):
-            return _joined(pc.and_kleene if isinstance(node.op, ast.And) else pc.or_kleene, map(self.test, node.values))
+            join = pc.and_kleene if isinstance(node.op, ast.And) else pc.or_kleene
+            return _joined(join, map(self.test, node.values))
         if isinstance(node, ast.Compare):  # which may be a chain, as in 1 < score < 3
             lefts = [node.left, *node.comparators]
             return _joined(pc.and_kleene, map(self._comparison, lefts, node.ops, node.comparators))
@@ -108,12 +115,22 @@ def _joined(join: Any, parts: Any) -> Test:
 
 
 class Condition:
+    """A parsed condition. `names` lists the columns that it needs.
+
+    >>> condition = Condition("score >= 3")
+    >>> condition.names
+    ['score']
+    >>> condition.judge(pa.table({"score": [5, 1, None]}))
+    (array([ True, False, False]), array([False, False,  True]))
+    """
+
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or len(text) > LONGEST:
             raise OptionError(f"A condition is a text of at most {LONGEST:,} characters. {_HOW}.")
         quoted: dict[str, str] = {}
 
         def stand_in(match: re.Match[str]) -> str:
+            """Replace a name in backticks by an identifier that Python can parse. Leave a string as it is."""
             if match[1]:
                 return match[1]
             name = f"_quoted_name_{len(quoted)}"
@@ -129,10 +146,14 @@ class Condition:
             raise OptionError(f"Can't read the condition {text!r:.200}: {reason}. {_HOW}.") from None
         if not reader.names:
             raise OptionError(f"The condition {text!r:.200} names no field. {_HOW}.")
-        self.text, self.names = text, list(dict.fromkeys(reader.names))
+        self.text = text
+        self.names = list(dict.fromkeys(reader.names))
 
     def judge(self, table: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For each row: whether it passes, and whether a null leaves that open. Such a row doesn't pass."""
+        """Return two flags for each row: whether it passes, and whether a null leaves that undecided.
+
+        An undecided row doesn't pass.
+        """
         try:
             result = truth(self._test(table))
         except pa.ArrowException as error:

@@ -19,6 +19,8 @@ _WIDE = {b"shardstore": b"wide"}  # marks whole numbers that a float would round
 
 
 def as_text(values: Iterable[Any]) -> Any:
+    """Return the values as an Arrow column of strings. Numbers, bools, lists and objects are written as JSON."""
+
     def text_of(value: Any) -> str | None:
         if isinstance(value, pa.Scalar):
             value = value.as_py()
@@ -34,12 +36,13 @@ def _has_objects(kind: Any) -> bool:
 
 
 def field_for(name: str, array: Any) -> Any:
+    """Return the Arrow field for an array, with a mark if it has whole numbers that a float would round."""
     is_wide = pa.types.is_integer(array.type) and any(abs(value or 0) > 1 << 53 for value in array.to_pylist())
     return pa.field(name, array.type, metadata=_WIDE if is_wide else None)
 
 
 def _column_of(name: str, values: Sequence[Any]) -> tuple[Any, Any]:
-    """Its field and its array."""
+    """Return the Arrow field and the array for a column of Python values."""
     kinds = set(map(type, values)) - {type(None)}
     try:
         array = pa.array(values) if len(kinds) <= 1 or kinds == {int, float} else None  # Arrow takes True for 1.0.
@@ -50,7 +53,8 @@ def _column_of(name: str, values: Sequence[Any]) -> tuple[Any, Any]:
     if len(kinds) > 1 and any(issubclass(kind, pa.Scalar) for kind in kinds):  # A shuffle joins several inputs' types.
         column = join_tables([table_of({name: list(run)}) for _, run in groupby(values, type)])
         return column.field(name), column[name]
-    return pa.field(name, pa.string(), metadata=None if kinds <= {dict, list} else _MIXED), as_text(values)
+    mark = None if kinds <= {dict, list} else _MIXED
+    return pa.field(name, pa.string(), metadata=mark), as_text(values)
 
 
 def table_of(columns: Mapping[str, Sequence[Any]]) -> Any:
@@ -63,7 +67,7 @@ def is_number(kind: Any) -> bool:
 
 
 def _can_widen(fields: list[Any]) -> bool:
-    """Whether one type holds all their values exactly."""
+    """Return whether one type holds the values of all these fields exactly."""
     kinds = {field.type for field in fields} - {pa.null()}
     if any(field.metadata == _MIXED for field in fields):
         return False
@@ -73,7 +77,7 @@ def _can_widen(fields: list[Any]) -> bool:
 
 
 def _widened(fields: list[Any]) -> Any:
-    """A field that holds the values of them all, or None if there is none."""
+    """Return a field that holds the values of all these fields, or None if there is no such type."""
     if not _can_widen(fields):
         return None
     schemas = [pa.schema([field]) for field in fields]
@@ -90,12 +94,19 @@ def _widened(fields: list[Any]) -> Any:
 
 
 def _common_field(fields: list[Any]) -> Any:
-    """For one column in several parts. int64 and float32 give float64, but int64 and string give text."""
+    """Return the field for a column that has these fields in its several parts.
+
+    >>> _common_field([pa.field("a", pa.int64()), pa.field("a", pa.float32())]).type
+    DataType(double)
+    >>> _common_field([pa.field("a", pa.int64()), pa.field("a", pa.string())]).type
+    DataType(string)
+    """
     widened = _widened(fields)
     return pa.field(fields[0].name, pa.string(), metadata=_MIXED) if widened is None else widened
 
 
 def common_schema(schemas: Iterable[Any]) -> Any:
+    """Return a schema with the columns of all these schemas, each in a type that holds all its values."""
     by_name: dict[str, list[Any]] = {}
     for field in (field for schema in schemas for field in schema):
         by_name.setdefault(field.name, []).append(field)
@@ -103,11 +114,15 @@ def common_schema(schemas: Iterable[Any]) -> Any:
 
 
 def mixed_names(schema: Any) -> list[str]:
+    """Return the names of the columns that became text because they mix several kinds of values."""
     return [field.name for field in schema if field.metadata == _MIXED]
 
 
 def conform(table: Any, schema: Any, rows: int) -> Any:
-    """The table's `rows`, with the types of a wider schema. A column that it lacks is null, as all are for no table."""
+    """Return the table in the types of a wider schema, with `rows` nulls for each column that it lacks.
+
+    `table` may be None, and then lacks them all.
+    """
     arrays = []
     for field in schema:
         if table is None or field.name not in table.column_names:
@@ -125,7 +140,7 @@ def join_tables(tables: Sequence[Any]) -> Any:
 
 
 def schema_text(schema: Any) -> str:
-    """As Parquet itself records an Arrow schema."""
+    """Return the schema in base64, as Parquet itself records an Arrow schema."""
     return base64.b64encode(schema.serialize()).decode()
 
 
@@ -140,7 +155,7 @@ def parquet_bytes(table: Any) -> bytes:
 
 
 def parse_parquet(data: bytes, names: Sequence[str] | None = None) -> Any:
-    """Of the `names`, those that the file has."""
+    """Return a Parquet file's table: all its columns, or those among `names` that it has."""
     file = pq.ParquetFile(pa.BufferReader(data))
     present = [name for name in file.schema_arrow.names if names is None or name in names]
     return file.read(present, use_threads=False).select(present)  # To Parquet, "a" also means a column "a.b".
