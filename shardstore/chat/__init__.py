@@ -1,9 +1,10 @@
-"""Lay out a conversation as ids and a loss mask, by a chat template or by a role spec.
+"""Turn a conversation into ids and a loss mask, by a chat template or by a role spec.
 
-`canonical` brings each stored layout to one form. `roles` lays that out by a role spec. `template` does so by a chat
-template, in these steps:
+Datasets store conversations in many ways, and `canonical` brings them all to one form. `roles` turns that form into ids
+by a role spec. `template` does the same by a chat template, in these steps:
 
-1. `dialect` hands the messages over in the form that this template needs, and `sandbox` renders them.
-2. `flags` shows where each message went, and `replies` widens that to whole replies, by what `turns` has learned.
-3. `scoring` encodes the text, and scores the tokens that touch a reply.
+1. `dialect` puts the messages in the form that this template needs, and `sandbox` renders them as text.
+2. `flags` finds where the text of each message went. `replies` widens those places to whole replies, using the header
+   and the end marker that `turns` has learned from the template.
+3. `scoring` encodes the text, and scores the tokens that touch a reply. A *scored* token is one that takes loss.
 """

@@ -43,7 +43,10 @@ _SET_BY_THE_BUILD = {"messages", "tools", "add_generation_prompt"}
 
 
 def _decoded(value: Any, what: str) -> Any:
-    """Tables, and files that must keep one schema, hold nested values as JSON in a string."""
+    """Parse `value` as JSON if it is a string. Tables, and files that must keep one schema, store nested values so.
+
+    `what` names the value in an error.
+    """
     if not isinstance(value, str):
         return value
     try:
@@ -53,6 +56,7 @@ def _decoded(value: Any, what: str) -> Any:
 
 
 def _listed(value: Any, what: str) -> list[Any]:
+    """Return a list of decoded items, from None, a single item, a list, or any of these as JSON."""
     value = _decoded(value, what)
     if value is None:
         return []
@@ -60,7 +64,7 @@ def _listed(value: Any, what: str) -> list[Any]:
 
 
 def _wrapped(item: Any) -> Any:
-    """A call or a definition may have its name at the top, or under `function`."""
+    """Return a tool call or a tool definition with its name under `function`, even if it had the name at the top."""
     if function_of(item):
         return item if "type" in item else {"type": "function", **item}
     if not isinstance(item, dict) or not isinstance(item.get("name"), str):
@@ -71,6 +75,7 @@ def _wrapped(item: Any) -> Any:
 
 
 def _read_call(call: Any) -> Any:
+    """Return a tool call in the one form, with its arguments as a dict if they are a JSON object."""
     call = _wrapped(call)
     function = function_of(call)
     if function is None:
@@ -88,6 +93,7 @@ def _read_call(call: Any) -> Any:
 
 
 def _read_role(name: str, own_roles: Collection[str]) -> str:
+    """Return the usual name of a role, such as "user" for "Human", unless `own_roles` has the name as it is."""
     plain = name.strip().lower()
     usual = _ALIASES.get(plain, plain)
     if own_roles:
@@ -111,7 +117,10 @@ def _move_calls(message: Message) -> None:
 
 
 def _read_marks(message: Message) -> None:
-    """Trainers have several ways to say that a reply is only context. OpenAI keeps a refusal apart from the content."""
+    """Give the weight 0 to a reply that is marked as not for training, in any of the ways that trainers use.
+
+    Also move OpenAI's `refusal` into the content, if the message has no other.
+    """
     if not isinstance(message.get("weight", 1), int | float):
         raise RecordError(f"its weight must be a number; got {message['weight']!r:.40}")
     if any(message.get(key) is False for key in ("train", "training", "loss")):
@@ -121,7 +130,7 @@ def _read_marks(message: Message) -> None:
 
 
 def _read_call_turn(message: Message) -> None:
-    """ShareGPT gives calls a turn of their own, which may start with a thought."""
+    """Turn ShareGPT's `function_call` turn into an assistant's message. The turn may start with a thought."""
     message["role"] = "assistant"
     calls = message.pop("content", None)
     if isinstance(calls, str) and calls.lstrip().startswith("<think>"):
@@ -158,14 +167,14 @@ def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
 
 
 def _is_text(result: Any) -> bool:
-    """A tool's result may also be any JSON value, such as a list of records."""
+    """Return whether a tool's result is a string or a list of parts, and not other JSON, such as a list of records."""
     if isinstance(result, list) and result:
         return all(isinstance(part, dict) and part.get("type") in _PART_TYPES for part in result)
     return isinstance(result, str)
 
 
 def _name_results(messages: list[Message]) -> None:
-    """A result that names neither its tool nor its call answers the first call that has none yet."""
+    """Add the tool's name to each result that names neither its tool nor its call. Results answer calls in order."""
     open_calls: list[Any] = []
     for message in messages:
         if message["role"] != "tool":
@@ -177,7 +186,10 @@ def _name_results(messages: list[Message]) -> None:
 
 
 def _was_filled_with_nulls(turns: list[dict[str, Any]]) -> bool:
-    """JSON that was saved from a table has every key of every row. Only that gives a user's turn `tool_calls`."""
+    """Return whether the turns were saved from a table, which gives every row all keys and fills the gaps with null.
+
+    Nothing else gives a user's turn the key `tool_calls`.
+    """
     return any(turn.get("role") == "user" and turn.get("tool_calls", ()) is None for turn in turns)
 
 
@@ -192,7 +204,11 @@ def _turns_of(value: Any) -> list[dict[str, Any]]:
 
 
 def read_messages(value: Any, own_roles: Collection[str] = ()) -> list[Message]:
-    """Take a list of turns, or a dict with one under `messages`."""
+    """Return the messages in the one form. `value` is a list of turns, or a dict that has one under `messages`.
+
+    >>> read_messages([{"from": "human", "value": "Hi"}])
+    [{'role': 'user', 'content': 'Hi'}]
+    """
     turns = _turns_of(value)
     if _was_filled_with_nulls(turns):
         turns = without_nulls(turns)
@@ -207,6 +223,7 @@ def read_messages(value: Any, own_roles: Collection[str] = ()) -> list[Message]:
 
 
 def read_settings(value: Any) -> dict[str, Any] | None:
+    """Return the checked settings for a template, such as a record's `chat_template_kwargs`, or None if empty."""
     settings = _decoded(value, "chat_template_kwargs")
     if settings and (not isinstance(settings, dict) or _SET_BY_THE_BUILD & settings.keys()):
         raise RecordError(f"a template's settings are an object with none of the keys {sorted(_SET_BY_THE_BUILD)}")
@@ -223,11 +240,16 @@ def _with_system(messages: list[Message], system: Any) -> list[Message]:
 
 
 def read_conversation(value: Any, extras: dict[str, Any], own_roles: Collection[str] = ()) -> Conversation:
-    """`extras` are the record's other fields: `tools` or `functions`, `system` and `chat_template_kwargs`."""
+    """Return a record's conversation in the one form, with its tools and its settings.
+
+    `extras` are the record's other fields: `tools` or `functions`, `system` and `chat_template_kwargs`.
+    """
     if isinstance(value, dict):  # They may also stand beside its `messages`.
         extras = value | {name: extra for name, extra in extras.items() if extra is not None}
     messages = _with_system(read_messages(value, own_roles), extras.get("system"))
     tools = _listed(extras.get("tools") or extras.get("functions"), "its tools (to pass over them: --tools-field '')")
     if tools and _was_filled_with_nulls(_turns_of(value)):
         tools = without_nulls(tools)
-    return Conversation(messages, list(map(_wrapped, tools)) or None, read_settings(extras.get("chat_template_kwargs")))
+    tools = list(map(_wrapped, tools))
+    settings = read_settings(extras.get("chat_template_kwargs"))
+    return Conversation(messages, tools or None, settings)

@@ -17,7 +17,7 @@ _REASONING_PARTS = ("thinking", "reasoning")
 
 
 def _text_of(part: Any) -> tuple[Any, Any]:
-    """A part's type, and its text."""
+    """Return the type and the text of one part of a message's content."""
     if not isinstance(part, dict):
         return "text", part
     kind = part.get("type", "text")
@@ -27,7 +27,7 @@ def _text_of(part: Any) -> tuple[Any, Any]:
 
 
 def with_parts_joined(message: Message) -> Message:
-    """Make one string of a content that is a list of parts."""
+    """Return the message with its content as one string. Parts that hold reasoning go to the reasoning field."""
     if isinstance(message["content"], str | None):
         return message
     parts = list(map(_text_of, message["content"] if isinstance(message["content"], list) else [message["content"]]))
@@ -48,8 +48,12 @@ def _with_string_arguments(call: Any) -> Any:
 
 
 class Dialect:
+    """The form in which one template needs its messages.
+
+    It is learned by rendering a probe in each possible form, and keeping the first form that shows up in the text.
+    """
+
     def __init__(self, render: Callable[[list[Message]], str]) -> None:
-        """Try each form on a probe, and keep the first one that the template shows."""
         self._render = render
         self.wants_parts = False
         self.wants_string_arguments = False
@@ -68,6 +72,7 @@ class Dialect:
         return attempt(self._render, self.adapt(messages))
 
     def _learn_calls(self) -> bool:
+        """Learn the form of a message with tool calls, and return whether the template shows calls at all."""
         probe = [USER, calling({KEY: VALUE}, None)]
         text = self._try(probe)
         if VALUE not in text or f"{{'{KEY}'" in text:  # The second is Python's spelling of an object.
@@ -79,7 +84,10 @@ class Dialect:
         return VALUE in text
 
     def _learn_reasoning(self) -> None:
-        """If it shows none, it gets all three names: a row's own settings may turn its reasoning on."""
+        """Learn under which key the template looks for reasoning.
+
+        A template that shows none gets all three keys, because a record's own settings may turn its reasoning on.
+        """
         for key in REASONING_KEYS:
             self.reasoning_keys = (key,)
             replies = [REPLY, calling({KEY: VALUE}, None)]
@@ -88,7 +96,7 @@ class Dialect:
         self.reasoning_keys = REASONING_KEYS
 
     def _learn_developer(self) -> None:
-        """OpenAI's `developer` is a system message, unless the template has a place of its own for one."""
+        """Learn whether the template has a place for OpenAI's `developer` role. If not, that becomes `system`."""
         as_developer, as_stranger = (
             self._try([{"role": role, "content": ANSWER}, USER]).lower() for role in ("developer", "stranger")
         )

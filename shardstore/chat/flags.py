@@ -1,11 +1,13 @@
-"""Show where a template puts each piece of a conversation, by rendering it again with a flag around each.
+"""Find where a template puts each *piece* of a conversation: a message's text, its reasoning, or a tool's name.
+
+1. Put a numbered *flag* before and after each piece, and render the conversation a second time.
+2. Check that removing the flags gives the first text. If it doesn't, the flags have changed what the template prints.
+3. Read each piece's *zone*, which is its start and stop in the first text, from the places of its flags.
 
 With # for the flag's character:
 
     text      <user>Hi<bot><think>Hm.</think>Hello<end>
     flagged   <user>#0#Hi#0#<bot><think>#1#Hm.#1#</think>#2#Hello#2#<end>
-
-The flags count only if removing them gives the first text.
 """
 
 import re
@@ -23,7 +25,7 @@ NO_MESSAGE = -1
 
 
 class Choice(NamedTuple):
-    """What gets flags. A template may test or rewrite a text, and then flags would change what it prints."""
+    """A choice of which pieces get flags. If a template tests or rewrites a text, flags change what it prints."""
 
     replies: bool
     others: bool
@@ -38,24 +40,30 @@ class Piece(NamedTuple):
 
 
 class Zone(NamedTuple):
+    """The place of one piece in the rendered text."""
+
     piece: int
     start: int
     stop: int
 
 
 class Flagged:
-    """A conversation with flags in it, and the list of its pieces."""
+    """A conversation with flags in it, and the list of its pieces. `end` matches what ends a reply."""
 
     def __init__(self, conversation: Conversation, choice: Choice, end: re.Pattern[str], shows_calls: bool) -> None:
-        """`end` matches what ends a reply."""
-        self.choice, self.end, self.shows_calls = choice, end, shows_calls
+        self.choice = choice
+        self.end = end
+        self.shows_calls = shows_calls
         self.pieces: list[Piece] = []
         messages = [self._message(number, message) for number, message in enumerate(conversation.messages)]
         tools = conversation.tools and [self._named(tool, NO_MESSAGE, "tool") for tool in conversation.tools]
         self.conversation = Conversation(messages, tools, conversation.settings)
 
     def _add(self, text: str, message: int, kind: Kind, is_flagged: bool) -> str:
-        """The flags go inside the outer whitespace, which a template may trim."""
+        """Record `text` as a piece, and return it with flags if `is_flagged`.
+
+        The flags go inside the outer whitespace, which a template may trim.
+        """
         core = text.strip()
         flag = f"{FLAG}{len(self.pieces)}{FLAG}"
         self.pieces.append(Piece(message, kind, core, is_flagged))
@@ -68,7 +76,7 @@ class Flagged:
         return self._add(text, message, kind, self.choice.replies) if text and not text.isspace() else text
 
     def _named(self, item: Any, message: int, kind: Kind) -> Any:
-        """A tool's definition or a call is found by its name."""
+        """Return a tool definition or a tool call with flags around its name, which stands for the whole of it."""
         function = function_of(item)
         if function is None:
             return item
@@ -79,11 +87,11 @@ class Flagged:
         return item | {"function": function}
 
     def _argument(self, message: int, text: str) -> str:
-        """One that spells the end of a reply mustn't be taken for that."""
+        """Flag a string among a call's arguments if it spells the end of a reply, so that it isn't taken for that."""
         return self._add_to_reply(text, message, "argument") if self.end.search(text) else text
 
     def _reply_text(self, text: str, number: int) -> str:
-        """Templates cut a reply at its think tags, so each stretch between them is a piece."""
+        """Flag a reply's text. Templates cut it at its think tags, so each stretch between those is its own piece."""
         if "think>" not in text:
             return self._add_to_reply(text, number, "text")
         parts = _THINK_TAG.split(text)
@@ -92,7 +100,8 @@ class Flagged:
         return "".join(parts)
 
     def _message(self, number: int, message: Message) -> Message:
-        text, message = message["content"] or "", dict(message)
+        message = dict(message)
+        text = message["content"] or ""
         is_blank = not text or text.isspace()
         if message["role"] != "assistant":
             if not is_blank:
@@ -109,13 +118,14 @@ class Flagged:
         return message
 
     def zones(self, flagged_text: str, text: str) -> list[Zone] | None:
-        """Where the pieces lie in `text`, in its order. None if the flags changed anything else."""
+        """Return the zones of the pieces, in the order of `text`, or None if the flags changed what was printed."""
         parts = flagged_text.replace(_ESCAPED_FLAG, FLAG).split(FLAG)
         stretches, openings, closings = parts[::2], parts[1::4], parts[3::4]
         if openings != closings or "".join(stretches) != text:
             return None
         places = list(accumulate(map(len, stretches)))
-        zones, seen = [], set()
+        zones = []
+        seen = set()
         for piece, start, stop in zip(map(int, openings), places[::2], places[1::2]):
             if piece not in seen or self.pieces[piece].kind != "call":  # A result may repeat its call's name.
                 zones.append(Zone(piece, start, stop))

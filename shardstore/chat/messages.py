@@ -1,4 +1,4 @@
-"""The one form of a conversation, and what the two ways of laying one out have in common."""
+"""The one form of a conversation, and the interface that the two layouts share: a chat template and a role spec."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -8,14 +8,14 @@ import numpy as np
 from shardstore.chat.notes import Note
 from shardstore.tokenizer.engines.engine import Engine
 
-# It has a `role` and a `content`, and perhaps `reasoning_content`, `tool_calls`, `weight` and keys of the user's own.
+# A message has a `role` and a `content`, and perhaps `reasoning_content`, `tool_calls`, `weight` and the user's keys.
 Message = dict[str, Any]
 REASONING = "reasoning_content"
 
 
 class Conversation(NamedTuple):
     messages: list[Message]
-    tools: list[Any] | None = None  # the definitions of those that the assistant may call
+    tools: list[Any] | None = None  # the definitions of the tools that the assistant may call
     settings: dict[str, Any] | None = None  # for the template, such as enable_thinking
 
 
@@ -34,24 +34,24 @@ class Layout(Protocol):
 
     @property
     def own_roles(self) -> Collection[str]:
-        """Names that are kept as they are, even if they are aliases."""
+        """The role names that this layout defines. They are kept as they are, even if they are aliases of others."""
 
     def render_all(self, conversations: list[Conversation]) -> list[Rendered]: ...
 
 
 def is_scored(message: Message) -> bool:
-    """Chat data marks a reply that is only context with the weight 0."""
+    """Return whether the message may take loss. The weight 0 marks a reply that is only context."""
     return message.get("weight", 1) != 0
 
 
 def function_of(call: Any) -> dict[str, Any] | None:
-    """The name and the rest of a tool call or a tool's definition. None if it has a shape of its own."""
+    """Return the `function` dict of a tool call or a tool definition, or None if it has no such dict with a name."""
     function = call.get("function") if isinstance(call, dict) else None
     return function if isinstance(function, dict) and isinstance(function.get("name"), str) else None
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON value, with `change` applied to each string in it."""
+    """Return a copy of a JSON value, with `change` applied to each string in it."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):

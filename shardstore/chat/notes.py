@@ -1,10 +1,10 @@
-"""What a build counts and says about conversations that aren't stored just as they stand."""
+"""The notes that a build counts, and warns of, when a conversation isn't stored just as it stands."""
 
 from typing import NamedTuple
 
 
 class Note(NamedTuple):
-    cause: str  # under which the summary counts it
+    cause: str  # the label under which the summary counts it
     warning: str
 
 

@@ -17,7 +17,7 @@ def _is_template(text: Any) -> bool:
 
 
 def read_template(value: Any) -> str:
-    """Take the template itself, a Jinja file, or a JSON file that has it under `chat_template`."""
+    """Return a template's source, given that source, a Jinja file, or a JSON file with the key `chat_template`."""
     if _is_template(value):
         return value
     try:
@@ -25,16 +25,19 @@ def read_template(value: Any) -> str:
         if os.fspath(value).lower().endswith(".json"):
             source = json.loads(source)["chat_template"]
     except (OSError, ValueError, TypeError, KeyError) as error:
-        raise OptionError(
-            f"Can't read the chat template {value!r:.200}: {error}. Give a Jinja file in UTF-8."
-        ) from None
+        message = f"Can't read the chat template {value!r:.200}: {error}. Give a Jinja file in UTF-8."
+        raise OptionError(message) from None
     if not _is_template(source):
         raise OptionError(f"{value} holds no Jinja template.")
     return source
 
 
 def _setting(word: Any) -> tuple[str, Any]:
-    """enable_thinking=false gives a bool and budget=512 a number. Whatever isn't JSON is a string."""
+    """Split KEY=VALUE into its key and its value. The value is read as JSON if it can be, and else as a string.
+
+    >>> _setting("enable_thinking=false"), _setting("budget=512"), _setting("effort=low")
+    (('enable_thinking', False), ('budget', 512), ('effort', 'low'))
+    """
     key, sign, text = str(word).partition("=")
     if not sign or not key.strip().isidentifier():
         raise OptionError(f"--template-arg takes KEY=VALUE, such as enable_thinking=false; got {word!r}.")
@@ -45,7 +48,7 @@ def _setting(word: Any) -> tuple[str, Any]:
 
 
 def read_template_args(value: Any) -> dict[str, Any] | None:
-    """Take a mapping, or KEY=VALUE words."""
+    """Return a template's settings, from a mapping or from KEY=VALUE words, or None if there are none."""
     if not isinstance(value, Mapping):
         value = dict(map(_setting, value if isinstance(value, list | tuple) else [value]))
     try:

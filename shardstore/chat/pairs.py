@@ -1,4 +1,4 @@
-"""Make conversations of a prompt and its answers. Each may be a text or a list of messages."""
+"""Make conversations from a prompt and its answers. Each of those may be a text or a list of messages."""
 
 import contextlib
 from collections.abc import Collection, Sequence
@@ -17,7 +17,7 @@ def _is_turn(value: Any) -> bool:
 
 
 def decoded_turns(value: Any) -> Any:
-    """A table's cell may hold messages as JSON. Any other value stays as it is."""
+    """Return the messages that a string holds as JSON, as a table's cell may. Return any other value as it is."""
     if isinstance(value, str) and value.startswith("["):
         with contextlib.suppress(RecordError):
             turns = parse_nested_json(value)
@@ -27,7 +27,7 @@ def decoded_turns(value: Any) -> Any:
 
 
 def _messages(value: Any, role: str, own_roles: Collection[str]) -> list[Message]:
-    """A text is one message of this role."""
+    """Return a prompt or an answer as a list of messages. A plain text becomes one message with this role."""
     value = decoded_turns(value)
     if isinstance(value, str):
         return [{"role": role, "content": value}] if value or role == "assistant" else []
@@ -35,7 +35,7 @@ def _messages(value: Any, role: str, own_roles: Collection[str]) -> list[Message
 
 
 def _gist(message: Message) -> Any:
-    """What decides whether two fields hold the same message."""
+    """Return the role, the stripped text and the tool calls, which decide whether two messages are the same."""
     content = message["content"]
     if isinstance(content, list):
         content = "".join(str(part.get("text", part) if isinstance(part, dict) else part) for part in content)
@@ -43,9 +43,10 @@ def _gist(message: Message) -> Any:
 
 
 def _own_prompt(sides: list[list[Message]]) -> list[Message]:
-    """The messages that all sides start with, if a user's is among them. Each side keeps at least its last one.
+    """Return the prompt that is inside the answers: the messages that all of them start with.
 
-    A single completion may go on for several turns, so only what comes before its first reply counts.
+    Those count only if one of them is neither the assistant's nor a tool's, and each answer keeps at least its last
+    message. A single answer may go on for several turns, so only what comes before its first reply is its prompt.
     """
     shared = []
     for first, *others in zip(*(side[:-1] for side in sides)):
@@ -58,7 +59,10 @@ def _own_prompt(sides: list[list[Message]]) -> list[Message]:
 def conversations_of(
     prompt: Any, answers: Sequence[Any], extras: dict[str, Any], own_roles: Collection[str]
 ) -> tuple[list[Conversation], list[Note]]:
-    """One for each answer, in which only that is scored. `prompt` may be None."""
+    """Return a conversation for each answer, in which only the answer is scored, and any notes about the record.
+
+    `prompt` may be None, if the answers hold their own.
+    """
     if isinstance(prompt, dict) and "messages" in prompt:  # as in OpenAI's files, with the tools beside them
         extras = prompt | extras
     given = [] if prompt is None else _messages(prompt, "user", own_roles)

@@ -1,4 +1,4 @@
-"""Small conversations with telltale texts, from whose rendering a template's habits are learned."""
+"""Probes: small conversations whose texts are easy to find again. Rendering them shows how a template behaves."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,12 +16,13 @@ TOOL_RESULT: Message = {"role": "tool", "name": TOOL, "tool_call_id": _CALL_ID, 
 
 
 def calling(arguments: Any, content: Any) -> Message:
+    """Return an assistant's message that calls the probe's tool."""
     call = {"id": _CALL_ID, "type": "function", "function": {"name": TOOL, "arguments": arguments}}
     return {"role": "assistant", "content": content, "tool_calls": [call]}
 
 
 def attempt(render: Callable[..., str], *arguments: Any) -> str:
-    """The text, or "" if the template refuses."""
+    """Return `render(*arguments)`, or "" if the template refuses the conversation."""
     try:
         return render(*arguments)
     except RecordError:

@@ -1,8 +1,13 @@
 """Find what the model would write, in the text that a chat template renders.
 
-Few templates say which text is the assistant's. Flags show where each message's own texts went, and a *run* reaches
-from the first of them to the last. A reply's run is then widened, back to its header and on through its end marker,
-but never into another run:
+Few templates say which text is the assistant's, so it is worked out:
+
+1. Use flags to find where the pieces of each message went. If flags change the text, try again with fewer of them.
+2. Join the pieces of each message into a *run*, which reaches from the first of them to the last.
+3. Widen each reply's run into its *span*: back to its header, and on through its end marker, but never into another
+   run. The span is what the model would write.
+
+For example:
 
     <user>Hi<bot><think>Hm.</think>Hello<end><user>
           ==            ================             the runs
@@ -19,7 +24,7 @@ from shardstore.chat.messages import Conversation, Message
 from shardstore.chat.turns import Turns, common_start
 from shardstore.errors import RecordError
 
-_CHOICES = [
+_CHOICES = [  # tried in this order
     Choice(replies=True, others=True, empty_replies=True),
     Choice(replies=True, others=True),
     Choice(replies=True, others=False),
@@ -47,14 +52,17 @@ class _Run:
 
 
 def _runs(messages: list[Message], pieces: list[Piece], zones: list[Zone], length: int) -> list[_Run]:
+    """Join the neighbouring zones of each message into a run. A reply with no zone gets an empty run."""
     runs: list[_Run] = []
     for zone in zones:
         number, kind, _, _ = pieces[zone.piece]
         ends_in_text = kind not in ("call", "argument")
         if runs and runs[-1].message == number:
-            runs[-1].stop, runs[-1].ends_in_text = zone.stop, ends_in_text
+            runs[-1].stop = zone.stop
+            runs[-1].ends_in_text = ends_in_text
         else:
-            runs.append(_Run(number, messages[number]["role"] if number >= 0 else "", *zone[1:], ends_in_text))
+            role = messages[number]["role"] if number >= 0 else ""
+            runs.append(_Run(number, role, zone.start, zone.stop, ends_in_text))
     found = {run.message for run in runs}
     for number, message in enumerate(messages):
         if message["role"] == "assistant" and number not in found:
@@ -65,15 +73,19 @@ def _runs(messages: list[Message], pieces: list[Piece], zones: list[Zone], lengt
 
 
 class _Widening:
-    """Goes through one text's runs in order."""
+    """One pass over the runs of a text, which widens each reply's run into its span."""
 
     def __init__(self, turns: Turns, messages: list[Message], text: str, runs: list[_Run]) -> None:
-        self.turns, self.messages, self.text, self.runs = turns, messages, text, runs
-        self.placed = {-1, *(run.message for run in runs)}
+        self.turns = turns
+        self.messages = messages
+        self.text = text
+        self.runs = runs
+        self.placed = {-1, *(run.message for run in runs)}  # the messages that have a run; -1 is the text's start
         self.previous = _Run(-1, "", 0, 0, ends_in_text=True)
         self.done = 0  # where the last span or run ended
 
     def _after_header(self, run: _Run) -> int | None:
+        """Return where a reply starts, after its header and any prefill, or None if no header stands before it."""
         # A message with no run, such as a blank one, may lie between. Then the last header is this reply's.
         is_adjacent = run.message - 1 in self.placed
         search = self.text.find if is_adjacent or not run.is_found else self.text.rfind
@@ -96,6 +108,7 @@ class _Widening:
         return self.done + len(gap) - len("<think>") if gap.endswith("<think>") else run.start
 
     def _span(self, run: _Run, following: _Run | None) -> Span | None:
+        """Return a reply's span, or None if the template has left the reply out. Raise if its end can't be found."""
         start = self._after_header(run)
         if not run.is_found:
             if not self.turns.is_unmistakable:
@@ -119,23 +132,28 @@ class _Widening:
         spans = []
         for run, following in zip(self.runs, [*self.runs[1:], None]):
             if run.role != "assistant":
-                self.previous, self.done = run, run.stop
+                self.previous = run
+                self.done = run.stop
             elif span := self._span(run, following):
                 spans.append(span)
-                self.previous, self.done = run, span.stop
+                self.previous = run
+                self.done = span.stop
         return spans
 
 
 def _left_out(flagged: Flagged, zones: list[Zone], spans: list[Span], text: str) -> list[notes.Note]:
-    """A piece without flags is looked for by its text; a reply's piece must lie within its span."""
+    """Return a note for each piece that the template left out.
+
+    A piece without flags is looked for by its text. If it belongs to a reply, it must lie within that reply's span.
+    """
     shown = {zone.piece for zone in zones}
     missing = []
     for number, piece in enumerate(flagged.pieces):
         if number in shown or not piece.text or piece.kind not in _NOTES:
             continue
         if not piece.is_flagged:
-            own = [text[start:stop] for message, start, stop in spans if message == piece.message]
-            if any(piece.text in part for part in own or [text]):
+            reply_texts = [text[start:stop] for message, start, stop in spans if message == piece.message]
+            if any(piece.text in part for part in reply_texts or [text]):
                 continue
         missing.append(_NOTES[piece.kind])
     return missing
@@ -143,7 +161,9 @@ def _left_out(flagged: Flagged, zones: list[Zone], spans: list[Span], text: str)
 
 class ReplyFinder:
     def __init__(self, render: Callable[[Conversation], str], turns: Turns, shows_calls: bool) -> None:
-        self.render, self.turns, self.shows_calls = render, turns, shows_calls
+        self.render = render
+        self.turns = turns
+        self.shows_calls = shows_calls
 
     def _zones(self, flagged: Flagged, text: str) -> list[Zone] | None:
         try:
@@ -152,7 +172,7 @@ class ReplyFinder:
             return None
 
     def find(self, conversation: Conversation, text: str) -> tuple[list[Span], list[notes.Note]]:
-        """The spans of `text` that the replies take, and a note for each piece that the template left out."""
+        """Return the spans of the replies in the rendered `text`, and a note for each piece that was left out."""
         for choice in _CHOICES:
             flagged = Flagged(conversation, choice, self.turns.end, self.shows_calls)
             zones = self._zones(flagged, text)

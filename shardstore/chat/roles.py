@@ -33,7 +33,7 @@ _EXAMPLE = '{"start": "<s>", "roles": {"user": {"start": "<u>"}, "assistant": {"
 
 
 def read_role_spec(source: Any) -> dict[str, Any]:
-    """Take a dict, the path of a JSON file, or "nanochat", and check its shape."""
+    """Return a checked role spec. `source` is a dict, the path of a JSON file, or "nanochat"."""
     spec = NANOCHAT if source == "nanochat" else source
     try:
         if isinstance(spec, str | os.PathLike):
@@ -55,7 +55,11 @@ def read_role_spec(source: Any) -> dict[str, Any]:
 
 
 def encode_plain(engine: Engine, text: str, markers: set[int]) -> np.ndarray:
-    """Encode `text` so that no marker's id comes out, even where the vocabulary holds it as an ordinary token."""
+    """Encode `text` so that no marker's id comes out, even where the vocabulary holds it as an ordinary token.
+
+    If one does come out, the text is cut in the middle of each spelling of that marker, and the pieces are encoded
+    separately. With the marker <human>, "a<human>b" is encoded as "a<hu" and "man>b".
+    """
     ids = engine.encode([text])[0]
     for marker in markers.intersection(ids.tolist()):
         spelling = engine.tokenizer.decode([marker])
@@ -69,7 +73,7 @@ def encode_plain(engine: Engine, text: str, markers: set[int]) -> np.ndarray:
 
 
 def _left_out(conversation: Conversation) -> list[notes.Note]:
-    """A role spec has a place only for each message's content."""
+    """Return a note for each tool call, reasoning and tool definition. A role spec has a place only for content."""
     messages = conversation.messages
     calls = [notes.LEFT_OUT for message in messages for _ in message.get("tool_calls", ())]
     reasoning = [notes.REASONING_LEFT_OUT for message in messages if message.get(REASONING)]
@@ -84,26 +88,31 @@ class _Role:
 
 
 class RoleLayout:
+    """The layout that puts a role spec's markers around each message.
+
+    `resolve` turns a marker's spelling into its ids. By default, each marker must be one token of the vocabulary.
+    """
+
     def __init__(self, engine: Engine, spec: dict[str, Any], resolve: Callable[[str], list[int]] | None = None) -> None:
-        """`resolve` gives a marker's ids; by default, it must be one token of the vocabulary."""
-        self.engine, self.merge_system = engine, "system" in spec
+        self.engine = engine
+        self.merge_system = "system" in spec
         self.resolve = resolve or (lambda spelling: [engine.tokenizer.token_id(spelling)])
         self.start = self._marker(spec.get("start"))
-        self.roles, self.parts = (
-            {
-                name: _Role(self._marker(entry.get("start")), self._marker(entry.get("end")), entry.get("scored", []))
-                for name, entry in spec.get(key, {}).items()
-            }
-            for key in ("roles", "parts")
-        )
-        self.own_roles, self.warnings = set(self.roles), list[str]()
+        self.roles = {name: self._role(entry) for name, entry in spec.get("roles", {}).items()}
+        self.parts = {name: self._role(entry) for name, entry in spec.get("parts", {}).items()}
+        self.own_roles = set(self.roles)
+        self.warnings: list[str] = []
         layouts = [*self.roles.values(), *self.parts.values()]
         self.markers = {*self.start, *(token for role in layouts for token in role.start + role.end)}
 
     def _marker(self, spelling: str | None) -> list[int]:
         return self.resolve(spelling) if spelling else []
 
+    def _role(self, entry: dict[str, Any]) -> _Role:
+        return _Role(self._marker(entry.get("start")), self._marker(entry.get("end")), entry.get("scored", []))
+
     def _segments(self, role: _Role, content: str | list[Any]) -> list[tuple[list[int] | str, bool]]:
+        """Return a message as a list of segments, each a marker's ids or a text, with whether it is scored."""
         inner: list[tuple[list[int] | str, bool]] = []
         for part in [{"text": content}] if isinstance(content, str) else content:
             kind = part.get("type", "text") if isinstance(part, dict) else None
@@ -135,4 +144,4 @@ class RoleLayout:
         return Rendered(np.concatenate(runs), mask, size)
 
     def render_all(self, conversations: list[Conversation]) -> list[Rendered]:
-        return [self.render(one.messages)._replace(notes=_left_out(one)) for one in conversations]
+        return [self.render(chat.messages)._replace(notes=_left_out(chat)) for chat in conversations]

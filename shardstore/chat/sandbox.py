@@ -25,7 +25,7 @@ _HARMLESS = {
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """Most of a rendering goes to the sandbox's checks. These are short cuts for what it would allow anyway."""
+    """Jinja's sandbox, with short cuts for what it would allow anyway. Its checks take most of a rendering's time."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -69,8 +69,9 @@ def _compile(source: str) -> jinja2.Template:
 
 
 def compile_template(source: str, tokens: dict[str, str], today: datetime) -> Callable[[dict[str, Any]], str]:
-    """A function from the template's variables to its text. `tokens` has `eos_token` and the like."""
-    template, constants = _compile(source), tokens | {"strftime_now": today.strftime}
+    """Return a function that renders the template from its variables. `tokens` has `eos_token` and the like."""
+    template = _compile(source)
+    constants = tokens | {"strftime_now": today.strftime}
 
     def render(variables: dict[str, Any]) -> str:
         try:

@@ -1,7 +1,13 @@
 """Encode rendered conversations, and score each token that touches a reply's span.
 
-A message may spell a special token, and that must stay text. So before rendering, a break goes between the characters
-of each such spelling. Whatever special tokens the rendered text still spells are the template's own.
+1. Before rendering, `defuse` puts a *break* between the characters of any special token that a message spells, since
+   that must stay text. So the special tokens that the rendered text still spells are the template's own.
+2. Encode the rendered text without its breaks, and find where each token lies in it.
+3. Score each token that overlaps a span:
+
+    tokens   <bot> | Hel | lo | <end> | <user>
+    span             ================
+    scored     0      1    1      1       0
 """
 
 import re
@@ -26,6 +32,7 @@ Spans = list[tuple[int, int]]
 
 
 def _touching(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
+    """Return for each token, given by its start and its end, whether it overlaps any of the spans."""
     mask = np.zeros(len(starts), bool)
     for start, end in spans:
         mask |= (starts < end) & (ends > start)
@@ -33,7 +40,13 @@ def _touching(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
 
 
 def _touching_in_order(edges: np.ndarray, spans: Spans) -> np.ndarray:
-    """The same for tokens that lie end to end. One of no size, a space on its own, goes with the next character."""
+    """Return for each token whether it overlaps a span, where token i reaches from `edges[i]` to `edges[i + 1]`.
+
+    A token of no size, which is an added space on its own, goes with the next character.
+
+    >>> _touching_in_order(np.array([0, 5, 8, 10, 15]), [(6, 10)]).tolist()
+    [False, True, True, False]
+    """
     span_starts, span_ends = np.array(spans, np.int64).reshape(-1, 2).T
     firsts = edges.searchsorted(span_starts)
     firsts -= edges[firsts] > span_starts  # The token before reaches into the span.
@@ -44,27 +57,38 @@ def _touching_in_order(edges: np.ndarray, spans: Spans) -> np.ndarray:
 
 
 def _cut_at(text: str, spans: Spans) -> list[str]:
+    """Cut `text` at both ends of each span, so that every second part is a span's text."""
     places = [0, *(place for span in spans for place in span), len(text)]
     return [text[start:stop] for start, stop in pairwise(places)]
 
 
 def _spans_of(sizes: list[int], origin: int = 0) -> Spans:
-    """Take the sizes of what `_cut_at` gave."""
+    """Return the spans again from the sizes of the parts that `_cut_at` gave, counting from `origin`.
+
+    This moves spans to another unit, such as from characters to bytes.
+
+    >>> _spans_of([utf8_size(part) for part in _cut_at("¿sí?", [(1, 3)])])
+    [(2, 5)]
+    """
     places = list(accumulate(sizes, initial=origin))
     return list(zip(places[1::2], places[2::2]))
 
 
 class Scorer:
-    """For tiktoken, SentencePiece and bytes, which encode the text between special tokens stretch by stretch."""
+    """The scorer for tiktoken, SentencePiece and bytes. It encodes each stretch between special tokens separately."""
 
     def __init__(self, tokenizer: Tokenizer, *, fast: bool, parse: bool = False) -> None:
-        self.tokenizer, self.engine = tokenizer, Engine(tokenizer, parse=parse, fast=fast)
+        self.tokenizer = tokenizer
+        self.engine = Engine(tokenizer, parse=parse, fast=fast)
         spellings = [spelling for spelling in tokenizer.special_tokens if len(spelling) > 1]
         self.special = self.added = any_of(spellings)
         self._first_characters = {spelling[0] for spelling in spellings}
 
     def defuse(self, text: str) -> str:
-        """For each text of a message."""
+        """Return a message's text with breaks inside each special token that it spells, so that those stay text.
+
+        Raise if the text holds one of the noncharacters that are reserved for flags and breaks.
+        """
         if not text.isascii():
             for character in _RESERVED:
                 if character in text:
@@ -81,24 +105,30 @@ class Scorer:
         parts = re.split(f"({self.special.pattern})", text)
         stretches = [stretch.replace(_BREAK, "") for stretch in parts[::2]]
         ids, sizes = [], []
-        for stretch, own_ids, token in zip(stretches, unflatten(self.engine.encode(stretches)), [*parts[1::2], None]):
-            own_sizes = self.tokenizer.token_bytes[own_ids]
-            prefix = int(own_sizes.sum()) - utf8_size(stretch)  # SentencePiece puts a space before each stretch.
+        ids_by_stretch = unflatten(self.engine.encode(stretches))
+        for stretch, stretch_ids, token in zip(stretches, ids_by_stretch, [*parts[1::2], None]):
+            token_sizes = self.tokenizer.token_bytes[stretch_ids]
+            prefix = int(token_sizes.sum()) - utf8_size(stretch)  # SentencePiece puts a space before each stretch.
             if prefix not in (0, 1):
                 raise RecordError(f"{self.tokenizer.name} changes the text, which hides the replies. Use its .json")
-            own_sizes[:1] -= prefix
-            ids += [*own_ids.tolist(), *([self.tokenizer.special_tokens[token]] if token else [])]
-            sizes += [*own_sizes.tolist(), *([utf8_size(token)] if token else [])]
+            token_sizes[:1] -= prefix
+            ids += stretch_ids.tolist()
+            sizes += token_sizes.tolist()
+            if token:  # the special token that follows the stretch
+                ids.append(self.tokenizer.special_tokens[token])
+                sizes.append(utf8_size(token))
         in_bytes = _spans_of([utf8_size(part.replace(_BREAK, "")) for part in _cut_at(text, spans)])
         mask = _touching_in_order(offsets_of(np.array(sizes, int)), in_bytes)
         return Rendered(np.array(ids, np.uint32), mask, self._size(text))
 
     def score(self, texts: list[str], spans: list[Spans]) -> list[Rendered]:
-        """The spans of a text are in order, and none is empty."""
+        """Return the ids and the loss mask of each text. Its spans must be in order, and none may be empty."""
         return list(map(self._score_one, texts, spans))
 
 
 class HuggingFaceScorer(Scorer):
+    """The scorer for a tokenizer.json. It places tokens by their sizes where it can, and else asks the reference."""
+
     tokenizer: HuggingFaceTokenizer
 
     def __init__(self, tokenizer: HuggingFaceTokenizer, *, fast: bool) -> None:
@@ -115,7 +145,10 @@ class HuggingFaceScorer(Scorer):
         return ids, _touching(offsets[:, 0], offsets[:, 1], spans)
 
     def _with_spelled_tokens(self, text: str, spans: Spans) -> tuple[list[int], np.ndarray]:
-        """The template's special tokens go by private names, and all else is text."""
+        """Return the ids and the mask of a text in which a message spells a special token.
+
+        The template's own special tokens are replaced by private names, and everything else is encoded as text.
+        """
         _, names, originals = self.tokenizer.renamed
         renamed = self.special.sub(lambda match: names[match[0]], FLAG.join(_cut_at(text, spans)))
         parts = renamed.replace(_BREAK, "").split(FLAG)
@@ -132,27 +165,28 @@ class HuggingFaceScorer(Scorer):
         return Rendered(np.array(ids, np.uint32), mask, self._size(text))
 
     def _by_sizes(self, texts: list[str], spans: list[Spans]) -> list[Rendered | None]:
-        """The quick way, for all the texts at once. None stands for a text whose tokens' sizes don't add up to it."""
+        """Score all the texts at once, by the sizes of their tokens. Give None for a text where those don't add up."""
         packed = Texts.of(texts)
         ids, lengths = self.engine.encode(packed)
         sizes, is_settled = self.offsets.sizes_of(ids, lengths, packed.sizes)
-        bounds, edges = offsets_of(lengths), offsets_of(sizes)
+        bounds = offsets_of(lengths)  # of the texts, in tokens
+        edges = offsets_of(sizes)  # of the tokens, in bytes
         origins = edges[bounds].tolist()
         in_bytes: Spans = []
         for i in np.flatnonzero(is_settled).tolist():
             in_bytes += _spans_of(list(map(utf8_size, _cut_at(texts[i], spans[i]))), origins[i])
         mask = _touching_in_order(edges, in_bytes)
         control_sizes = sums_by_text(self.control_sizes.take(ids), bounds)
+        text_sizes = (packed.sizes - control_sizes).tolist()
         return [
             Rendered(ids[start:stop], mask[start:stop], size) if settled else None
-            for (start, stop), size, settled in zip(
-                pairwise(bounds.tolist()), (packed.sizes - control_sizes).tolist(), is_settled.tolist()
-            )
+            for (start, stop), size, settled in zip(pairwise(bounds.tolist()), text_sizes, is_settled.tolist())
         ]
 
     def score(self, texts: list[str], spans: list[Spans]) -> list[Rendered]:
         quick = [i for i, text in enumerate(texts) if _BREAK not in text and self.offsets.may_follow_from_sizes(text)]
-        done = dict(zip(quick, self._by_sizes([texts[i] for i in quick], [spans[i] for i in quick]) if quick else []))
+        results = self._by_sizes([texts[i] for i in quick], [spans[i] for i in quick]) if quick else []
+        done = dict(zip(quick, results))
         return [done.get(i) or self._score_one(texts[i], spans[i]) for i in range(len(texts))]
 
 

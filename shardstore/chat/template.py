@@ -1,4 +1,4 @@
-"""Lay out conversations by a chat template, to the text that `transformers` gives."""
+"""Lay out conversations by a chat template. The rendered text is the same as `transformers` gives."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _KNOWN_ROLES = {"system", "developer", "user", "assistant", "tool", "ipython"}
 
 
 def _token_variables(tokenizer: Tokenizer) -> dict[str, str]:
-    """`eos_token` and the like."""
+    """Return the variables by which a template names special tokens, such as `eos_token`."""
     by_role = {f"{role}_token": tokenizer.decode([token]) for role, token in tokenizer.special_ids.items()}
     return getattr(tokenizer, "config", by_role)
 
@@ -31,7 +31,9 @@ class _Template:
     """One template, and what has been learned about it."""
 
     def __init__(self, source: str, settings: dict[str, Any], scorer: Scorer, today: datetime) -> None:
-        self.source, self.settings, self.scorer = source, settings, scorer
+        self.source = source
+        self.settings = settings
+        self.scorer = scorer
         self.compiled = compile_template(source, _token_variables(scorer.tokenizer), today)
         self.dialect = Dialect(lambda messages: self._render_as_given(Conversation(messages)))
         self._finder_by_json = lru_cache(maxsize=64)(self._make_finder)
@@ -53,10 +55,11 @@ class _Template:
         return ReplyFinder(self.render, turns, self.dialect.shows_calls)
 
     def finder(self, settings: dict[str, Any] | None) -> ReplyFinder:
-        """A row's own settings may change the generation prompt."""
+        """Return the reply finder for a record's own settings, which may change the generation prompt."""
         return self._finder_by_json(json.dumps(settings, default=str)) if settings else self.usual_finder
 
     def oddities(self, conversation: Conversation) -> Iterator[notes.Note]:
+        """Yield a note for each unused setting, unknown role and oddly shaped tool call."""
         for key, value in (conversation.settings or {}).items():
             if value and key not in self.source:
                 yield notes.unused_setting(key)
@@ -72,12 +75,13 @@ class _Template:
 
 
 class TemplateLayout:
+    """The layout that renders a chat template: `source` if that is given, and otherwise the tokenizer's own."""
+
     own_roles = ()
 
     def __init__(
         self, tokenizer: Tokenizer, source: str | None, settings: dict[str, Any], today: datetime, *, fast: bool
     ) -> None:
-        """`source` takes the place of the tokenizer's own template."""
         name = "--chat-template" if source else f"the chat template of {tokenizer.name}"
         tool_source = None if source else tokenizer.tool_template
         source = source or tokenizer.chat_template
@@ -89,16 +93,17 @@ class TemplateLayout:
             self.usual = _Template(source, settings, self.scorer, today)
         except RecordError as error:
             raise TokenizerError(f"Can't use {name}: {error}. Give another --chat-template, or --roles.") from None
-        # Few rows need it, and such a template can't be probed without a list of tools.
-        self._tool_source, self._today = tool_source, today
+        # The template for tools is made on first use. Few records need it, and it can't be probed without tools.
+        self._tool_source = tool_source
+        self._today = today
         self._for_tools: _Template | None = None
 
         self.warnings = [f"{name} never uses the setting {key!r}." for key in settings if key not in source]
         header = self.usual.usual_finder.turns.after_user.header
-        if strangers := [marker for marker in _MARKER.findall(header) if not self.scorer.added.fullmatch(marker)]:
-            self.warnings.append(
-                f"{name} writes {strangers[0]}, which is no token of {tokenizer.name}. Is it this model's?"
-            )
+        unknown = [marker for marker in _MARKER.findall(header) if not self.scorer.added.fullmatch(marker)]
+        if unknown:
+            warning = f"{name} writes {unknown[0]}, which is no token of {tokenizer.name}. Is it this model's?"
+            self.warnings.append(warning)
         if not self.usual.usual_finder.turns.has_end_marker:
             self.warnings.append(f"{name} puts no marker after a reply, so the last one doesn't teach a model to stop.")
 
@@ -111,25 +116,26 @@ class TemplateLayout:
         return self._for_tools
 
     def _prepared(self, conversation: Conversation) -> Conversation:
+        """Return the conversation with each content as one string, and with all its strings defused."""
         defuse = self.scorer.defuse
         messages = [
             {key: map_strings(value, defuse) for key, value in with_parts_joined(message).items()}
             for message in conversation.messages
         ]
-        return Conversation(
-            messages, map_strings(conversation.tools, defuse), map_strings(conversation.settings, defuse)
-        )
+        tools = map_strings(conversation.tools, defuse)
+        settings = map_strings(conversation.settings, defuse)
+        return Conversation(messages, tools, settings)
 
     def render_all(self, conversations: list[Conversation]) -> list[Rendered]:
         texts, scored_spans, all_notes = [], [], []
         for conversation in map(self._prepared, conversations):
-            template, messages = self._template_for(conversation), conversation.messages
+            template = self._template_for(conversation)
+            messages = conversation.messages
             text = template.render(conversation)
             spans, left_out = template.finder(conversation.settings).find(conversation, text)
             texts.append(text)
-            scored_spans.append(
-                [(start, stop) for at, start, stop in spans if start < stop and is_scored(messages[at])]
-            )
+            scored = [(start, stop) for number, start, stop in spans if start < stop and is_scored(messages[number])]
+            scored_spans.append(scored)
             all_notes.append([*left_out, *template.oddities(conversation)])
         rendered = self.scorer.score(texts, scored_spans)
-        return [Rendered(one.ids, one.mask, one.size, own) for one, own in zip(rendered, all_notes)]
+        return [Rendered(chat.ids, chat.mask, chat.size, chat_notes) for chat, chat_notes in zip(rendered, all_notes)]

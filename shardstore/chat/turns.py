@@ -4,6 +4,18 @@
                 ^header                 ^prefill       ^end marker
 
 The header and the prefill are the generation prompt. The model is given those, and writes the rest, through the marker.
+
+1. Render a few probes, and cut out the template's own text around each reply.
+2. The header is what stands before every kind of reply. The prefill is whatever the generation prompt adds to it.
+3. The end marker is the added token that follows a reply. If there is none, a reply ends where the next turn starts.
+
+>>> def render(messages, adds_prompt):
+...     text = "".join(f"<{message['role']}>{message['content']}<end>" for message in messages)
+...     return text + "<assistant><think>" if adds_prompt else text
+>>> tokens = any_of(["<user>", "<assistant>", "<end>"])
+>>> turns = Turns(render, added=tokens, special=tokens)
+>>> turns.after_user, turns.end.pattern
+(Opening(header='<assistant>', prefill='<think>'), '<end>')
 """
 
 import os
@@ -34,16 +46,21 @@ _OPEN_TAG = re.compile(r"[<\[][^<>\[\]]*\Z")
 
 
 def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern that matches any of the spellings, and prefers the longest. With none, it never matches."""
     return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)")
 
 
 def common_start(*texts: str) -> str:
-    """It never stops within a tag, as it would for <think> and </think>."""
+    """Return the longest start that the texts share, but never stop within a tag.
+
+    >>> common_start("<bot><think>", "<bot></think>")
+    '<bot>'
+    """
     return _OPEN_TAG.sub("", os.path.commonprefix(texts))  # noqa: RUF071 - characters are what is meant
 
 
 def _between(text: str, first: str, second: str = "") -> str | None:
-    """What follows the last `first`, up to `second` or the end. None if either is missing."""
+    """Return the text after the last `first`, up to `second` or to the end. Return None if either is missing."""
     _, found, rest = text.rpartition(first)
     if not found or second not in rest:
         return None
@@ -56,9 +73,15 @@ class Opening(NamedTuple):
 
 
 class Turns:
+    """The ways in which one template opens and ends a reply.
+
+    `added` matches the tokenizer's added tokens, and `special` matches the special ones among them.
+    """
+
     def __init__(self, render: Render, added: re.Pattern[str], special: re.Pattern[str]) -> None:
-        """`added` and `special` match the tokenizer's added tokens, and the special ones among them."""
-        self._render, self._added, self._special = render, added, special
+        self._render = render
+        self._added = added
+        self._special = special
         parts = re.split(f"{QUESTION}|{ANSWER}", render([USER, REPLY, USER, REPLY], False))
         if len(parts) != 5:
             raise RecordError("no loss mask can be derived, because it doesn't show each message once and as it is")
@@ -77,11 +100,15 @@ class Turns:
         else:
             before_result = (after_call or "").removeprefix(after_last_call or "")
             self.end = re.compile("|".join(map(self._next_turn, filter(None, [after_reply, before_result]))) or "(?!)")
-        # Then no message can spell either, and a reply can be found by them alone.
+        # If added tokens open and end a reply, no message can spell them, and a reply can be found by them alone.
         self.is_unmistakable = bool(added.search(self.after_user.header) and added.search(after_reply))
 
     def _opening(self, earlier: list[Message], last_text: str, leads: list[str]) -> Opening:
-        """A lead is all between the last text and a reply's first one. The header is the end that all leads share."""
+        """Return how a reply opens after the `earlier` messages, the last of which has the text `last_text`.
+
+        A *lead* is all that stands between that text and the first text of a reply. The header is what the leads of
+        all kinds of reply share, less whatever only closes the earlier turn.
+        """
         for reply, first_text in ((REPLY, ANSWER), (REPLY | {REASONING: THOUGHT}, THOUGHT), (_CALL, TOOL)):
             lead = _between(attempt(self._render, [*earlier, reply], False), last_text, first_text)
             if lead is not None:
@@ -92,10 +119,14 @@ class Turns:
             lead = common_start(lead, prompt)
         # Mistral has no header, and so the end of the user's turn stands in for one.
         header = lead.removeprefix(common_start(lead, closing)) or lead
-        return Opening(header if header.strip() else "", prompt.removeprefix(lead) if prompt.startswith(lead) else "")
+        prefill = prompt.removeprefix(lead) if prompt.startswith(lead) else ""
+        return Opening(header if header.strip() else "", prefill)
 
     def _markers(self, after_last: str, after_earlier: str) -> list[str]:
-        """The last reply may end otherwise than the earlier ones. What follows only those starts the user's turn."""
+        """Return the spellings that end a reply, given the text after the last reply and after an earlier one.
+
+        The two may end differently. If they share a marker, what follows only the earlier one starts the user's turn.
+        """
         if not self._added.search(after_last):
             return [after_last.strip() or after_last]
         header = self.after_user.header
@@ -106,14 +137,20 @@ class Turns:
         return self._added.findall(after_last)[:1] + self._added.findall(after_earlier)[:1]
 
     def _or_end_of_call(self, end: re.Pattern[str], after_last: str, after_earlier: str) -> re.Pattern[str]:
-        """gpt-oss and Gemma 4 end a call with a token of its own. DeepSeek may add two more: the second is `end`."""
+        """Return a pattern that matches `end`, or else the token that ends a tool call.
+
+        gpt-oss and Gemma 4 end a call with a token of its own. DeepSeek may add two more, of which the second is `end`.
+        """
         tokens = self._added.findall(common_start(after_last, after_earlier) or after_last)
         if not tokens:
             return end
         return re.compile(f"{end.pattern}|{re.escape(tokens[-1])}(?:(?:{self._added.pattern})?(?:{end.pattern}))?")
 
     def _next_turn(self, opening: str) -> str:
-        """With no marker, a reply ends where the next turn starts. GLM stops by writing that turn's first token."""
+        """Return an expression for the start of the next turn, where a reply with no end marker ends.
+
+        GLM stops by writing that turn's first token, so the match then includes the token.
+        """
         token = self._special.match(opening)
         if token and token[0] not in self.after_user.header:
             return re.escape(token[0])
