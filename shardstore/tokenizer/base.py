@@ -1,4 +1,4 @@
-"""What every kind of tokenizer offers."""
+"""`Tokenizer`: the interface that every kind of tokenizer has, and the flat form in which it returns many ids."""
 
 import copy
 import re
@@ -28,6 +28,11 @@ FINGERPRINT_TEXT = (
 
 
 def flatten(rows: Sequence[Sequence[int]]) -> Flat:
+    """Return the ids of all rows as one array, and the length of each row.
+
+    >>> [array.tolist() for array in flatten([[7, 8], [], [9]])]
+    [[7, 8, 9], [2, 0, 1]]
+    """
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     return np.fromiter(chain.from_iterable(rows), np.uint32, int(lengths.sum())), lengths
 
@@ -44,7 +49,7 @@ def join_flat(parts: list[Flat]) -> Flat:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whether a library has failed. A panic in Rust is a BaseException, as Ctrl-C is."""
+    """Return whether a library has failed. A panic in Rust counts, although it is a BaseException, as Ctrl-C is."""
     return isinstance(error, Exception) or type(error).__name__ == "PanicException"
 
 
@@ -56,11 +61,11 @@ class Tokenizer(ABC):
     """A tokenizer with nothing switched on: no framing, padding, truncation or dropout. See `load_tokenizer`."""
 
     kind: ClassVar[str]  # "huggingface", "tiktoken", "sentencepiece", "bytes" or "composite"
-    library: ClassVar[str]  # what defines the ids
-    name: str  # what it was loaded by
+    library: ClassVar[str]  # the library that defines the ids
+    name: str  # the name or the path that it was loaded by
     vocab_size: int  # the largest id, plus one
     special_tokens: dict[str, int]  # the control tokens, by spelling
-    special_ids: dict[str, int]  # by role: those of ROLES that it has
+    special_ids: dict[str, int]  # the id for each role that it has, such as "bos" or "eos"
     chat_template: str | None = None  # in Jinja, if it has one
     tool_template: str | None = None  # for conversations with tools, if the model has one. No store keeps it.
     adds_bos: bool | None = None  # whether the model's own configuration puts a BOS before a text, if it says
@@ -68,22 +73,25 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
-        """What a store keeps in order to load this tokenizer again."""
+        """Return the files, by name, that a store keeps in order to load this tokenizer again."""
 
     @abstractmethod
     def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
-        """The reference's ids. With `parse`, text that spells a special token becomes its id."""
+        """Encode the texts with the tokenizer's own library. Return all their ids, and how many each text has.
+
+        With `parse`, text that spells a special token becomes its id.
+        """
 
     @abstractmethod
     def _decode(self, ids: list[int]) -> str: ...
 
     @abstractmethod
     def piece(self, token: int) -> bytes:
-        """The bytes of text that an id stands for. Not meaningful for a control token."""
+        """Return the bytes of text that an id stands for. The result means nothing for a control token."""
 
     @abstractmethod
     def _vocabulary(self) -> Any:
-        """What the ids mean, as JSON that doesn't depend on how the tokenizer was saved."""
+        """Return what the ids mean, as JSON that doesn't depend on how the tokenizer was saved."""
 
     def all_pieces(self) -> list[bytes]:
         return list(map(self.piece, range(self.vocab_size)))
@@ -92,7 +100,7 @@ class Tokenizer(ABC):
         return np.array([len(self.piece(token)) for token in range(self.vocab_size)], np.int32)
 
     def encode(self, text: str, *, special_text: str = "text") -> list[int]:
-        """The ids of `text`, unframed. `special_text="parse"` turns a spelled special token into its id."""
+        """Return the ids of `text`, unframed. `special_text="parse"` turns a spelled special token into its id."""
         check_choice("special_text", special_text, ("text", "parse"))
         if not isinstance(text, str):
             raise OptionError(f"encode takes one str; got {type(text).__name__}.")
@@ -103,7 +111,7 @@ class Tokenizer(ABC):
         return self.encode_flat([text], special_text == "parse")[0].tolist()
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
-        """The text of `ids`: a list, an array or a tensor. Special tokens are spelled out unless skipped."""
+        """Return the text of a list, an array or a tensor of ids. Special tokens are spelled out unless skipped."""
         tokens = ids.tolist() if hasattr(ids, "tolist") else [int(token) for token in ids]
         if tokens and not 0 <= min(tokens) <= max(tokens) < self.vocab_size:
             raise TokenizerError(
@@ -117,7 +125,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def token_bytes(self) -> np.ndarray:
-        """Per id, the UTF-8 bytes that it stands for: 0 for control tokens and gaps, 1 for the unknown token."""
+        """The number of UTF-8 bytes that each id stands for: 0 for control tokens and gaps, 1 for the unknown token."""
         table = self._byte_lengths()
         table[list(self.special_tokens.values())] = 0
         if "unk" in self.special_ids:
@@ -127,11 +135,11 @@ class Tokenizer(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two tokenizers with the same vocabulary and merges that cut a test text alike."""
+        """A hash of the vocabulary, the merges and the ids of a test text. Tokenizers that agree on those share it."""
         return xxhash.xxh3_64_hexdigest(orjson.dumps([self._vocabulary(), self.encode(FINGERPRINT_TEXT)]))
 
     def token_id(self, spelling: str) -> int:
-        """The id of a special token, or of a text that is exactly one token."""
+        """Return the id of a special token, or of a text that is exactly one token."""
         if spelling in self.special_tokens:
             return self.special_tokens[spelling]
         ids = self.encode(spelling)
@@ -152,7 +160,7 @@ class Tokenizer(ABC):
 
 
 def encode_around(tokenizer: Tokenizer, texts: Sequence[str]) -> Flat:
-    """Parse special tokens for a library that can't: encode the text between them."""
+    """Encode texts with their special tokens parsed, for a library that can't, by encoding the text between those."""
     spellings = sorted(tokenizer.special_tokens, key=len, reverse=True)
     pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
     rows = []

@@ -1,4 +1,4 @@
-"""From whatever a user calls a tokenizer, or from the files that a store keeps, to a `Tokenizer`."""
+"""Make a `Tokenizer` from a name, a path or a library's object, or from the files that a store keeps."""
 
 import os
 from pathlib import Path
@@ -12,8 +12,10 @@ from shardstore.tokenizer.single import ReadFile, load_single, restore_single, s
 
 
 def load_tokenizer(source: Any) -> Tokenizer:
-    """Load "bytes", a Hub name (NAME or NAME@REVISION), "tiktoken:NAME", a model's folder or its vocabulary file, or
-    a store; or copy a `tokenizers`, `transformers`, `tiktoken` or `sentencepiece` object.
+    """Load a tokenizer.
+
+    `source` is "bytes", a Hub name (NAME or NAME@REVISION), "tiktoken:NAME", a model's folder or its vocabulary file,
+    or a store. It can also be a `tokenizers`, `transformers`, `tiktoken` or `sentencepiece` object, which is copied.
     """
     is_path = isinstance(source, str | os.PathLike) and source != "bytes"
     if is_path and (saved := saved_in_store(Path(source).expanduser())):

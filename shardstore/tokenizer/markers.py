@@ -1,4 +1,4 @@
-"""Which special token plays which role, and which ones frame a document."""
+"""Decide which special token plays which role, such as BOS or EOS, and which ones frame a document."""
 
 from shardstore.errors import TokenizerError
 from shardstore.tokenizer.base import Tokenizer
@@ -16,7 +16,13 @@ CONVENTIONS = {
 
 
 def assign_roles(special_tokens: dict[str, int], declared: dict[str, int]) -> dict[str, int]:
-    """Complete the declared roles by convention. Two candidates for a role leave it open: a guess could be wrong."""
+    """Return the id of each role: the declared one, or else that of the token with the role's usual spelling.
+
+    If two tokens could play a role, it stays open, because a guess could be wrong.
+
+    >>> assign_roles({"<s>": 1, "</s>": 2, "<pad>": 3, "[PAD]": 4}, declared={})
+    {'bos': 1, 'eos': 2}
+    """
     roles = dict(declared)
     found = {
         role: [token for spelling, token in special_tokens.items() if spelling.lower() in spellings]
@@ -37,7 +43,7 @@ def assign_roles(special_tokens: dict[str, int], declared: dict[str, int]) -> di
 
 
 def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[list[int], list[int]]:
-    """The ids before and after each document. None asks for the default."""
+    """Return the ids to put before and after each document. A `bos` or `eos` of None asks for the default."""
     ids = tokenizer.special_ids
     if bos is None:
         bos = tokenizer.kind == "bytes" or ("bos" in ids and "eos" not in ids)
@@ -50,11 +56,13 @@ def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[lis
                 f"Its special tokens are: {join_names(tokenizer.special_tokens, 20)}. "
                 f"Name one with --{role}-token, or do without: --no-{role}."
             )
-    return [ids["bos"]] if bos else [], [ids["eos"]] if eos else []
+    prefix = [ids["bos"]] if bos else []
+    suffix = [ids["eos"]] if eos else []
+    return prefix, suffix
 
 
 def describe_framing(tokenizer: Tokenizer, prefix: list[int], suffix: list[int]) -> str:
-    """For a build's summary."""
+    """Return the line of a build's summary that names the markers, and says whether the model expects a BOS."""
     sides = {"before": prefix, "after": suffix}
     markers = [f"{tokenizer.decode([id_])} ({id_}) {side}" for side, ids in sides.items() for id_ in ids]
     text = f"{' and '.join(markers) or 'none around'} each document"

@@ -30,7 +30,10 @@ class SavedTokenizer(NamedTuple):
 
 
 def saved_in_store(folder: Path) -> SavedTokenizer | None:
-    """A store's tokenizer, whose files are checked as they are read. Other tools also write an index.json."""
+    """Return the tokenizer that a store keeps, or None if `folder` is no store or keeps none.
+
+    The files are checked as they are read. An index.json alone doesn't make a store, since other tools write one too.
+    """
     try:
         is_store = "format_version" in read_object(folder / INDEX)
     except OSError as error:
@@ -47,7 +50,7 @@ def saved_in_store(folder: Path) -> SavedTokenizer | None:
 
 
 def load_single(source: Any) -> Tokenizer:
-    """Take all that `load_tokenizer` takes, but a store whose tokenizer is composite."""
+    """Load anything that `load_tokenizer` takes, except a store whose tokenizer is composite."""
     if isinstance(source, Tokenizer):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -64,6 +67,7 @@ def load_single(source: Any) -> Tokenizer:
 
 
 def _from_name(name: str, may_be_on_hub: bool) -> Tokenizer:
+    """Load the file or the folder of this name, or else the Hub's model."""
     path = Path(name).expanduser()
     if path.is_file():
         return from_file(path, name)
@@ -72,7 +76,7 @@ def _from_name(name: str, may_be_on_hub: bool) -> Tokenizer:
     lack = "is a folder with no tokenizer.json or other vocabulary" if path.exists() else "is no file or folder here"
     if not may_be_on_hub or name.startswith((".", "/", "~")) or is_named_as_a_file(path):
         raise TokenizerError(f"The tokenizer {name} {lack}. Give such a file, its folder, a Hub name or `bytes`.")
-    try:  # also past a folder of that name with no tokenizer in it, such as the output
+    try:  # The Hub is asked even if there is a folder of that name with no tokenizer in it, such as the output.
         found = from_folder(hub_folder(name), name)
     except ConnectionError as error:
         raise TokenizerError(

@@ -1,10 +1,10 @@
-"""What a tokenizer.json's structure tells us: the bytes behind each token, and where a text can be cut."""
+"""Work out from a tokenizer.json which bytes each token stands for, and where a text can be cut."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-Spec = dict[str, Any]
+Spec = dict[str, Any]  # a parsed tokenizer.json, or one part of it
 
 # The common split patterns. The native engine runs them, and `cut_points` holds for them.
 PATTERNS = {
@@ -41,14 +41,18 @@ _FALLBACK = re.compile("<0x[0-9A-F]{2}>")
 
 
 def bytes_of(spelled: str) -> bytes | None:
-    """What a byte-level vocabulary's characters stand for; None if one of them is no such character."""
+    r"""Return the bytes that a byte-level vocabulary spells in this way, or None if a character stands for no byte.
+
+    >>> bytes_of("ĠtheĊ")
+    b' the\n'
+    """
     if not BYTE_OF.keys() >= set(spelled):
         return None
     return spelled.translate({ord(character): byte for character, byte in BYTE_OF.items()}).encode("latin-1")
 
 
 def steps(spec: Spec, part: str) -> list[Spec]:
-    """The normalizer, pre_tokenizer, post_processor or decoder, with its sequences flattened."""
+    """Return the steps of the normalizer, pre_tokenizer, post_processor or decoder, with any sequences flattened."""
 
     def walk(node: Spec | None) -> list[Spec]:
         if node is None:
@@ -66,7 +70,7 @@ def kinds(spec: Spec, part: str) -> list[str]:
 
 
 def starts_with_marker(spec: Spec) -> bool:
-    """Whether the post-processor puts a special token before a text."""
+    """Return whether the post-processor puts a special token before a text."""
     return any(
         "cls" in step or any("SpecialToken" in piece for piece in step.get("single", [])[:1])
         for step in steps(spec, "post_processor")
@@ -78,7 +82,7 @@ def is_byte_level(spec: Spec) -> bool:
 
 
 def has_known_byte_split(spec: Spec) -> bool:
-    """Whether the pre-tokenizer is ByteLevel, Digits + ByteLevel, or a known pattern + ByteLevel."""
+    """Return whether the pre-tokenizer is ByteLevel, Digits + ByteLevel, or a known pattern + ByteLevel."""
     *before, last = steps(spec, "pre_tokenizer") or [{"type": None}]
     if last["type"] != "ByteLevel" or last.get("add_prefix_space", True):
         return False
@@ -96,7 +100,7 @@ def is_bert(spec: Spec) -> bool:
 
 
 def drops_spaces(spec: Spec) -> bool:
-    """Whether the pre-tokenizer first cuts at whitespace, then treats each word on its own."""
+    """Return whether the pre-tokenizer first cuts at whitespace, and then treats each word on its own."""
     first, *rest = steps(spec, "pre_tokenizer") or [{"type": None}]
     alone = all(
         step["type"] in ("Digits", "Punctuation")
@@ -111,7 +115,7 @@ def normalizes_locally(spec: Spec) -> bool:
 
 
 def _word_ends(spec: Spec) -> str | None:
-    """An expression for the places where the pre-tokenizer is sure to end a word."""
+    """Return an expression for the places where the pre-tokenizer is sure to end a word, or None if none is known."""
     pre_tokenizers = kinds(spec, "pre_tokenizer")
     if is_bert(spec):  # It also cuts at punctuation, and around Chinese characters unless told not to.
         chinese = "|[\u4e00-\u9fa5]" if steps(spec, "normalizer")[0]["handle_chinese_chars"] else ""
@@ -123,7 +127,10 @@ def _word_ends(spec: Spec) -> str | None:
 
 
 def cut_points(spec: Spec) -> re.Pattern[str] | None:
-    """Where the normalizer and the pre-tokenizer provably end a word, so that no token can straddle the place."""
+    """Return a pattern after whose matches a text can be cut without changing its ids, or None if none is safe.
+
+    At such a place the normalizer and the pre-tokenizer provably end a word, so no token can straddle it.
+    """
     expression = _word_ends(spec) if normalizes_locally(spec) else None
     if expression is None:
         return None
@@ -136,10 +143,17 @@ def cut_points(spec: Spec) -> re.Pattern[str] | None:
 
 
 def piece_reader(spec: Spec) -> Callable[[str], bytes]:
-    """A function from a token of the model's vocabulary, as it is spelled there, to the bytes that it stands for."""
+    """Return a function from a token, as the model's vocabulary spells it, to the bytes that it stands for.
+
+    >>> read = piece_reader({"model": {"type": "WordPiece", "continuing_subword_prefix": "##"}})
+    >>> read("play"), read("##ing")
+    (b' play', b'ing')
+    """
     model = spec["model"]
-    prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
-    byte_level, has_fallback = is_byte_level(spec), model.get("byte_fallback")
+    prefix = model.get("continuing_subword_prefix") or ""
+    suffix = model.get("end_of_word_suffix") or ""
+    byte_level = is_byte_level(spec)
+    has_fallback = model.get("byte_fallback")
     spaces = [step["replacement"] for step in steps(spec, "pre_tokenizer") if step["type"] == "Metaspace"]
     spaces += [
         step["content"]
@@ -158,7 +172,8 @@ def piece_reader(spec: Spec) -> Callable[[str], bytes]:
         elif implied_space:
             before = b" "
         if suffix and token.endswith(suffix):
-            token, after = token[: -len(suffix)], b" "
+            token = token[: -len(suffix)]
+            after = b" "
         if byte_level and BYTE_OF.keys() >= set(token):
             return bytes(map(BYTE_OF.__getitem__, token)) + after
         for space in spaces:

@@ -33,7 +33,8 @@ def _wordpiece(single_digits: bool) -> Any:
 
     tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
-    words, digits = pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Digits(individual_digits=True)
+    words = pre_tokenizers.BertPreTokenizer()
+    digits = pre_tokenizers.Digits(individual_digits=True)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, digits]) if single_digits else words
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer
@@ -72,7 +73,8 @@ def train(
         # A character may take two ids, with and without "##"; rarer ones become [UNK].
         trainer = trainers.WordPieceTrainer(special_tokens=specials, limit_alphabet=vocab_size // 3, **shared)
         tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    if vocab_size < (least := len(specials) + (256 if model == "bpe" else 20)):
+    least = len(specials) + (256 if model == "bpe" else 20)
+    if vocab_size < least:
         raise OptionError(f"vocab_size must be at least {least}, for the alphabet and the special tokens.")
     tokenizer.train_from_iterator(texts, trainer)
     return tokenizer.to_str().encode()

@@ -1,4 +1,4 @@
-"""Hold the native engine to the reference on a sample of the text, while a build runs."""
+"""Compare the native engine's ids with the reference's on a sample of the text, while a build runs."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import NativeEngine, NativeResult
 
 ONE_IN = 1000
-# In bytes. The reference is a hundred times slower than the engine, so these keep the audit at about 5% of a build.
+# In bytes. The reference is far slower than the engine, so these keep the audit at about 5% of a build.
 WINDOW = 1 << 11  # of a longer text, one stretch of this size is checked
 LONG = 1 << 14  # a longer text counts as several
 FIRST_BYTES = 256  # of an auditor's first text, which is always checked
@@ -22,7 +22,9 @@ class AuditError(TokenizerError):
 
 class Auditor:
     def __init__(self, engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> None:
-        self.engine, self.tokenizer, self.parse = engine, tokenizer, parse
+        self.engine = engine
+        self.tokenizer = tokenizer
+        self.parse = parse
         self.texts_seen = 0
 
     def check(self, texts: Texts, result: NativeResult) -> None:

@@ -1,7 +1,14 @@
-"""Where the native engine may cut a text into pieces, to look each up in its cache.
+"""The rules for where the native engine may cut a text into pieces, to look each up in its cache.
 
 A cut is allowed only where the two sides, each encoded as a text of its own, give the ids of the whole. Missing a
 place costs a little speed. A wrong one would give wrong ids, so the tests try every short string of kinds.
+
+Every character has a *kind*, such as letter or digit, and a rule is a pair of neighbouring kinds. GPT-2's pattern
+ends a word before a space, and gives the space to the next word. So "to be" may be cut only into "to" and " be":
+
+>>> rules = cut_rules_of(Splitting(Pattern.GPT2))
+>>> (Kind.LETTER, Kind.SPACE) in rules.between, (Kind.SPACE, Kind.LETTER) in rules.between
+(True, False)
 """
 
 from dataclasses import dataclass, field
@@ -42,7 +49,10 @@ class CutRules:
 
 
 def _around_numbers(splitting: Splitting) -> Pairs:
-    """For patterns in which a number takes no space before it."""
+    """Return the cuts at the edges of a number, and between its digits if each digit is a word of its own.
+
+    The cut between whitespace and a number isn't among them, because only some patterns allow it.
+    """
     inside = pairs(DIGITS, DIGITS) if splitting.longest_number == 1 else set()
     return inside | pairs(DIGITS, ALL - DIGITS) | pairs(VISIBLE - DIGITS, DIGITS)
 
@@ -57,20 +67,26 @@ def _gpt2(splitting: Splitting) -> CutRules:
 
 
 def _gpt4(splitting: Splitting) -> CutRules:
-    """A word takes any one symbol before it, and symbols take the line breaks after them."""
+    """Return GPT-4's cuts. A word takes any one symbol before it, and symbols take the line breaks after them."""
     between = pairs(LETTERS, SYMBOLS | WHITESPACE) | pairs(SYMBOLS, BLANKS) | pairs(NEWLINES, VISIBLE)
     return CutRules(between | _around_numbers(splitting), pairs(BLANKS, VISIBLE))
 
 
 def _o200k(splitting: Splitting) -> CutRules:
-    """As GPT-4, but a word takes a contraction after it, and symbols also take slashes after their line breaks."""
+    """Return o200k's cuts.
+
+    Unlike in GPT-4's pattern, a word takes a contraction after it, and symbols take slashes after their line breaks.
+    """
     between = pairs(LETTERS, (SYMBOLS - {Kind.APOSTROPHE}) | WHITESPACE) | pairs(SYMBOLS | MARKS, BLANKS)
     between |= pairs(NEWLINES, VISIBLE - {Kind.SLASH})
     return CutRules(between | _around_numbers(splitting), pairs(BLANKS, VISIBLE))
 
 
 def _deepseek(splitting: Splitting) -> CutRules:
-    """Numbers and Chinese or Japanese letters (CASELESS) are cut out first, so only other letters take a space."""
+    """Return DeepSeek's cuts.
+
+    Numbers and Chinese or Japanese letters (CASELESS) are cut out first, so only other letters take a space.
+    """
     between = pairs(LETTERS | MARKS, SYMBOLS | WHITESPACE) | pairs(SYMBOLS, BLANKS) | pairs(NEWLINES, VISIBLE)
     between |= pairs(WHITESPACE, DIGITS | {Kind.CASELESS})
     between |= {(Kind.LETTER, Kind.CASELESS), (Kind.CASELESS, Kind.LETTER)}
@@ -78,7 +94,10 @@ def _deepseek(splitting: Splitting) -> CutRules:
 
 
 def _bert(splitting: Splitting) -> CutRules:
-    """Spaces are dropped, so one may stay with the word after it. A run of symbols is one piece, for fewer look-ups."""
+    """Return BERT's cuts.
+
+    Spaces are dropped, so one may stay with the word after it. A run of symbols is one piece, for fewer look-ups.
+    """
     between = pairs(VISIBLE, WHITESPACE) | pairs(LETTERS, SYMBOLS) | pairs(SYMBOLS, LETTERS)
     return CutRules(between, pairs(WHITESPACE, VISIBLE))
 
@@ -98,7 +117,10 @@ def cut_rules_of(splitting: Splitting) -> CutRules:
 
 
 def plain_kind(character: str) -> Kind:
-    """Kinds for a tokenizer with no pattern. Any sorting would be right; this one leaves many places to cut."""
+    """Return a character's kind for a tokenizer with no split pattern.
+
+    Any way of sorting characters would give the right ids. This one leaves many places to cut.
+    """
     if character == " ":
         return Kind.SPACE
     if character.isspace():
@@ -111,7 +133,14 @@ def plain_kind(character: str) -> Kind:
 
 
 def apart_from(last_codes: np.ndarray, first_codes: np.ndarray) -> CutRules:
-    """For BPE with no pattern: cut between any two plain kinds, unless a merge joins two such characters."""
+    """Return the cuts for BPE with no split pattern: between any two kinds, unless a merge joins two such characters.
+
+    For each merge, the arrays hold the last code point of its left half, and the first of its right half.
+
+    >>> rules = apart_from(np.array([ord("t")]), np.array([ord("h")]))
+    >>> (Kind.LETTER, Kind.LETTER) in rules.between, (Kind.LETTER, Kind.DIGIT) in rules.between
+    (False, True)
+    """
     present = np.flatnonzero(np.bincount(np.concatenate([last_codes, first_codes])))
     kind_by_code = np.zeros(0x110000, np.uint8)
     kind_by_code[present] = [plain_kind(chr(code)) for code in present.tolist()]

@@ -18,13 +18,15 @@ LARGEST_IN_PROCESS = 1 << 26  # bytes; the native engine needs up to 25 for each
 
 
 class Engine:
-    """Gives a tokenizer's ids, and counts in `characters` how much text each engine took.
+    """An encoder of many texts at once for one tokenizer. It counts in `characters` how much text each engine took.
 
     With `parse`, text that spells a special token becomes its id. Without `fast`, only the reference runs.
     """
 
     def __init__(self, tokenizer: Tokenizer, *, parse: bool = False, fast: bool = True) -> None:
-        self.tokenizer, self.parse, self.fast = tokenizer, parse, fast
+        self.tokenizer = tokenizer
+        self.parse = parse
+        self.fast = fast
         self.native = native_engine(tokenizer, parse) if fast else None
         self.characters: Counter[str] = Counter()
         self._auditor = Auditor(self.native, tokenizer, parse) if self.native else None
@@ -61,7 +63,7 @@ class Engine:
         return result
 
     def _encode_bytes(self, texts: Texts) -> Flat:
-        """NumPy does this without the GIL, and without making strings."""
+        """Encode for the `bytes` tokenizer, which NumPy does without the GIL and without making strings."""
         is_first_byte = texts.joined().view(np.int8) >= -0x40  # all but 0x80 to 0xBF
         self.characters["bytes"] += int(np.count_nonzero(is_first_byte))
         return self.tokenizer.encode_flat(texts)

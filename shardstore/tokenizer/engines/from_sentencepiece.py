@@ -40,7 +40,10 @@ def _parse(data: bytes) -> Any:
 
 
 def _normalizer(data: bytes, spec: Any) -> Callable[[str], str | None]:
-    """The model's rules for characters. Spaces are left to a `SpaceRule`."""
+    """Return a function that applies the model's rules to a cluster of characters. Spaces are left to a `SpaceRule`.
+
+    The function gives None to leave the cluster's text to the reference.
+    """
     rules = sentencepiece.SentencePieceNormalizer(
         model_proto=data, add_dummy_prefix=False, escape_whitespaces=False, remove_extra_whitespaces=False
     )
@@ -72,20 +75,22 @@ def _bpe(proto: Any, tokens: list[str], symbols: dict[str, int]) -> WordModel:
     zeros = scores[(scores == 0) & np.array(list(map(bool, tokens)))]
     require_that(len(set(np.signbit(zeros))) < 2, "it has the scores 0 and -0, which the library tells apart")
     ranks = np.searchsorted(np.sort(-scores), -scores)  # the highest score first; equal scores get one rank
-    return WordModel(
-        Algorithm.CHARACTER_BPE, Texts.of(tokens), _fallback_ids(proto), token_ranks=ranks.astype(np.uint32)
-    )
+    token_ranks = ranks.astype(np.uint32)
+    return WordModel(Algorithm.CHARACTER_BPE, Texts.of(tokens), _fallback_ids(proto), token_ranks=token_ranks)
 
 
 def _cut_rules(tokens: list[str]) -> CutRules:
-    """A merge may join any two characters that are neighbours in a token."""
+    """Return the cuts for BPE, where a merge may join any two characters that are neighbours in a token."""
     neighbours = {pair for token in tokens for pair in pairwise(token)}
     codes = np.array([[ord(first), ord(second)] for first, second in neighbours], np.int64).reshape(-1, 2)
     return apart_from(codes[:, 0], codes[:, 1])
 
 
 def _unigram(proto: Any, tokens: list[str], unknown_id: int) -> WordModel:
-    """The library sums float32 scores over the whole text, so a word's ids can depend on all that came before it."""
+    """Return the Unigram model.
+
+    The library sums float32 scores over the whole text, so a word's ids can depend on all that came before it.
+    """
     version = tuple(map(int, re.findall(r"\d+", sentencepiece.__version__)[:3]))
     require_that(version >= (0, 2, 3), "Unigram's sums are rounded differently before sentencepiece 0.2.3")
     require_that(" " in tokens, "a space is no token")
@@ -112,9 +117,8 @@ def _unigram(proto: Any, tokens: list[str], unknown_id: int) -> WordModel:
 def _check_settings(proto: Any) -> None:
     spec = proto.normalizer_spec
     require_that(proto.trainer_spec.model_type in (_UNIGRAM, _BPE), "it is neither BPE nor Unigram")
-    require_that(
-        spec.escape_whitespaces and not proto.trainer_spec.treat_whitespace_as_suffix, "it marks spaces in another way"
-    )
+    marks_leading_spaces = spec.escape_whitespaces and not proto.trainer_spec.treat_whitespace_as_suffix
+    require_that(marks_leading_spaces, "it marks spaces in another way")
     require_that(not spec.precompiled_charsmap or spec.name in _BUILT_IN_RULES, "it has its own normalizing rules")
     for piece in proto.pieces:
         require_that(isinstance(piece.piece, str), "a token is not UTF-8")
@@ -124,6 +128,7 @@ def _check_settings(proto: Any) -> None:
 
 
 def _raw_tokens(tokenizer: SentencePieceTokenizer, symbols: dict[str, int], proto: Any, parse: bool) -> AddedTokens:
+    """Return the tokens that are matched before normalizing. `symbols` are the model's user-defined tokens."""
     tokens: AddedTokens = {}
     if proto.normalizer_spec.precompiled_charsmap:  # the library shields user-defined tokens from its normalizer
         require_that(not (parse and symbols), "it both normalizes and has user-defined tokens")
@@ -136,17 +141,21 @@ def _raw_tokens(tokenizer: SentencePieceTokenizer, symbols: dict[str, int], prot
 def read(tokenizer: SentencePieceTokenizer, parse: bool) -> Recipe:
     proto = _parse(tokenizer.data)
     _check_settings(proto)
-    spec, pieces = proto.normalizer_spec, list(proto.pieces)
+    spec = proto.normalizer_spec
+    pieces = list(proto.pieces)
     tokens = [with_plain_spaces(piece.piece) if piece.type == _NORMAL else "" for piece in pieces]
     symbols = {with_plain_spaces(piece.piece): i for i, piece in enumerate(pieces) if piece.type == _USER_DEFINED}
     for symbol in symbols:
         shorter = sum(symbol[:size] in symbols for size in range(1, len(symbol) + 1))
         require_that(shorter <= _MOST_MATCHES, "too many user-defined tokens start alike")
     if proto.trainer_spec.model_type == _BPE:  # it takes user-defined tokens out first; Unigram only favours them
-        model, cut_rules = _bpe(proto, tokens, symbols), _cut_rules(tokens)
+        model = _bpe(proto, tokens, symbols)
+        cut_rules = _cut_rules(tokens)
         taken_out = {spelling: (token, Added(0)) for spelling, token in symbols.items()}
     else:
-        model, cut_rules, taken_out = _unigram(proto, tokens, tokenizer.model.unk_id()), CutRules(), {}
+        model = _unigram(proto, tokens, tokenizer.model.unk_id())
+        cut_rules = CutRules()
+        taken_out = {}
     collapses = spec.remove_extra_whitespaces
     prefix = Prefix.ALWAYS if spec.add_dummy_prefix else Prefix.NEVER
     return Recipe(

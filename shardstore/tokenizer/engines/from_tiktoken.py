@@ -18,7 +18,10 @@ _BYTES = {bytes([byte]): byte for byte in range(256)}
 
 
 def _compile_class(expression: str) -> Callable[[str], bool]:
-    """tiktoken drops the text that its pattern doesn't match, which makes an `Encoding` a test of that pattern."""
+    """Return a test of whether a character matches `expression`, by tiktoken's own regex engine.
+
+    tiktoken drops the text that its pattern doesn't match, so an `Encoding` can serve as that test.
+    """
     encoding = tiktoken.Encoding("class", pat_str=expression, mergeable_ranks=_BYTES, special_tokens={})
     return lambda character: bool(encoding.encode_ordinary(character))
 

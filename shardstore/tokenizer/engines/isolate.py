@@ -21,7 +21,7 @@ _CHILD = "from shardstore.tokenizer.engines.isolate import serve; serve()"
 
 
 def isolated(function: Callable[..., T], *arguments: object) -> T:
-    """Return `function(*arguments)`. Raise MemoryError if the child runs out of memory in any way."""
+    """Call `function(*arguments)` in a child process. Raise MemoryError if the child runs out of memory in any way."""
     result = subprocess.run(
         [sys.executable, "-c", _CHILD],
         input=pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL),
@@ -40,6 +40,7 @@ def isolated(function: Callable[..., T], *arguments: object) -> T:
 
 
 def serve() -> None:
+    """Run in the child: read a pickled call from stdin, and write its pickled result or error to stdout."""
     with contextlib.suppress(OSError):  # ask Linux to kill this process first
         Path("/proc/self/oom_score_adj").write_text("1000")
     try:

@@ -38,18 +38,19 @@ class NativeResult(NamedTuple):
     ids: np.ndarray
     lengths: np.ndarray  # 0 for an unproven text
     unproven: np.ndarray  # the numbers of the texts that were left for the reference
-    characters: int  # in the others
+    characters: int  # in the texts that were encoded
 
 
 class NativeEngine:
-    """Threads may share it. `portable` turns AVX2 off, for the tests."""
+    """One tokenizer's tables in the C extension. Threads may share it. `portable` turns AVX2 off, for the tests."""
 
     name = "native"
 
     def __init__(self, recipe: Recipe, vocab_size: int, *, cache_bits: int = CACHE_BITS, portable: bool = False):
         self.recipe = recipe
         self._dtype = np.dtype("<u2" if vocab_size <= 1 << 16 else "<i4")
-        self._cache_bits, self._portable = cache_bits, portable
+        self._cache_bits = cache_bits
+        self._portable = portable
         self._idle: list[Encoder] = []
         try:
             self._model = native.extension.new_model(recipe.tables(self._dtype.itemsize))
@@ -78,7 +79,10 @@ def recipe_of(tokenizer: Tokenizer, parse: bool) -> Recipe:
 
 
 def _passes_probe(engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> bool:
-    """Awkward texts, and the first and last added tokens in several surroundings."""
+    """Return whether the engine gives the reference's ids on some awkward texts.
+
+    Those include the first and the last added tokens, in several surroundings.
+    """
     added = [*tokenizer.special_tokens, *engine.recipe.raw_tokens, *engine.recipe.normalized_tokens]
     texts = _PROBE + [f"{token}a {token} b{token}{token}\n" for token in dict.fromkeys(added[:16] + added[-16:])]
     ours = engine.encode(Texts.of(texts))
@@ -108,7 +112,10 @@ _loading = threading.Lock()
 
 
 def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
-    """The tokenizer's engine, if it can have one. With `parse`, text that spells a special token becomes its id."""
+    """Return the tokenizer's native engine, which is loaded only once, or None if it can't have one.
+
+    With `parse`, text that spells a special token becomes its id.
+    """
     if not native.IS_COMPILED or tokenizer.kind not in READERS:
         return None
     with _loading:

@@ -1,4 +1,9 @@
-"""The native engine's questions about characters, answered by the reference."""
+"""Answer the native engine's questions about characters, by asking the reference.
+
+The engine has no Unicode tables. When it first meets a character, it asks for its *kind*, which is how the
+pre-tokenizer sees it, and its *traits*, which say whether the normalizer changes it or may join it to a neighbour.
+Characters that join make a *cluster*, such as a letter with its accent. The reference normalizes each cluster whole.
+"""
 
 import unicodedata
 from collections.abc import Callable
@@ -38,7 +43,13 @@ def _joins_next(character: str) -> bool:
 
 
 def joining_traits(character: str) -> Trait:
-    """A character also joins as its parts would: the half-width voicing mark U+FF9E is a mark only after NFKD."""
+    r"""Return whether a normalizer may treat the character as a unit with the one before it, or the one after it.
+
+    A character also joins as its parts would: the half-width voicing mark U+FF9E is a mark only after NFKD.
+
+    >>> [joining_traits(character) == Trait.JOINS_PREVIOUS for character in "e\u0301\uff9e"]
+    [False, True, True]
+    """
     traits = Trait(0)
     if "\uac00" <= character <= "\ud7a3":  # a whole Hangul syllable, which starts a cluster although its parts join
         return traits
@@ -52,12 +63,14 @@ def joining_traits(character: str) -> Trait:
 
 @dataclass(frozen=True)
 class Oracle:
+    """One tokenizer's answers about characters. The C code calls `describe` and `normalize`."""
+
     kind_of: Callable[[str], Kind]  # of a character in normalized text
     normalizer: Callable[[str], str | None] | None = None  # gives None where the engine's result would be unproven
     looks_at_neighbours: bool = True  # false for a normalizer that replaces single characters
 
     def describe(self, code: int) -> int:
-        """The character's kind and traits, as one byte."""
+        """Return the character's kind and traits, as one byte."""
         character = chr(code)
         return self.kind_of(character) | self._traits(character)
 
@@ -81,6 +94,7 @@ class Oracle:
         return bytes(self.kind_of(chr(code)) for code in range(128))
 
     def ascii_normalized(self) -> bytes:
+        """Return the byte that each ASCII character becomes, or 0 if it joins another or doesn't become one byte."""
         table = bytearray(128)
         if self.normalizer is not None:
             for code in range(128):

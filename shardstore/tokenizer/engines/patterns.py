@@ -32,7 +32,7 @@ class KnownPattern(NamedTuple):
     classes: Classes = _PLAIN
 
     def classifier(self, compile_class: Callable[[str], Callable[[str], bool]]) -> Callable[[str], Kind]:
-        """A function from a character to its kind. `compile_class` makes a test with the reference's own regexes."""
+        """Return a function from a character to its kind. `compile_class` makes a test with the reference's regexes."""
         tests = [(compile_class(expression), kind) for expression, kind in self.classes]
 
         def kind_of(character: str) -> Kind:

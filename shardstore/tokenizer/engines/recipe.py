@@ -1,4 +1,4 @@
-"""What the `from_...` modules make of a tokenizer: all that the native engine needs in order to run it."""
+"""`Recipe`: all that the native engine needs in order to run a tokenizer. The `from_...` modules each make one."""
 
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ class UnsupportedError(Exception):
 
 
 def require_that(condition: object, otherwise: str) -> None:
+    """Raise `UnsupportedError` unless `condition` holds. `otherwise` is the reason, which follows "because"."""
     if not condition:
         raise UnsupportedError(otherwise)
 
@@ -27,7 +28,10 @@ def check_vocab_size(vocab_size: int) -> None:
 
 
 def with_plain_spaces(token: str) -> str:
-    """A SentencePiece token as the engine spells it. One with a real space can't occur in a text, and becomes empty."""
+    """Return a SentencePiece token as the engine spells it, with a space for each U+2581.
+
+    A token that has a real space can't occur in a text, and becomes empty.
+    """
     return "" if " " in token else token.replace(SPACE_MARK, " ")
 
 
@@ -42,7 +46,7 @@ def by_id(tokens: Texts, ids: np.ndarray, vocab_size: int) -> Texts:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The fields are those of `Tables`, in a form that is easier to put together."""
+    """A description of one tokenizer. It has the fields of `Tables`, in a form that is easier to put together."""
 
     oracle: Oracle
     raw_tokens: AddedTokens = field(default_factory=dict)

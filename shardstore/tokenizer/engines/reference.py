@@ -17,7 +17,9 @@ LONGEST_UNCUT = 1 << 26  # a longer piece is refused
 
 
 def cut(text: str, tokenizer: Tokenizer) -> list[str]:
-    pieces, start = [], 0
+    """Cut a long text into pieces that give the same ids as the whole. Where no cut is safe, a piece stays long."""
+    pieces = []
+    start = 0
     while len(text) - start > PIECE and tokenizer.cut_points:
         match = tokenizer.cut_points.search(text, start + PIECE // 2)
         if match is None:
@@ -28,12 +30,14 @@ def cut(text: str, tokenizer: Tokenizer) -> list[str]:
 
 
 def _groups(pieces: list[str]) -> Iterator[list[str]]:
+    """Yield the pieces in order, in groups of at most GROUP characters. A longer piece is a group of its own."""
     group: list[str] = []
     size = 0
     for piece in pieces:
         if group and size + len(piece) > GROUP:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(piece)
         size += len(piece)
     yield group
@@ -52,9 +56,9 @@ def _encode_group(tokenizer: Tokenizer, group: list[str], parse: bool) -> Flat:
 
 
 def encode_with_reference(tokenizer: Tokenizer, texts: Sequence[str], parse: bool) -> Flat:
-    """There must be at least one text."""
+    """Return the reference's ids for the texts, of which there must be at least one."""
     pieces_by_text = [cut(text, tokenizer) for text in texts]
-    pieces = [piece for own in pieces_by_text for piece in own]
+    pieces = [piece for text_pieces in pieces_by_text for piece in text_pieces]
     ids, piece_lengths = join_flat([_encode_group(tokenizer, group, parse) for group in _groups(pieces)])
-    first_pieces = offsets_of(np.array([len(own) for own in pieces_by_text]))[:-1]
+    first_pieces = offsets_of(np.array([len(text_pieces) for text_pieces in pieces_by_text]))[:-1]
     return ids, np.add.reduceat(piece_lengths, first_pieces)

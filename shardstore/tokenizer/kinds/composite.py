@@ -28,35 +28,38 @@ class CompositeTokenizer(Tokenizer):
         self.sides = {"prompt": load_single(prompt), "completion": load_single(completion)}  # the two tokenizers
         if any(side.kind == self.kind for side in self.sides.values()):
             raise TokenizerError(COMPOSITE_SIDE)
-        low = self.sides["completion"]
-        start = 0 if low.kind == "bytes" else 3  # the byte tokenizer already leaves three ids free
-        self.offsets = {"completion": start, "prompt": start + low.vocab_size}  # what is added to each side's ids
-        self.name = f"{self.sides['prompt'].name} + {low.name}"
+        first = self.sides["completion"]  # Its ids come before the prompt's.
+        start = 0 if first.kind == "bytes" else 3  # the byte tokenizer already leaves three ids free
+        self.offsets = {"completion": start, "prompt": start + first.vocab_size}  # what is added to each side's ids
+        self.name = f"{self.sides['prompt'].name} + {first.name}"
         self.vocab_size = self.offsets["prompt"] + self.sides["prompt"].vocab_size
         self.special_tokens = {"<pad>": PAD, "<sep>": SEP, "<eos>": EOS}
         self.special_ids = {"eos": EOS, "pad": PAD, "sep": SEP}
 
     def _side(self, token: int) -> str | None:
-        return None if token <= EOS else "completion" if token < self.offsets["prompt"] else "prompt"
+        """Return the side that an id belongs to, or None for PAD, SEP and EOS."""
+        if token <= EOS:
+            return None
+        return "completion" if token < self.offsets["prompt"] else "prompt"
 
     def _encode_side(self, side: str, text: str) -> list[int]:
         return [token + self.offsets[side] for token in self.sides[side].encode(text)]
 
     def encode_prompt(self, prompt: str) -> list[int]:
-        """The prompt and the separator: what a model is given at inference."""
+        """Return the ids of the prompt and the separator, which is what a model is given at inference."""
         return [*self._encode_side("prompt", prompt), SEP]
 
     def encode_pair(self, prompt: str, completion: str) -> tuple[list[int], int]:
-        """The ids that a build stores for this pair, and the separator's position in them."""
+        """Return the ids that a build stores for this pair, and the separator's position in them."""
         ids = self.encode_prompt(prompt)
         return [*ids, *self._encode_side("completion", completion), EOS], len(ids) - 1
 
     def decode_prompt(self, ids: Iterable[int]) -> str:
-        """The text of the prompt's ids among `ids`."""
+        """Return the text of the prompt's ids among `ids`."""
         return self.decode([token for token in map(int, ids) if self._side(token) == "prompt"])
 
     def decode_completion(self, ids: Iterable[int]) -> str:
-        """The text of the completion's ids among `ids`, up to the first EOS."""
+        """Return the text of the completion's ids among `ids`, up to the first EOS."""
         tokens = [*map(int, ids), EOS]
         return self.decode([token for token in tokens[: tokens.index(EOS)] if self._side(token) == "completion"])
 

@@ -31,11 +31,15 @@ def _templates_by_name(config: dict[str, Any]) -> dict[str, Any]:
 class HuggingFaceTokenizer(Tokenizer):
     kind = "huggingface"
     library = "tokenizers"
-    listed_added_tokens: int | None = None  # in the file; a pickle of release 1 doesn't say
+    listed_added_tokens: int | None = None  # in the file; a pickle from version 0.1.0 doesn't say
 
     def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
-        """`config` is in the style of tokenizer_config.json: `eos_token` or `eos_token_id`, and `chat_template`."""
-        self.data, self.name = data, name
+        """Load the tokenizer.json in `data`.
+
+        `config` has keys in the style of tokenizer_config.json, such as `eos_token`, `eos_token_id` or `chat_template`.
+        """
+        self.data = data
+        self.name = name
         try:
             spec = orjson.loads(data)
         except orjson.JSONDecodeError as error:
@@ -69,13 +73,16 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @staticmethod
     def _portable(config: dict[str, Any]) -> dict[str, Any]:
-        """The part of the configuration that a chat template can see."""
+        """Return the part of the configuration that a chat template can see."""
         kept = {key: spelling_of(value) for key, value in config.items() if key.endswith("_token")}
         kept["chat_template"] = _templates_by_name(config).get("default")
         return {key: value for key, value in sorted(kept.items()) if isinstance(value, str)}
 
     def _among(self, role: str, ids: Any) -> int | None:
-        """config.json gives an id, or a list of all those at which generating stops."""
+        """Choose the special token for a role from config.json's `ids`, or return None if none of them is special.
+
+        `ids` is one id, or a list of all those at which generating stops. The role's usual spelling is preferred.
+        """
         listed = ids if isinstance(ids, list) else [ids]
         usual = assign_roles(self.special_tokens, {}).get(role)
         if usual is not None and usual in listed:
@@ -83,6 +90,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return next((token for token in listed if token in list(self.special_tokens.values())), None)
 
     def _roles(self, config: dict[str, Any]) -> dict[str, int]:
+        """Return the id of each role: by its declared spelling, or else its declared id, or else by convention."""
         declared = {}
         for role in ROLES:
             spelling = self.config.get(f"{role}_token")
@@ -103,21 +111,26 @@ class HuggingFaceTokenizer(Tokenizer):
         return reference
 
     def reference(self, parse: bool) -> Any:
-        """A private `tokenizers.Tokenizer`: one for each way of reading special tokens, so threads can share them."""
+        """Return our own `tokenizers.Tokenizer`. Each value of `parse` has one, so that threads can share them."""
         if parse not in self._references:
             self._references[parse] = self._load(parse)
         return self._references[parse]
 
     @cached_property
     def renamed(self) -> tuple[Any, dict[str, str], dict[int, int]]:
-        """A reference that knows the special tokens only by private names; those names; and their ids' true ids."""
-        reference, names = self._load(parse=False), {key: f"\ufdd3{i}\ufdd3" for key, i in self.special_tokens.items()}
+        """A reference that knows the special tokens only by private names, and treats their spellings as text.
+
+        Two dicts come with it: the private name of each spelling, and the true id for each private name's id.
+        """
+        reference = self._load(parse=False)
+        names = {key: f"\ufdd3{i}\ufdd3" for key, i in self.special_tokens.items()}
         flags = {
             key: {flag: getattr(self.added[i], flag) for flag in ADDED_FLAGS if flag != "special"}
             for key, i in self.special_tokens.items()
         }
         reference.add_tokens([tokenizers.AddedToken(names[key], **flags[key]) for key in names])
-        return reference, names, {reference.token_to_id(names[key]): i for key, i in self.special_tokens.items()}
+        true_ids = {reference.token_to_id(names[key]): i for key, i in self.special_tokens.items()}
+        return reference, names, true_ids
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
@@ -166,7 +179,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def merges(self) -> list[str]:
-        """Each as "left right". A file has them either so, or as pairs."""
+        """The BPE merges, each as the string "left right", even if the file has them as pairs."""
         merges = self.spec["model"].get("merges", [])
         return merges if not merges or isinstance(merges[0], str) else list(map(" ".join, merges))
 
@@ -186,7 +199,8 @@ class HuggingFaceTokenizer(Tokenizer):
         return [pieces.get(token, b"") for token in range(self.vocab_size)]
 
     def _byte_lengths(self) -> np.ndarray:
-        model, ids = self.spec["model"], list(self.vocab.values())
+        model = self.spec["model"]
+        ids = list(self.vocab.values())
         if self._has_a_character_for_each_byte():
             return self._lengths_of(ids, self.vocab)
         if len(set(ids)) == len(model["vocab"]):

@@ -19,7 +19,7 @@ _BPE_SETTINGS = ("unk_token", "continuing_subword_prefix", "end_of_word_suffix",
 
 
 def check_library() -> None:
-    """pip upgrades past a bound with no more than a warning."""
+    """Raise if `tokenizers` is 1.0 or later. pip can upgrade it past our bound with no more than a warning."""
     if not tokenizers.__version__.startswith("0."):
         raise TokenizerError(f'tokenizers {tokenizers.__version__} is too new. Run: pip install "tokenizers<1"')
 
@@ -37,12 +37,11 @@ def _assemble_bpe(spec: Spec) -> Any:
     settings = {name: getattr(tokenizer.model, name) for name in (*_BPE_SETTINGS, "ignore_merges")}
     given = {name: value for name, value in settings.items() if value is not None}
     tokenizer.model = tokenizers.models.BPE(model["vocab"], _merge_pairs(model["merges"]), **given)
-    tokenizer.add_tokens(
-        [
-            tokenizers.AddedToken(token["content"], **{flag: token[flag] for flag in ADDED_FLAGS})
-            for token in spec.get("added_tokens", [])
-        ]
-    )
+    added_tokens = [
+        tokenizers.AddedToken(token["content"], **{flag: token[flag] for flag in ADDED_FLAGS})
+        for token in spec.get("added_tokens", [])
+    ]
+    tokenizer.add_tokens(added_tokens)
     return tokenizer
 
 
@@ -52,7 +51,10 @@ def _is_bpe(spec: Any) -> bool:
 
 
 def load(data: bytes, name: str, spec: Spec | None = None) -> Any:
-    """A `tokenizers.Tokenizer` with nothing switched on. `spec` is the file as JSON, if the caller has that."""
+    """Return a `tokenizers.Tokenizer` with no padding, truncation, post-processor or dropout.
+
+    `spec` is the parsed file, if the caller has that.
+    """
     check_library()
     try:
         tokenizer = _assemble_bpe(spec) if spec and _is_bpe(spec) else tokenizers.Tokenizer.from_buffer(data)

@@ -12,7 +12,8 @@ class SentencePieceTokenizer(Tokenizer):
     kind = library = "sentencepiece"
 
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.name = data, name
+        self.data = data
+        self.name = name
         self.model = model = require("sentencepiece", "sentencepiece").SentencePieceProcessor()
         try:
             model.load_from_serialized_proto(data)
@@ -34,7 +35,8 @@ class SentencePieceTokenizer(Tokenizer):
         return encode_around(self, texts) if parse else flatten([self.model.encode(text) for text in texts])
 
     def _decode(self, ids: list[int]) -> str:
-        text, start = "", 0
+        text = ""
+        start = 0
         for i, token in enumerate(ids):  # the library would drop control tokens
             if self.model.is_control(token):
                 text += self.model.decode(ids[start:i]) + self.model.id_to_piece(token)

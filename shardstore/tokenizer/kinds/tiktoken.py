@@ -1,4 +1,4 @@
-"""A tiktoken `Encoding`, saved as JSON: its own pickle can run code when loaded."""
+"""A tiktoken `Encoding`. It is saved as JSON, because loading its own pickle could run any code."""
 
 import base64
 from collections.abc import Sequence
@@ -17,7 +17,8 @@ class TiktokenTokenizer(Tokenizer):
     kind = library = "tiktoken"
 
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.name = data, name
+        self.data = data
+        self.name = name
         saved = orjson.loads(data)
         self.special_tokens = saved["special_tokens"]
         self.special_ids = assign_roles(self.special_tokens, {})

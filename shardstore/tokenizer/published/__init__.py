@@ -1,1 +1,1 @@
-"""Tokenizers as models publish them: a vocabulary in one of several files, and a configuration in several more."""
+"""Load a tokenizer as a model publishes it: a vocabulary in one of several files, and a configuration in others."""

@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """A JSON object less its nulls; an empty one if there is no such file."""
+    """Return a file's JSON object without its nulls, or an empty dict if there is no such file."""
     try:
         fields = dict(orjson.loads(read_file(path))) if path.is_file() else {}
     except (TypeError, ValueError) as error:
@@ -39,18 +39,20 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 class DeclaredToken(NamedTuple):
+    """An added or special token, as a configuration file lists it."""
+
     content: str
     id: int | None
     flags: dict[str, bool]
     overrides: bool = False  # whether its flags count even where the vocabulary file has the token
 
     def as_added_token(self) -> dict[str, Any]:
-        """As tokenizer.json lists it. The library gives it its real id."""
+        """Return the token as an entry of tokenizer.json. The library gives it its real id when it loads that."""
         return {"id": self.id or 0, "content": self.content, **self.flags}
 
 
 def _declared(value: Any, token: int | None = None, *, special: bool, overrides: bool = False) -> DeclaredToken:
-    """`value` is a spelling, or an object with a `content` and some flags."""
+    """Read a token of a configuration file, which is a spelling, or an object with a `content` and some flags."""
     fields = {"content": value} if isinstance(value, str) else value
     if not isinstance(fields["content"], str):
         raise TypeError(f"{value!r:.60} is no token")
@@ -60,7 +62,7 @@ def _declared(value: Any, token: int | None = None, *, special: bool, overrides:
 
 
 def _special_tokens(settings: dict[str, Any]) -> list[DeclaredToken]:
-    """In the order in which `transformers` gives ids to those that have none."""
+    """Return the declared special tokens, in the order in which `transformers` gives ids to those that have none."""
     roles = sorted(ROLES, key=["bos", "eos", "unk", "sep", "pad", "cls", "mask"].index)
     values = [settings[f"{role}_token"] for role in roles if f"{role}_token" in settings]
     for key in ("additional_special_tokens", "extra_special_tokens"):
@@ -70,6 +72,7 @@ def _special_tokens(settings: dict[str, Any]) -> list[DeclaredToken]:
 
 
 def _tokens(settings: dict[str, Any], older_list: dict[str, int]) -> list[DeclaredToken]:
+    """Return the tokens with ids, in that order, and then the other special ones. `older_list` is added_tokens.json."""
     special = {token.content: token for token in _special_tokens(settings)}
     if "added_tokens_decoder" in settings:
         entries = [(value["content"], value, int(token)) for token, value in settings["added_tokens_decoder"].items()]
@@ -84,7 +87,7 @@ def _tokens(settings: dict[str, Any], older_list: dict[str, int]) -> list[Declar
 
 
 def _chat_template(folder: Path, settings: dict[str, Any]) -> Any:
-    """One template, or several by name. Processors keep theirs in files of their own."""
+    """Return the model's chat template, or several by name, or None. A processor keeps its template in its own file."""
     named = {path.stem: read_text(path) for path in sorted((folder / TEMPLATES).glob("*.jinja"))}
     if (folder / "chat_template.jinja").is_file():
         named["default"] = read_text(folder / "chat_template.jinja")
@@ -101,12 +104,14 @@ class Configuration:
 
     @classmethod
     def of(cls, folder: Path, defaults: dict[str, Any] | None = None) -> "Configuration":
-        """`defaults` are the settings of the tokenizer's class."""
-        main, older = read_object(folder / "tokenizer_config.json"), read_object(folder / "special_tokens_map.json")
-        own = (defaults or {}) | (older | main if "added_tokens_decoder" in main else main | older)
-        settings = read_object(folder / "config.json") | own
+        """Read the configuration files in `folder`. `defaults` are the settings of the tokenizer's class."""
+        main = read_object(folder / "tokenizer_config.json")
+        older = read_object(folder / "special_tokens_map.json")
+        declared = older | main if "added_tokens_decoder" in main else main | older
+        tokenizer_settings = (defaults or {}) | declared
+        settings = read_object(folder / "config.json") | tokenizer_settings
         try:
-            tokens = _tokens(own, read_object(folder / "added_tokens.json"))
+            tokens = _tokens(tokenizer_settings, read_object(folder / "added_tokens.json"))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise TokenizerError(f"The tokens in the configuration files of {folder} are malformed: {error}.") from None
         return cls(settings | {"chat_template": _chat_template(folder, settings)}, tokens)

@@ -29,7 +29,11 @@ def _warn_of_other_ids(name: str, tokens: list[DeclaredToken], id_of: Callable[[
 
 
 def _warn_if_eos_is_replaced(tokenizer: Tokenizer, configuration: Configuration) -> None:
-    """A spelled EOS always becomes the EOS. A bare id, which config.json often has by default, must be special."""
+    """Warn if the configuration declares an EOS id that wasn't used.
+
+    An EOS that is declared by its spelling is always used. A bare id, which config.json often has by default, is used
+    only if it is a special token.
+    """
     declared = configuration.settings.get("eos_token_id")
     ids = declared if isinstance(declared, list) else [declared]
     eos = tokenizer.special_ids.get("eos")
@@ -42,7 +46,10 @@ def _warn_if_eos_is_replaced(tokenizer: Tokenizer, configuration: Configuration)
 
 
 def configured_huggingface(data: bytes, configuration: Configuration, name: str) -> Tokenizer:
-    """Where the configuration adds or changes tokens, they are written into the file, which a store then keeps."""
+    """Load a tokenizer.json with its configuration.
+
+    Any tokens that the configuration adds or changes are written into `data`, which a store then keeps.
+    """
     tokenizer = HuggingFaceTokenizer(data, configuration.settings, name)
     listed = {token["content"]: token for token in tokenizer.spec["added_tokens"]}
     changed = [
@@ -62,7 +69,7 @@ def configured_huggingface(data: bytes, configuration: Configuration, name: str)
 
 
 def _with_pieces(data: bytes, tokens: list[DeclaredToken]) -> bytes:
-    """The model with these tokens after its own."""
+    """Return a SentencePiece model that has these tokens after its own."""
     require("google.protobuf", "sentencepiece")
     model = require("sentencepiece.sentencepiece_model_pb2", "sentencepiece").ModelProto.FromString(data)
     for token in tokens:
@@ -72,9 +79,10 @@ def _with_pieces(data: bytes, tokens: list[DeclaredToken]) -> bytes:
 
 
 def configured_sentencepiece(path: Path, name: str) -> Tokenizer:
-    """A .model that was found in a model's folder."""
+    """Load a .model with the configuration in its folder. Raise if the model's ids aren't those of the file alone."""
     configuration = Configuration.of(path.parent)
-    settings, tokenizer = configuration.settings, SentencePieceTokenizer(read_file(path), name)
+    settings = configuration.settings
+    tokenizer = SentencePieceTokenizer(read_file(path), name)
     is_renumbered = any(
         token.id is not None and tokenizer.id_of(token.content) not in (None, token.id)
         for token in configuration.tokens
@@ -84,9 +92,8 @@ def configured_sentencepiece(path: Path, name: str) -> Tokenizer:
     if missing := [token for token in configuration.tokens if tokenizer.id_of(token.content) is None]:
         tokenizer = SentencePieceTokenizer(_with_pieces(tokenizer.data, missing), name)
     _warn_of_other_ids(name, missing, tokenizer.id_of)
-    declared = {
-        role: tokenizer.id_of(spelling_of(settings.get(f"{role}_token", ""))) for role in ROLES if role != "unk"
-    }
+    spellings = {role: spelling_of(settings.get(f"{role}_token", "")) for role in ROLES if role != "unk"}
+    declared = {role: tokenizer.id_of(spelling) for role, spelling in spellings.items()}
     known = {role: token for role, token in declared.items() if token is not None}
     tokenizer = tokenizer.with_special_ids(tokenizer.special_ids | known)
     if configuration.family:

@@ -29,7 +29,11 @@ def _from_json(data: bytes, path: Path, name: str) -> Tokenizer:
 
 
 def from_file(path: Path, name: str, *, is_in_folder: bool = False) -> Tokenizer:
-    """A .model that is named by itself has SentencePiece's ids. One that `is_in_folder` gets the configuration."""
+    """Load a vocabulary file of any kind, which is told from its name or its content.
+
+    A .model that the user named directly has SentencePiece's own ids. With `is_in_folder`, the user named its folder,
+    and it gets that folder's configuration too.
+    """
     if path.suffix.lower() == ".pkl":
         raise TokenizerError(
             f"{path} is a pickle, and loading one can run any code. "
@@ -58,6 +62,7 @@ def from_file(path: Path, name: str, *, is_in_folder: bool = False) -> Tokenizer
 
 
 def from_folder(folder: Path, name: str) -> Tokenizer | None:
+    """Load the most preferred kind of vocabulary in a model's folder, or return None if it has none."""
     for pattern in [*VOCABULARIES, "tokenizer.pkl"]:
         paths = [path for path in sorted(folder.glob(pattern)) if path.is_file()]
         if len(paths) > 1:

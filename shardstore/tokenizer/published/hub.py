@@ -39,7 +39,10 @@ def _remembered(name: str) -> _Answer | None:
 
 
 def _needed(listed: list[str]) -> list[str]:
-    """The configuration, and the best kind of vocabulary that there is."""
+    """Return the files to download: the best kind of vocabulary, and then the configuration.
+
+    The list is empty if the model has no vocabulary.
+    """
 
     def matching(pattern: str) -> list[str]:
         return [file for file in listed if fnmatchcase(file, pattern) and file.count("/") == pattern.count("/")]
@@ -69,11 +72,15 @@ def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
 
 
 def _cached(repository: str, revision: str | None, reason: str) -> Path | None:
-    """What the Hub's cache has, if that includes a configuration, or the Hub's word that there is none."""
+    """Return the model's folder in the Hub's cache, or None if the cache has no vocabulary for it.
+
+    The cache should also have tokenizer_config.json, or the Hub's word that there is none. Otherwise, warn if
+    config.json can stand in for it, and raise if it can't. `reason` says why the Hub couldn't be asked.
+    """
     from huggingface_hub import try_to_load_from_cache
 
     def look_up(file: str) -> object:
-        """A path; None if the cache doesn't know; anything else if the model has no such file."""
+        """Return the file's path, or None if the cache doesn't know, or another value if the model lacks the file."""
         with contextlib.suppress(ValueError):  # It isn't a model's name.
             return try_to_load_from_cache(repository, file, revision=revision)
         return None
@@ -90,7 +97,10 @@ def _cached(repository: str, revision: str | None, reason: str) -> Path | None:
 
 
 def hub_folder(name: str) -> Path:
-    """`name` is NAME or NAME@REVISION. If the Hub doesn't supply it, raise `ConnectionError` with the reason."""
+    """Return a local folder with the tokenizer of a Hub model, which is named as NAME or NAME@REVISION.
+
+    If neither the Hub nor a cache supplies it, raise `ConnectionError` with the reason.
+    """
     answer = _remembered(name)
     if answer is not None and answer.age < DAY:
         return answer.folder

@@ -31,6 +31,10 @@ def _lines(path: Path) -> list[str]:
 
 
 def _family_of_bpe(folder: Path, vocab: dict[str, int]) -> str:
+    """Return the family that the configuration names, or else the one that the vocabulary looks like.
+
+    Raise if it isn't known how that family cuts a text into words.
+    """
     family = Configuration.of(folder).family
     if family in _GPT2 | _ROBERTA | _QWEN:
         return family
@@ -70,7 +74,9 @@ def from_vocab_and_merges(folder: Path, name: str) -> Tokenizer:
 
 
 def from_word_list(path: Path, name: str) -> Tokenizer:
-    folder, vocab = path.parent, {spelling: token for token, spelling in enumerate(_lines(path))}
+    """Load a vocab.txt, which has one token on each line, as BERT's WordPiece."""
+    folder = path.parent
+    vocab = {spelling: token for token, spelling in enumerate(_lines(path))}
     defaults = {key: spelling for key, spelling in _BERT_MARKERS.items() if spelling in vocab}
     configuration = Configuration.of(folder, defaults | {"add_bos_token": "[CLS]" in vocab})
     settings = configuration.settings
@@ -83,5 +89,6 @@ def from_word_list(path: Path, name: str) -> Tokenizer:
         strip_accents=settings.get("strip_accents"),
         lowercase=bool(settings.get("do_lower_case", not is_cased)),
     )
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.WordPiece()
     return configured_huggingface(backend.to_str().encode(), configuration, name)

@@ -1,4 +1,7 @@
-"""Meta's and Mistral's own files. Both hold tiktoken's ranks, and leave some of the rest to their makers' code."""
+"""Load Llama 3's tokenizer.model and Mistral's tekken.json.
+
+Both hold tiktoken's ranks. They leave some of the rest to their makers' code, so that is written out here.
+"""
 
 import re
 from pathlib import Path
@@ -27,7 +30,7 @@ _FIRST_TEKKEN_SPECIAL = [
 
 
 def is_rank_file(data: bytes) -> bool:
-    """Each of its lines is a token in base64, and a rank."""
+    """Return whether `data` starts like a file of tiktoken ranks, with a token in base64 and a rank on each line."""
     return bool(re.match(rb"([A-Za-z0-9+/]+=* \d+\r?\n){2}", data))
 
 
@@ -55,7 +58,10 @@ def from_rank_file(data: bytes, path: Path, name: str) -> Tokenizer:
 
 
 def _tekken(fields: dict[str, Any], name: str) -> Tokenizer:
-    """The special tokens come first, so each other id is a rank plus their number. The file has more than are used."""
+    """Make a tokenizer from a parsed tekken.json.
+
+    The special tokens come first, so every other id is a rank plus their number. The file has more ranks than are used.
+    """
     config = fields["config"]
     special_count = config["default_num_special_tokens"]
     used = fields["vocab"][: config["default_vocab_size"] - special_count]

@@ -1,4 +1,4 @@
-"""WordPiece, on words that are split at whitespace and around each punctuation mark."""
+"""Read a WordPiece tokenizer, whose words are split at whitespace and around each punctuation mark."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,8 @@ _KNOWN_STEPS = [
 
 
 def _classifier(pre_tokenizer: Any) -> Callable[[str], Kind]:
+    """Return a function that tells a character's kind from how many words it makes between two letters."""
+
     def kind_of(character: str) -> Kind:
         words = pre_tokenizer.pre_tokenize_str(f"a{character}a")
         return {1: Kind.LETTER, 2: Kind.SPACE, 3: Kind.SYMBOL}[len(words)]
@@ -28,7 +30,8 @@ def _classifier(pre_tokenizer: Any) -> Callable[[str], Kind]:
 
 
 def read(parts: Parts) -> Recipe:
-    steps, vocab = parts.pre_tokenizers, parts.tokenizer.vocab
+    steps = parts.pre_tokenizers
+    vocab = parts.tokenizer.vocab
     require_that(steps and all(step in _KNOWN_STEPS for step in steps), "its pre-tokenizer is not BERT's")
     require_that(parts.model.unk_token in vocab, "its unknown token has no id")
     model = WordModel(

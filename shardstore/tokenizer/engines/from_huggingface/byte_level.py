@@ -1,4 +1,4 @@
-"""BPE over bytes. The vocabulary spells each byte as one visible character, such as U+0120 for a space."""
+"""Read a byte-level BPE tokenizer. Its vocabulary spells each byte as one character, such as U+0120 for a space."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _NOT_A_BYTE = 256
 
 
 def _expression(step: Spec) -> str | None:
-    """A Split step's regular expression, if the step makes each match a word."""
+    """Return the step's regular expression if it is a Split that makes each match a word, and otherwise None."""
     if step["type"] != "Split":
         return None
     # Removing all but the matches is the same as isolating them, for an expression that matches every character.
@@ -52,7 +52,10 @@ def _compile_class(expression: str) -> Callable[[str], bool]:
 
 
 def _agreeing_with_digits(kind_of: Callable[[str], Kind]) -> Callable[[str], Kind]:
-    """The Digits step and the regular expressions have different versions of Unicode, and so different numbers."""
+    """Wrap `kind_of`, so that a character is unproven if it and the Digits step disagree on whether it is a digit.
+
+    They can disagree because that step and the regular expressions use different versions of Unicode.
+    """
     split = pre_tokenizers.Digits().pre_tokenize_str
 
     def checked(character: str) -> Kind:
@@ -64,12 +67,13 @@ def _agreeing_with_digits(kind_of: Callable[[str], Kind]) -> Callable[[str], Kin
 
 
 def _as_bytes(spellings: Spellings) -> Texts:
-    """Each token's bytes. A token with a character that stands for no byte can't occur in a text, and is empty."""
+    """Return each token's bytes. A token with a character that stands for no byte can't occur, and becomes empty."""
     byte_by_code = np.full(max(map(ord, BYTE_OF)) + 2, _NOT_A_BYTE, np.uint16)
     byte_by_code[list(map(ord, BYTE_OF))] = list(BYTE_OF.values())
     values = byte_by_code.take(spellings.codes, mode="clip")
     is_impossible = spellings.containing(values == _NOT_A_BYTE)
-    return Texts(values.astype(np.uint8), spellings.starts, np.where(is_impossible, spellings.starts, spellings.stops))
+    stops = np.where(is_impossible, spellings.starts, spellings.stops)
+    return Texts(values.astype(np.uint8), spellings.starts, stops)
 
 
 def read(parts: Parts) -> Recipe:

@@ -1,4 +1,4 @@
-"""Tokenizers that were converted from SentencePiece, and write U+2581 for a space.
+"""Read a tokenizer that was converted from SentencePiece, and writes U+2581 for a space.
 
 Converters have spelled the same few rules about spaces in many ways, some as normalizers and some as pre-tokenizers.
 `_Spaces` reads them all. The engine keeps a space as a space, and also turns a U+2581 in the text into one. Where a
@@ -35,7 +35,7 @@ _WHITESPACE = re.compile(r"[^\S ]")
 
 
 def _take_last(steps: list[Spec], step: Spec) -> bool:
-    """Remove the last step if it is this one."""
+    """Remove the last step if it is this one, and return whether it was."""
     if steps and steps[-1] == step:
         steps.pop()
         return True
@@ -43,7 +43,9 @@ def _take_last(steps: list[Spec], step: Spec) -> bool:
 
 
 class _Spaces:
-    """What the steps do to spaces. The normalizers must come in this order, and each may be missing:
+    """The rules that a tokenizer's steps apply to spaces.
+
+    The normalizers must come in this order, and each may be missing:
 
     `character_steps`, strip at the right, collapse spaces, put a U+2581 first, turn spaces into U+2581
     """
@@ -57,10 +59,13 @@ class _Spaces:
         strips = _take_last(steps, _STRIP_RIGHT)
         self.normalizer = SpaceRule(collapses, strip_right=strips, prefix=Prefix.ALWAYS if prepends else Prefix.NEVER)
 
-        self.splitter, self.splits_words, self.drops_whitespace = SpaceRule(), False, False
+        self.splitter = SpaceRule()
+        self.splits_words = False
+        self.drops_whitespace = False
         if self.is_marked_early:  # Gemma then splits at spaces, of which none is left
             splits = [step for step in parts.pre_tokenizers if step["type"] == "Split" and not step["invert"]]
-            has_no_effect = splits == parts.pre_tokenizers and all(one["pattern"] == {"String": " "} for one in splits)
+            are_at_spaces = (split["pattern"] == {"String": " "} for split in splits)
+            has_no_effect = splits == parts.pre_tokenizers and all(are_at_spaces)
             require_that(has_no_effect, "its pre-tokenizer is not a known one")
         else:
             self._read_metaspace(parts.pre_tokenizers, has_early_marks=prepends or collapse_marks)
@@ -84,6 +89,7 @@ class _Spaces:
 
 
 def _normalizer(spaces: _Spaces) -> Callable[[str], str | None]:
+    """Return a function that normalizes a cluster of characters, or gives None to leave its text to the reference."""
     normalize_characters = character_normalizer(spaces.character_steps) or str
     split = pre_tokenizers.WhitespaceSplit().pre_tokenize_str
 
@@ -106,7 +112,10 @@ def _normalizer(spaces: _Spaces) -> Callable[[str], str | None]:
 
 
 def _normalized_tokens(parts: Parts, spaces: _Spaces) -> AddedTokens:
-    """These are matched once whitespace has become spaces, which is earlier here than in the reference."""
+    """Return the added tokens that are matched after normalizing.
+
+    By then the engine has turned whitespace into spaces, which the reference does only later.
+    """
     tokens: AddedTokens = {}
     for spelling, (token, flags) in parts.added_tokens(normalized=True).items():
         has_space = SPACE_MARK in spelling or any(map(str.isspace, spelling))
@@ -119,12 +128,13 @@ def _normalized_tokens(parts: Parts, spaces: _Spaces) -> AddedTokens:
 
 
 def _in_utf8(spellings: Spellings) -> Texts:
-    """What `with_plain_spaces` does, for many tokens at once."""
+    """Return the tokens in UTF-8, with each changed as by `with_plain_spaces`, but all at once."""
     codes = np.where(spellings.codes == ord(SPACE_MARK), np.uint32(ord(" ")), spellings.codes)
     offsets = offsets_of(1 + np.searchsorted(_FIRST_OF_EACH_SIZE, codes, "right"))
     data = np.frombuffer(codes.tobytes().decode("utf-32-le").encode(), np.uint8)
     starts, stops = offsets[spellings.starts], offsets[spellings.stops]
-    return Texts(data, starts, np.where(spellings.containing(spellings.codes == ord(" ")), starts, stops))
+    has_real_space = spellings.containing(spellings.codes == ord(" "))
+    return Texts(data, starts, np.where(has_real_space, starts, stops))
 
 
 def _bpe(parts: Parts) -> tuple[WordModel, CutRules]:
@@ -137,7 +147,9 @@ def _bpe(parts: Parts) -> tuple[WordModel, CutRules]:
     fallback_ids = np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
     tokens = parts.by_id(_in_utf8(Spellings.of(vocab)))
     model = WordModel(Algorithm.CHARACTER_BPE, tokens, fallback_ids, merges=_in_utf8(halves))
-    return model, apart_from(halves.codes[halves.stops[::2] - 1], halves.codes[halves.starts[1::2]])
+    last_of_left = halves.codes[halves.stops[::2] - 1]
+    first_of_right = halves.codes[halves.starts[1::2]]
+    return model, apart_from(last_of_left, first_of_right)
 
 
 def _unigram(parts: Parts) -> WordModel:
@@ -149,7 +161,8 @@ def _unigram(parts: Parts) -> WordModel:
     require_that(unknown_id is not None and not settings["byte_fallback"], "it has no plain unknown token")
     # The reference looks a run of unknown characters up again, which under these conditions finds nothing.
     require_that(((scores <= 0) & (scores > -1e15)).all(), "its scores are not log-probabilities")
-    require_that(sum(spellings[unknown_id] in one for one in spellings) == 1, "a token holds the unknown token")
+    holders = sum(spellings[unknown_id] in spelling for spelling in spellings)
+    require_that(holders == 1, "a token holds the unknown token")
     vocabulary = _in_utf8(Spellings.of(spellings))
     unknown_score = float(scores.min()) - _UNKNOWN_PENALTY
     return WordModel(Algorithm.UNIGRAM, vocabulary, unknown_id=unknown_id, scores=scores, unknown_score=unknown_score)
@@ -158,8 +171,12 @@ def _unigram(parts: Parts) -> WordModel:
 def read(parts: Parts) -> Recipe:
     require_that(parts.algorithm in ("BPE", "Unigram"), f"its model is {parts.algorithm}")
     spaces = _Spaces(parts)
-    # Unigram's sums are rounded differently if they start from zero again, so it is cut only where the reference is.
-    model, cut_rules = _bpe(parts) if parts.algorithm == "BPE" else (_unigram(parts), CutRules())
+    if parts.algorithm == "BPE":
+        model, cut_rules = _bpe(parts)
+    else:
+        model = _unigram(parts)
+        # Its sums are rounded differently if they start from zero again, so it is cut only where the reference cuts.
+        cut_rules = CutRules()
     if spaces.splits_words:
         cut_rules = CutRules(cut_rules.between | BEFORE_SPACES.between)
     return Recipe(

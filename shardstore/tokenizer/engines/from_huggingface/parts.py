@@ -16,12 +16,15 @@ from shardstore.tokenizer.structure import LOCAL_NORMALIZERS, Spec, steps
 
 
 def settings_of(component: Any) -> Spec | None:
-    """The JSON of a model, a normalizer or a pre-tokenizer."""
+    """Return the JSON of a model, a normalizer or a pre-tokenizer."""
     return None if component is None else orjson.loads(component.__getstate__())
 
 
 def character_normalizer(chosen: list[Spec]) -> Callable[[str], str] | None:
-    """The reference's normalizer with just these steps, none of which may look past a cluster of characters."""
+    """Return the reference's normalizer with just these steps, or None if there are none.
+
+    Raise if one of them could look past a cluster of characters.
+    """
     unknown = [step["type"] for step in chosen if step["type"] not in LOCAL_NORMALIZERS]
     require_that(not unknown, f"it has the normalizer {' and '.join(unknown)}")
     if not chosen:
@@ -47,14 +50,17 @@ class Spellings(NamedTuple):
         return cls(code_points("".join(strings)), offsets[:-1], offsets[1:])
 
     def containing(self, is_marked: np.ndarray) -> np.ndarray:
-        """For each string, whether any of its characters is marked."""
+        """Return for each string whether any of its characters is marked."""
         marks_before = offsets_of(is_marked)
         return marks_before[self.stops] > marks_before[self.starts]
 
 
 class Parts:
+    """A tokenizer's model, normalizers and pre-tokenizers, as the loaded reference has them."""
+
     def __init__(self, tokenizer: HuggingFaceTokenizer, parse: bool) -> None:
-        self.tokenizer, self.parse = tokenizer, parse
+        self.tokenizer = tokenizer
+        self.parse = parse
         # Where the file lists a token twice, or two get one id, the reference keeps a trace of the first.
         require_that(tokenizer.listed_added_tokens in (None, len(tokenizer.added)), "its added tokens overlap")
         self.reference = tokenizer.reference(parse=False)
@@ -64,12 +70,12 @@ class Parts:
         self.pre_tokenizers = steps({"pre_tokenizer": settings_of(self.reference.pre_tokenizer)}, "pre_tokenizer")
 
     def by_id(self, tokens: Texts) -> Texts:
-        """Take tokens in the order of the file's vocabulary."""
+        """Put `tokens`, which are in the order of the file's vocabulary, in the order of their ids."""
         vocab = self.tokenizer.vocab
         return by_id(tokens, np.fromiter(vocab.values(), np.int64, len(vocab)), self.tokenizer.vocab_size)
 
     def merge_halves(self) -> Spellings:
-        """For BPE: the left half of the first merge, its right half, and so on."""
+        """Return the halves of the BPE merges: the left half of the first merge, its right half, and so on."""
         is_marked = self.model.continuing_subword_prefix or self.model.end_of_word_suffix
         require_that(not is_marked, "its BPE marks the start or the end of words")
         merges = self.tokenizer.merges
@@ -78,7 +84,8 @@ class Parts:
         codes = code_points(text)
         separators = np.flatnonzero(codes == ord(" "))
         require_that(len(separators) == 2 * len(merges) - 1 or not merges, "a merge holds a space")
-        starts, stops = np.append(0, separators + 1), np.append(separators, len(codes))
+        starts = np.append(0, separators + 1)
+        stops = np.append(separators, len(codes))
         return Spellings(codes, starts[: 2 * len(merges)], stops[: 2 * len(merges)])
 
     def _flags(self, added: Any) -> Added:
@@ -92,7 +99,7 @@ class Parts:
         return flags
 
     def added_tokens(self, *, normalized: bool) -> AddedTokens:
-        """Those that are matched before normalizing, or those that are matched after it."""
+        """Return the added tokens that are matched after normalizing if `normalized`, and else those matched before."""
         chosen = {token: added for token, added in self.tokenizer.added.items() if added.normalized == normalized}
         if all(self._flags(added) == Added.STAYS_TEXT for added in chosen.values()):
             return {}
