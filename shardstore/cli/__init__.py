@@ -1,1 +1,4 @@
-"""Argument parsing and printing. Each command imports what it needs when it runs, so that --help answers at once."""
+"""Parse the command line, and print the results. Start at main.py.
+
+Each command imports what it needs only when it runs, so that --help answers at once.
+"""

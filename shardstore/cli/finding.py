@@ -1,4 +1,4 @@
-"""search and overlap."""
+"""The `search` and `overlap` commands, which find texts in a store."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ _CONTEXT = 60  # bytes on each side of a match
 
 
 def _limit(arguments: Any) -> int | None:
+    """Return how many results to list, or None for all."""
     from shardstore.checks import check_int
 
     if arguments.limit is None:
@@ -27,7 +28,8 @@ def _print_rest(total: int, shown: int) -> None:
 def _search(arguments: Any) -> None:
     from shardstore.read.explore.search import Search
 
-    store, limit = opened(arguments), _limit(arguments)
+    store = opened(arguments)
+    limit = _limit(arguments)
     search = Search(store.reader, store.tokenizer, arguments.text)
     found = search.documents(arguments.progress)
     matches = store.reader.with_origins(found[:limit])
@@ -50,7 +52,9 @@ def _overlap(arguments: Any) -> None:
     from shardstore.inputs.find.find import find
     from shardstore.records.origins import Origins
 
-    store, limit, options = opened(arguments), _limit(arguments), ReadOptions.of(given(arguments, ReadOptions))
+    store = opened(arguments)
+    limit = _limit(arguments)
+    options = ReadOptions.of(given(arguments, ReadOptions))
     batches: list[Origins] = []
 
     def texts() -> Iterator[str]:
@@ -61,9 +65,14 @@ def _overlap(arguments: Any) -> None:
     pairs = store.overlap(texts(), arguments.n, progress=arguments.progress)
     if not batches:
         raise InputError("The benchmark files hold no text. Check them, and --text-field.")
-    items, shown = Origins.joined(batches), pairs[:limit]
-    totals = {"n": arguments.n, "items": len(items.numbers), "items_found": len(np.unique(pairs[:, 0]))}
-    totals |= {"documents_found": len(np.unique(pairs[:, 1]))}
+    items = Origins.joined(batches)
+    shown = pairs[:limit]
+    totals = {
+        "n": arguments.n,
+        "items": len(items.numbers),
+        "items_found": len(np.unique(pairs[:, 0])),
+        "documents_found": len(np.unique(pairs[:, 1])),
+    }
     rows = [
         {"item": item, "item_origin": items.place(item).as_origin(), **document}
         for item, document in zip(shown[:, 0].tolist(), store.reader.with_origins(shown[:, 1]))
@@ -94,5 +103,5 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("benchmarks", nargs="+", metavar="BENCHMARK_FILE", help="anything that `build` reads")
     parser.add_argument("-n", type=count, default=13, help="the tokens in a run (default: 13)")
     parser.add_argument("--limit", **limit)
-    of_reading = ReadOptions.names_where(lambda facts: facts.group in (INPUT, ERRORS))
-    add_options(parser, ReadOptions, only=of_reading)
+    reading_options = ReadOptions.names_where(lambda facts: facts.group in (INPUT, ERRORS))
+    add_options(parser, ReadOptions, only=reading_options)

@@ -1,4 +1,4 @@
-"""Flags from the option dataclasses, and the pieces of a parser that commands share."""
+"""Make flags from the option dataclasses, and add the arguments that several commands share."""
 
 import argparse
 import dataclasses
@@ -11,6 +11,7 @@ from shardstore.inputs.options import facts_of
 
 
 def command(commands: Any, name: str, run: Callable[[Any], int | None], summary: str, examples: str) -> Any:
+    """Add a command, and return its parser. `run` gets the parsed arguments, and may return an exit status."""
     parser = commands.add_parser(
         name,
         description=summary,
@@ -31,7 +32,7 @@ def count(text: str) -> int:
 
 
 def escaped(text: str) -> str:
-    """Shells make a tab or a newline hard to type."""
+    r"""Turn \n and \t in a flag's value into a newline and a tab, which are hard to type in a shell."""
     return text.replace("\\n", "\n").replace("\\t", "\t")
 
 
@@ -65,13 +66,14 @@ def add_options(parser: Any, options: type, *, only: Collection[str] = (), witho
 
 
 def given(arguments: Any, options: type) -> dict[str, Any]:
-    """The options that were on the command line."""
+    """Return the values of those fields of the `options` dataclass that were given on the command line."""
     return {
         field.name: getattr(arguments, field.name) for field in dataclasses.fields(options) if field.name in arguments
     }
 
 
 def add_foreign(parser: Any) -> None:
+    """Add the flags that describe another tool's token files."""
     group = parser.add_argument_group("what another tool's files don't record")
     group.add_argument("-t", "--tokenizer", help="the tokenizer that made the ids")
     group.add_argument("--dtype", help="the type of bare ids: uint16, uint32, ...")
@@ -80,11 +82,12 @@ def add_foreign(parser: Any) -> None:
 
 
 def foreign(arguments: Any) -> dict[str, Any]:
+    """Return the values of the flags that `add_foreign` added, as keywords for `ss.open`."""
     return {name: getattr(arguments, name) for name in ("tokenizer", "dtype", "eos_id", "bos_id")}
 
 
 def add_exploring(parser: Any) -> None:
-    """For a command that goes through a split."""
+    """Add the arguments of a command that goes through a whole split: `stats`, `search` or `overlap`."""
     parser.add_argument("store", metavar="STORE")
     parser.add_argument("--split", metavar="NAME", help="(default: train)")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -93,6 +96,7 @@ def add_exploring(parser: Any) -> None:
 
 
 def opened(arguments: Any) -> Any:
+    """Open the store and the split that the arguments name."""
     from shardstore.read.open import open as open_store
 
     return open_store(arguments.store, arguments.split, **foreign(arguments))

@@ -60,6 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def run(argv: list[str] | None = None) -> int:
+    """Run one command, print its warnings and any error that the user can fix, and return the exit status."""
     parser = make_parser()
     arguments = parser.parse_args(argv)
     if "run" not in arguments:

@@ -1,4 +1,4 @@
-"""train-tokenizer, compare and bpb."""
+"""The `train-tokenizer`, `compare` and `bpb` commands, which make and measure tokenizers and models."""
 
 import json
 from typing import Any
@@ -27,9 +27,8 @@ def _train(arguments: Any) -> None:
     from shardstore.measure.train import train_tokenizer
 
     options = {name: value for name in _TRAINING if (value := getattr(arguments, name)) is not None}
-    report = train_tokenizer(
-        arguments.inputs, arguments.output, arguments.vocab_size, **options, **given(arguments, ReadOptions)
-    )
+    options |= given(arguments, ReadOptions)
+    report = train_tokenizer(arguments.inputs, arguments.output, arguments.vocab_size, **options)
     print(f"Wrote {report['path']}: {report['vocab_size']:,} tokens, from {report['train_bytes']:,} bytes")
     if report["bytes_per_token"]:
         print(f"  {report['bytes_per_token']:.3f} bytes per token on {report['held_out_bytes']:,} held-out bytes")
@@ -61,6 +60,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def _cuts(text: str, sources: list[str], as_json: bool) -> str:
+    """Return the output of `compare --text`, which shows the tokens that each tokenizer cuts the text into."""
     from shardstore.measure.compare import load_all
 
     cuts = {
@@ -101,11 +101,10 @@ def _bpb(arguments: Any) -> None:
     seq_len = min(longest or 2048, 2048) if arguments.seq_len is None else arguments.seq_len
     if longest and seq_len > longest:
         raise OptionError(f"{arguments.model} takes at most {longest} tokens; lower --seq-len.")
-    result = evaluate_bpb(
-        model, store, seq_len, stride=arguments.stride, batch_size=arguments.batch_size, progress=True
-    )
+    stride = arguments.stride
+    result = evaluate_bpb(model, store, seq_len, stride=stride, batch_size=arguments.batch_size, progress=True)
     if arguments.json:
-        return print(json.dumps(result | {"seq_len": seq_len, "stride": arguments.stride or seq_len}, indent=2))
+        return print(json.dumps(result | {"seq_len": seq_len, "stride": stride or seq_len}, indent=2))
     print(f"{result['bits_per_byte']:.4f} bits per byte, token perplexity {result['token_perplexity']:.2f}")
     print(f"  over {result['documents']:,} documents, {result['tokens']:,} tokens and {result['bytes']:,} bytes")
 
@@ -154,8 +153,8 @@ def add_commands(commands: Any) -> None:
     add("--text", metavar="STRING", help="show how each one cuts this string, and nothing else")
     add("--json", action="store_true", help="print JSON")
     add("--plot", metavar="FILE", help="draw a chart (needs the `plot` extra)")
-    of_pairs = ReadOptions.names_where(lambda facts: facts.group == PAIRS)
-    add_options(parser, ReadOptions, without=("max_tokens", *of_pairs))
+    pair_options = ReadOptions.names_where(lambda facts: facts.group == PAIRS)
+    add_options(parser, ReadOptions, without=("max_tokens", *pair_options))
 
     parser = command(
         commands,

@@ -1,4 +1,4 @@
-"""mix."""
+"""The `mix` command, which shows what each source of a mixture would give in a run."""
 
 import json
 from typing import Any
@@ -8,6 +8,7 @@ from shardstore.wording import aligned, one_line
 
 
 def _sources(mixture: Any, tokens: int) -> list[dict[str, Any]]:
+    """Return the figures of each source, for a run of this many tokens."""
     rows = tokens // mixture.seq_len
     counts = mixture.counts(rows)
     passes = mixture.passes(rows)
@@ -30,9 +31,9 @@ def _mix(arguments: Any) -> None:
     if arguments.json:
         return print(json.dumps(sources, indent=2))
     table = [["source", "stored tokens", "tokens given", "share of rows", "passes"]]
-    for one in sources:
-        figures = f"{one['stored_tokens']:,}", f"{one['tokens']:,}", f"{one['share']:.1%}", f"{one['passes']:,.2f}"
-        table.append([one_line(one["source"]), *figures])
+    for row in sources:
+        figures = f"{row['stored_tokens']:,}", f"{row['tokens']:,}", f"{row['share']:.1%}", f"{row['passes']:,.2f}"
+        table.append([one_line(row["source"]), *figures])
     print("\n".join(aligned(table)))
 
 

@@ -1,4 +1,4 @@
-"""info and verify."""
+"""The `info` and `verify` commands, which describe a store and check it for damage."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ from shardstore.wording import counted, join_names, printable
 
 
 def _bytes_line(split: dict[str, Any]) -> str:
+    """Describe the size of a split's text, and how closely the token byte table matches it."""
     size, table = split["bytes"], split["table_bytes"]
     if not size:
         return "the size of the text is unknown"
@@ -29,7 +30,8 @@ def _info(arguments: Any) -> None:
     facts = facts_of_store(arguments.store, **foreign(arguments))
     if arguments.json:
         return print(json.dumps(facts, indent=2))
-    tokenizer, framing = facts["tokenizer"], facts["framing"]
+    tokenizer = facts["tokenizer"]
+    framing = facts["framing"]
     lines = [f"{facts['path']}: {facts['format']}, {facts['dtype']}"]
     if tokenizer:
         name = f"{tokenizer['name']}, " if tokenizer["name"] else ""
@@ -38,8 +40,12 @@ def _info(arguments: Any) -> None:
     lines.append(f"  ids before a document: {framing['prefix']}; after it: {framing['suffix']}")
     for name, split in facts["splits"].items():
         sizes = [counted(split[key], key) for key in ("documents", "tokens", "shards") if split[key] is not None]
-        notes = {"with a loss mask": split["masked"], "shuffled": split["order"] == "shuffled"}
-        notes |= {"by line": facts["sentences"], "of preference pairs": facts["preferences"]}
+        notes = {
+            "with a loss mask": split["masked"],
+            "shuffled": split["order"] == "shuffled",
+            "by line": facts["sentences"],
+            "of preference pairs": facts["preferences"],
+        }
         described = ", ".join(sizes + [note for note, applies in notes.items() if applies])
         lines += [f"  {name}: {described}", f"    {_bytes_line(split)}"]
         if split["columns"]:

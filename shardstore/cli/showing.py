@@ -1,4 +1,4 @@
-"""show."""
+"""The `show` command, which prints a document with its origin and its columns."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""stats."""
+"""The `stats` command, which prints a split's lengths, token counts, repetition and duplicates."""
 
 import json
 from typing import Any
@@ -13,13 +13,14 @@ _BAR = 30  # characters
 
 
 def _length_lines(lengths: dict[str, Any]) -> list[str]:
-    percentiles, most = lengths["percentiles"], max(row["documents"] for row in lengths["histogram"])
+    percentiles = lengths["percentiles"]
+    most_documents = max(row["documents"] for row in lengths["histogram"])
     lines = [
         f"Lengths in tokens: shortest {lengths['min']:,}, median {percentiles['50']:,}, mean {lengths['mean']:,.0f}, "
         f"99th percentile {percentiles['99']:,}, longest {lengths['max']:,}"
     ]
     for row in lengths["histogram"]:
-        bar = "#" * -(-_BAR * row["documents"] // most)
+        bar = "#" * -(-_BAR * row["documents"] // most_documents)
         lines.append(f"  {row['from']:>9,} to {row['to']:<9,} {row['documents']:>11,} {bar}".rstrip())
     return lines
 
@@ -39,7 +40,10 @@ def _token_name(token: dict[str, Any]) -> str:
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    tokens, unused, copies, leaked = (facts[key] for key in ("tokens", "unused_tokens", "duplicates", "val_in_train"))
+    tokens = facts["tokens"]
+    unused = facts["unused_tokens"]
+    copies = facts["duplicates"]
+    leaked = facts["val_in_train"]
     lines = [f"{facts['split']}: {counted(facts['documents'], 'documents')}, {counted(tokens, 'tokens')}"]
     lines += _length_lines(facts["lengths"])
     if facts["groups"]:
@@ -51,12 +55,11 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     if facts["most_repetitive"]:
         lines.append("Most repetitive, by the share of its size that each compresses to:")
     for example in facts["most_repetitive"][:_SHOWN]:
-        lines.append(
-            f"  {example['compresses_to']:6.1%} of {example['tokens']:,} tokens: {described_document(example)}"
-        )
-    lines.append(
-        f"Exact duplicates: {counted(copies['documents'], 'documents')}, {counted(copies['tokens'], 'tokens')}"
-    )
+        document = described_document(example)
+        lines.append(f"  {example['compresses_to']:6.1%} of {example['tokens']:,} tokens: {document}")
+    copied_documents = counted(copies["documents"], "documents")
+    copied_tokens = counted(copies["tokens"], "tokens")
+    lines.append(f"Exact duplicates: {copied_documents}, {copied_tokens}")
     lines += [f"  {described_document(example)}" for example in copies["examples"][:_SHOWN]]
     if leaked:
         lines.append(f"Documents of val that are also in train: {leaked['documents']:,} of {leaked['of']:,}")

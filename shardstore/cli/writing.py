@@ -1,4 +1,4 @@
-"""build; plan, run and commit; convert; copy; mlm."""
+"""The commands that write a store or its samples: `build`, `plan`, `run`, `commit`, `convert`, `copy` and `mlm`."""
 
 import json
 from typing import Any
@@ -11,6 +11,7 @@ _kept_until_exit: list[object] = []  # Freeing a vocabulary takes longer than en
 
 
 def _request(arguments: Any) -> dict[str, Any]:
+    """Return the arguments of `build` or `plan` as keywords for `Build`."""
     names = ("inputs", "output", "tokenizer", "val_input", "completion_tokenizer")
     return {name: getattr(arguments, name) for name in names} | given(arguments, BuildOptions)
 
@@ -61,12 +62,14 @@ def _mlm(arguments: Any) -> None:
     from shardstore.read.open import open as open_store
     from shardstore.views.masked import MaskedLM
 
-    store, pairs = open_store(arguments.store, arguments.split), None if arguments.pairs == "none" else arguments.pairs
+    store = open_store(arguments.store, arguments.split)
+    pairs = None if arguments.pairs == "none" else arguments.pairs
     view = MaskedLM(store, arguments.seq_len, pairs, arguments.mask_prob, seed=arguments.seed)
     print(json.dumps(write_samples(view, arguments.output, arguments.max_samples, legacy=arguments.legacy), indent=2))
 
 
 def _add_request(parser: Any, without: tuple[str, ...] = ()) -> None:
+    """Add the arguments that `build` and `plan` share."""
     parser.usage = "%(prog)s INPUT... -o STORE -t TOKENIZER [options]"
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, URLs, hf:NAME, or - for standard input")
@@ -103,9 +106,8 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--rank", type=count, default=0, metavar="R", help="counted from 0")
     parser.add_argument("--world-size", type=count, default=1, metavar="W", help="how many ranks share the plan")
     add_options(parser, BuildOptions, only=_RUN_FLAGS)
-    parser = command(
-        commands, "commit", _commit, "Make the store from a plan's tasks, or list the missing ones.", stages
-    )
+    summary = "Make the store from a plan's tasks, or list the missing ones."
+    parser = command(commands, "commit", _commit, summary, stages)
     parser.add_argument("store", metavar="STORE")
 
     parser = command(
@@ -126,8 +128,8 @@ def add_commands(commands: Any) -> None:
     add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
     add("--dedup", action="store_true", help="leave out each document that is an exact copy of an earlier one")
-    shared = ("where", "shuffle", "shard_size", "compress", "append", "overwrite", "workers", "progress")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
+    shared = ("where", "shuffle", "shard_size", "compress", "append", "overwrite", "workers", "progress")
     add_options(parser, BuildOptions, only=shared)
     add_foreign(parser)
 
@@ -135,9 +137,8 @@ def add_commands(commands: Any) -> None:
         shardstore copy corpus s3://bucket/corpus --compress zstd
         shardstore copy s3://bucket/corpus corpus --compress none
         """
-    parser = command(
-        commands, "copy", _copy, "Copy a store, and check it. After any interruption, it goes on.", examples
-    )
+    summary = "Copy a store, and check it. After any interruption, it goes on."
+    parser = command(commands, "copy", _copy, summary, examples)
     parser.add_argument("source", metavar="SOURCE")
     parser.add_argument("destination", metavar="DESTINATION")
     parser.add_argument("--compress", choices=("zstd", "none"), help="(default: as it is)")

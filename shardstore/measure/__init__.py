@@ -1,1 +1,1 @@
-"""Bits per byte, and the work around tokenizers that reads a corpus: training and comparing them."""
+"""Measure a model's bits per byte, and train or compare tokenizers on a corpus."""

@@ -1,4 +1,4 @@
-"""`compare`: several tokenizers on the same documents."""
+"""Compare several tokenizers on the same documents. Start at `compare`, at the end of this file."""
 
 import time
 from collections import defaultdict
@@ -32,8 +32,12 @@ class _Totals:
 
 
 class _Contestant:
+    """One tokenizer in a comparison, with its running totals for each group of documents."""
+
     def __init__(self, name: str, tokenizer: Tokenizer) -> None:
-        self.name, self.tokenizer, self.engine = name, tokenizer, Engine(tokenizer)
+        self.name = name
+        self.tokenizer = tokenizer
+        self.engine = Engine(tokenizer)
         self.groups: dict[str, _Totals] = {}
         self.engine.encode(["The first call pays for starting up."])
         try:
@@ -42,6 +46,7 @@ class _Contestant:
             self.framing = 0
 
     def add(self, group: str, texts: list[str], shared: dict[str, int]) -> None:
+        """Encode the texts, and add them to the group's totals. `shared` has the counts that no tokenizer affects."""
         tokenizer = self.tokenizer
         began = time.perf_counter()
         flat = self.engine.encode(texts)
@@ -53,10 +58,15 @@ class _Contestant:
             totals.sums[key] += value
 
     def row(self, group: str | None) -> dict[str, Any]:
+        """Return the figures of one group, or of all documents if `group` is None."""
         parts = list(self.groups.values()) if group is None else [self.groups[group]]
         sums: dict[str, Any] = {key: sum(part.sums[key] for part in parts) for key in parts[0].sums}
-        tokenizer, counts = self.tokenizer, np.sum([part.counts for part in parts], 0)
-        tokens, used, size, documents = int(counts.sum()), counts[counts > 0], sums["bytes"], sums["documents"]
+        tokenizer = self.tokenizer
+        counts = np.sum([part.counts for part in parts], 0)
+        tokens = int(counts.sum())
+        used = counts[counts > 0]
+        size = sums["bytes"]
+        documents = sums["documents"]
         unknown = int(counts[tokenizer.special_ids["unk"]]) if "unk" in tokenizer.special_ids else 0
         width = DTYPES[dtype_for(tokenizer.vocab_size)].itemsize
         return {
@@ -79,14 +89,15 @@ class _Contestant:
 
 
 def load_all(tokenizers: Any) -> dict[str, Tokenizer]:
-    """By name: the key in a mapping, or else the tokenizer's own."""
+    """Load the tokenizers, and return them by name. A name is the key in a mapping, or else the tokenizer's own."""
     if isinstance(tokenizers, Mapping):
         return {str(name): load_tokenizer(source) for name, source in tokenizers.items()}
     loaded: dict[str, Tokenizer] = {}
-    for number, tokenizer in enumerate(
-        map(load_tokenizer, tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]), 1
-    ):
-        loaded[f"{tokenizer.name} ({number})" if tokenizer.name in loaded else tokenizer.name] = tokenizer
+    sources = tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]
+    for number, source in enumerate(sources, 1):
+        tokenizer = load_tokenizer(source)
+        name = f"{tokenizer.name} ({number})" if tokenizer.name in loaded else tokenizer.name
+        loaded[name] = tokenizer
     return loaded
 
 
@@ -115,10 +126,11 @@ def _grouped(documents: DocumentBatch, by: str | None) -> dict[str, list[str]]:
 def compare(
     inputs: Any, tokenizers: Any, *, by: str | None = None, **options: Unpack[ReadKeywords]
 ) -> list[dict[str, Any]]:
-    """One row for each tokenizer over all documents (`group` None), then one for each tokenizer and group.
+    """Run several tokenizers on the same documents, and return rows of figures.
 
-    `tokenizers` is a list, or a mapping from names. `by` is "file" or a field of the records. `options` are those for
-    reading. docs/measuring.md defines the columns.
+    First comes a row for each tokenizer over all documents, whose `group` is None. With `by`, which is "file" or a
+    field of the records, a row for each group and tokenizer follows. `tokenizers` is a list, or a mapping from names.
+    `options` are those for reading. docs/train-and-compare-tokenizers.md defines the columns.
     """
     chosen = ReadOptions.of(options)
     if chosen.max_tokens or not chosen.is_text:
@@ -142,4 +154,5 @@ def compare(
         raise InputError("The input has no documents to compare on.")
     if contestants[0].groups.keys() == {"None"}:
         raise InputError(f"No record has a value in the field {by!r}. Check --by, or give --by file.")
-    return [one.row(group) for group in [None, *(sorted(contestants[0].groups) if by else [])] for one in contestants]
+    group_names = sorted(contestants[0].groups) if by else []
+    return [contestant.row(group) for group in [None, *group_names] for contestant in contestants]

@@ -1,4 +1,15 @@
-"""Bits per byte of a model over a split, scored the way lm-evaluation-harness scores a rolling log-likelihood."""
+"""Measure a model's bits per byte over a split, the way lm-evaluation-harness scores a rolling log-likelihood.
+
+1. Take each document without its framing, and put one BOS or EOS before it.
+2. Cut it into windows of at most `seq_len` inputs. The first window scores all its targets. Each later one scores up
+   to `stride` new targets, with as much context before them as fits.
+3. Add up the loss of the scored targets, and divide by the size of the text.
+
+With seq_len=4 and stride=2, the document "abcdefg" makes three windows. Here ^ is the BOS, and a dot isn't scored:
+
+    inputs    ^abc   bcde   cdef
+    targets   abcd   ..ef   ...g
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,10 +27,11 @@ from shardstore.read.store import Store
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.wording import differences
 
-Window = tuple[np.ndarray, int]  # inputs and the last target; how many targets at its end count
+Window = tuple[np.ndarray, int]  # the inputs followed by the last target, and how many of the last targets are scored
 
 
 def _context(store: Store) -> int:
+    """Return the id from which a document's first token is predicted."""
     index = store.reader.index
     ids = index.tokenizer.special_ids if index.tokenizer else {}
     known = [*index.framing.prefix, *(ids[role] for role in ("bos", "eos") if role in ids), *index.framing.suffix]
@@ -29,7 +41,7 @@ def _context(store: Store) -> int:
 
 
 def _texts(store: Store) -> Iterator[np.ndarray]:
-    """Each document less its framing. Another tool's first or last document may lack it."""
+    """Yield each document's ids without the framing, which another tool's first or last document may lack."""
     framing = store.reader.framing
     before, after = len(framing.prefix), len(framing.suffix)
     for ids in store.documents:
@@ -40,7 +52,8 @@ def _texts(store: Store) -> Iterator[np.ndarray]:
 def _windows(store: Store, seq_len: int, stride: int) -> Iterator[Window]:
     context = _context(store)
     for text in _texts(store):
-        ids, done = np.concatenate([[context], text]), 0
+        ids = np.concatenate([[context], text])
+        done = 0
         while done < len(text):
             end = min(done + (stride if done else seq_len), len(text))
             yield ids[max(end - seq_len, 0) : end + 1], end - done
@@ -48,7 +61,10 @@ def _windows(store: Store, seq_len: int, stride: int) -> Iterator[Window]:
 
 
 def _batches(windows: Iterator[Window], batch_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Windows of like length share a batch. Padding goes on the right, where a causal model can't see it."""
+    """Yield batches of inputs and targets, made of windows of similar length.
+
+    Padding goes on the right, where a causal model can't see it.
+    """
     while pool := sorted(islice(windows, 64 * batch_size), key=lambda window: -len(window[0])):
         for start in range(0, len(pool), batch_size):
             group = pool[start : start + batch_size]
@@ -61,6 +77,7 @@ def _batches(windows: Iterator[Window], batch_size: int) -> Iterator[tuple[np.nd
 
 
 def _nats(output: Any, targets: Any, vocab_size: int) -> Any:
+    """Return the total loss of a batch, given the model's output. Raise if the logits have the wrong shape."""
     logits: Any = getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)
     shape = tuple(getattr(logits, "shape", ()))
     if len(shape) != 3 or shape[:2] != tuple(targets.shape) or shape[2] < vocab_size:
@@ -103,7 +120,8 @@ def evaluate_bpb(
     if modules and device is None:
         device = next((parameter.device for parameter in modules[0].parameters()), None)
     modes = [module.training for module in modules]
-    nats, tokens = 0.0, 0
+    nats = 0.0
+    tokens = 0
     try:
         if modules:
             modules[0].eval()
@@ -131,12 +149,33 @@ def evaluate_bpb(
     }
 
 
+def _sees_ahead(model: Any) -> bool:
+    """Return whether changing a row's last token changes the logits before it, as it never does in a causal model."""
+
+    def earlier_logits(last_id: int) -> Any:
+        ids = to_device(np.array([[1, 2, last_id]]), model.device)
+        return model(ids).logits[0, :2].float()
+
+    with import_torch().no_grad():
+        logits = earlier_logits(3)
+        change = logits - earlier_logits(4)
+    tolerance = 0.02 if model.dtype.itemsize < 4 else 1e-5
+    return bool(change.abs().max() > tolerance * logits.abs().max())
+
+
 def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | None]:
-    """A causal `transformers` model that has the store's tokenizer, and the longest context that it takes."""
+    """Load a `transformers` model, and return it with the longest context that it takes, if it has a limit.
+
+    Raise if the model has another tokenizer than the store, or if it isn't causal.
+    """
     transformers = require("transformers", "transformers")
-    theirs, ours = load_tokenizer(Path(name) if Path(name, "config.json").exists() else name), store.tokenizer
-    if theirs.fingerprint != ours.fingerprint:
-        sides = [{"fingerprint": one.fingerprint, "vocabulary size": one.vocab_size} for one in (ours, theirs)]
+    model_tokenizer = load_tokenizer(Path(name) if Path(name, "config.json").exists() else name)
+    store_tokenizer = store.tokenizer
+    if model_tokenizer.fingerprint != store_tokenizer.fingerprint:
+        sides = [
+            {"fingerprint": tokenizer.fingerprint, "vocabulary size": tokenizer.vocab_size}
+            for tokenizer in (store_tokenizer, model_tokenizer)
+        ]
         raise TokenizerError(
             f"{name} doesn't use the tokenizer of {store.path}, so the ids would mean other text to it:\n"
             f"{differences(sides[0], sides[1], ('the store has', 'the model has'))}\nBuild a store with -t {name}."
@@ -147,9 +186,7 @@ def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | 
         model.to(device or ("cuda" if import_torch().cuda.is_available() else "cpu"))
     except (OSError, ValueError, RuntimeError, AssertionError) as error:
         raise ShardstoreError(f"Can't load {name} as a causal model: {str(error).splitlines()[0]}") from None
-    with import_torch().no_grad():
-        one, other = (model(to_device(np.array([[1, 2, last]]), model.device)).logits[0, :2].float() for last in (3, 4))
-    if (one - other).abs().max() > (0.02 if model.dtype.itemsize < 4 else 1e-5) * one.abs().max():
+    if _sees_ahead(model):
         raise OptionError(f"{name} sees the tokens that it should predict. Bits per byte needs a causal model.")
     model.config.use_cache = False
     return model, getattr(model.config, "max_position_embeddings", None)

@@ -16,7 +16,7 @@ _RECENT_SUMS: deque[Any] = deque(maxlen=256)
 
 
 class BitsPerByte:
-    """Sums the loss and the bytes of the targets that stand for text. It takes tensors or NumPy arrays.
+    """A meter that sums the loss and the bytes of the targets that stand for text. It takes tensors or NumPy arrays.
 
     Negative targets and control tokens add neither. The totals are 64-bit, and stay on the device until `compute`.
     """
@@ -38,16 +38,24 @@ class BitsPerByte:
         if shapes[0] != shapes[1] and (math.prod(shapes[0]) != math.prod(shapes[1]) or min(map(len, shapes)) != 1):
             raise OptionError(f'update needs a loss for each target (reduction="none"); got the shapes {shapes}.')
         if hasattr(token_losses, "detach"):
-            torch, device = import_torch(), token_losses.device
+            torch = import_torch()
+            device = token_losses.device
             if device.type == "mps":  # it has no float64
-                token_losses, device = token_losses.cpu(), torch.device("cpu")
+                token_losses = token_losses.cpu()
+                device = torch.device("cpu")
             if self._on_device is None or self._on_device.device != device:
                 self._on_device = torch.from_numpy(self._table).to(device)
-            losses, ids = token_losses.detach().reshape(-1).double(), torch.as_tensor(targets).to(device).long()
-            table, where, on_host = self._on_device, torch.where, device.type == "cpu"
+            losses = token_losses.detach().reshape(-1).double()
+            ids = torch.as_tensor(targets).to(device).long()
+            table = self._on_device
+            where = torch.where
+            on_host = device.type == "cpu"
         else:
-            losses, ids = np.asarray(token_losses, np.float64).reshape(-1), np.asarray(targets).astype(np.int64)
-            table, where, on_host = self._table, np.where, True
+            losses = np.asarray(token_losses, np.float64).reshape(-1)
+            ids = np.asarray(targets).astype(np.int64)
+            table = self._table
+            where = np.where
+            on_host = True
         ids = ids.reshape(-1)
         if on_host and len(ids) and ids.max() >= len(table):  # on a GPU, looking would make it wait
             raise OptionError(
@@ -58,11 +66,16 @@ class BitsPerByte:
         self._bytes = self._bytes + sizes.sum()
 
     def compute(self, *, across_ranks: bool = True) -> float:
-        """The bits per byte so far. Under `torch.distributed`, every rank must call it, unless `across_ranks=False`."""
-        nats, size = float(self._nats), int(self._bytes)
+        """Return the bits per byte so far.
+
+        Under `torch.distributed`, this sums over all ranks, so every rank must call it, unless `across_ranks=False`.
+        """
+        nats = float(self._nats)
+        size = int(self._bytes)
         distributed = sys.modules.get("torch.distributed")
         if across_ranks and distributed and distributed.is_available() and distributed.is_initialized():
-            torch, device = import_torch(), "cuda" if distributed.get_backend() == "nccl" else "cpu"
+            torch = import_torch()
+            device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
             totals = torch.tensor([nats, size], dtype=torch.float64, device=device)  # exact to 2^53 bytes
             work = distributed.all_reduce(totals, async_op=True)
             work.wait()

@@ -1,4 +1,4 @@
-"""Pictures of what `compare` and `stats` found."""
+"""Draw the charts of `compare` and `stats`."""
 
 import os
 from typing import Any
@@ -12,7 +12,9 @@ _MOST_GROUPS = 16
 
 
 def plot(rows: list[dict[str, Any]], path: str) -> None:
-    figures, patches = require("matplotlib.figure", "plot"), require("matplotlib.patches", "plot")
+    """Draw the rows that `compare` returned, with a bar for each group and tokenizer, and save the chart at `path`."""
+    figures = require("matplotlib.figure", "plot")
+    patches = require("matplotlib.patches", "plot")
     names = list(dict.fromkeys(row["tokenizer"] for row in rows))
     sizes = {row["group"]: row["bytes"] for row in rows}
     largest = sorted(sizes, key=lambda group: -sizes[group])[: _MOST_GROUPS + 1]
@@ -44,6 +46,7 @@ def plot(rows: list[dict[str, Any]], path: str) -> None:
 
 
 def plot_stats(facts: dict[str, Any], path: str) -> None:
+    """Draw the document lengths and the largest groups that `Store.stats` returned, and save the chart at `path`."""
     groups = facts["groups"]
     figure = require("matplotlib.figure", "plot").Figure(figsize=(12 if groups else 6, 4.5), layout="constrained")
     panels = figure.subplots(1, 2 if groups else 1, squeeze=False)[0]

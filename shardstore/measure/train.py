@@ -25,7 +25,7 @@ _PIECE = 1 << 13
 
 
 def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
-    """Every text of every document: a pair has two, and a conversation one for each message."""
+    """Yield every text of every document. A pair has two, and a conversation has one for each message."""
     if options.max_tokens:
         raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
     for documents in document_batches(find(inputs, options), options):
@@ -38,34 +38,54 @@ def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
 
 
 def _pieces(text: str) -> list[str]:
-    """Cut at line ends, so that one huge document can be sampled, and can give held-out text too."""
-    pieces, start = [], 0
+    """Cut a text into pieces, so that even one huge document can be sampled, and can give held-out text too.
+
+    A piece ends at a line break if there is one in its second half, and otherwise at a space if it has one.
+    """
+    pieces = []
+    start = 0
     while start < len(text):
         stop = start + _PIECE
         if stop < len(text):
-            stop = (
-                max(text.rfind("\n", start + _PIECE // 2, stop), 0) or max(text.rfind(" ", start + 1, stop), 0) or stop
-            )
+            cut = text.rfind("\n", start + _PIECE // 2, stop)
+            if cut < 0:
+                cut = text.rfind(" ", start + 1, stop)
+            if cut >= 0:
+                stop = cut
         pieces.append(text[start:stop])
         start = stop
     return pieces
 
 
 def _sample(texts: Any, budget: int, seed: int) -> list[str]:
-    """The distinct pieces with the smallest hashes that fit in `budget` bytes, from all over the input."""
-    kept: dict[int, str] = {}
-    size, bar = 0, 1 << 64
+    """Return a random sample of distinct pieces from all over the input, which fits in `budget` bytes.
+
+    The sample is the pieces with the smallest hashes, so one pass finds it in bounded memory:
+
+    1. Keep each new piece whose hash is below a cutoff. At first that is every piece.
+    2. When the kept pieces exceed the budget by half, drop those with the largest hashes until the rest fit, and lower
+       the cutoff to the last hash that was dropped. One piece always stays, even if it is larger than the budget.
+
+    >>> sample = _sample(["aa", "bb", "aa", "cc", "dd"], budget=5, seed=0)
+    >>> len(sample), sample == _sample(["dd", "cc", "bb", "aa"], budget=5, seed=0)
+    (2, True)
+    """
+    kept: dict[int, str] = {}  # by hash
+    size = 0
+    cutoff = 1 << 64
 
     def trim() -> None:
-        nonlocal size, bar
+        nonlocal size, cutoff
         for key in sorted(kept, reverse=True)[:-1]:
             if size <= budget:
                 break
-            size, bar = size - utf8_size(kept.pop(key)), key
+            size -= utf8_size(kept.pop(key))
+            cutoff = key
 
     for text in texts:
         for piece in _pieces(text):
-            if (key := xxh3_64_intdigest(piece.encode(), seed)) < bar and key not in kept:
+            key = xxh3_64_intdigest(piece.encode(), seed)
+            if key < cutoff and key not in kept:
                 kept[key] = piece
                 size += utf8_size(piece)
             if size > 1.5 * budget:
@@ -118,7 +138,8 @@ def train_tokenizer(
         write_atomically(path, data)
     except OSError as error:
         raise OptionError(f"Can't write {path}: {error.strerror}.") from None
-    held_bytes, tokens = sum(map(utf8_size, held)), len(Engine(tokenizer).encode(held)[0])
+    held_bytes = sum(map(utf8_size, held))
+    tokens = len(Engine(tokenizer).encode(held)[0])
     return {
         "path": str(path),
         "vocab_size": tokenizer.vocab_size,

@@ -1,1 +1,4 @@
-"""Bytes by name. Nothing here knows of tokens, and all reading and publishing of a store's files goes through here."""
+"""Read and write a store's files by name, on a disk or in a bucket. Start at base.py.
+
+All reading and publishing of those files goes through this package, and nothing in it knows of tokens.
+"""

@@ -1,4 +1,4 @@
-"""From a store's address, as the user gave it, to its storage."""
+"""Choose the storage for a store's address, which is a local path or a URL."""
 
 from collections.abc import Mapping
 from typing import Any

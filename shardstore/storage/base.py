@@ -9,17 +9,19 @@ import numpy as np
 
 
 class Storage(ABC):
-    """A name is relative to `root`, as "train/00000000-1f.bin" is, or is what `locate` gave.
+    """The files of one store, on a disk or in a bucket.
 
-    A failure is an `OSError`. The caller knows what the file is for, and so it words the message.
-    A bucket that stays out of reach is a `StoreError`.
+    A file's name is relative to `root`, as "train/00000000-1f.bin" is, or else it is an address that `locate` gave.
+
+    A failure raises `OSError`, and the caller words the message, since it knows what the file is for. A bucket that
+    stays out of reach raises `StoreError`.
     """
 
     root: Any  # a Path, or a Url
 
     @abstractmethod
     def locate(self, name: str) -> str:
-        """The file's full address."""
+        """Return the file's full path or URL."""
 
     @abstractmethod
     def exists(self, name: str) -> bool: ...
@@ -32,22 +34,22 @@ class Storage(ABC):
 
     @abstractmethod
     def read_range(self, name: str, start: int, size: int) -> bytes:
-        """Fewer bytes come back only if the file ends first."""
+        """Return `size` bytes from the offset `start`, or fewer if the file ends first."""
 
     @abstractmethod
     def read_blocks(self, name: str) -> Iterator[bytes]:
-        """The whole file, a few megabytes at a time."""
+        """Yield the whole file, a few megabytes at a time."""
 
     @abstractmethod
     def map(self, name: str) -> np.memmap: ...
 
     @abstractmethod
     def prefetch(self, name: str, start: int, size: int) -> None:
-        """Say that this range will be read soon. It never fails."""
+        """Hint that this range will be read soon. This never raises."""
 
     @abstractmethod
     def write(self, name: str, data: bytes) -> None:
-        """A reader sees all of it or none."""
+        """Write the file atomically, so that a reader sees all of `data` or none of it."""
 
     @abstractmethod
     def put(self, file: Path, name: str) -> None:
@@ -55,14 +57,14 @@ class Storage(ABC):
 
     @abstractmethod
     def move(self, moves: Sequence[Sequence[str]]) -> None:
-        """Rename each (source, target) in order, so that it outlasts a power cut. Doing it again is harmless."""
+        """Rename each (source, target) in order. The renames outlast a power cut, and repeating them is harmless."""
 
     @abstractmethod
     def delete(self, names: Collection[str]) -> None:
         """Delete the files that are still there, and any folder that this leaves empty."""
 
     def size_fault(self, name: str, expected: int) -> str | None:
-        """What is wrong with a file that should have this size, if anything."""
+        """Return a message if the file can't be found or doesn't have the `expected` size, and otherwise None."""
         try:
             size = self.size(name)
         except FileNotFoundError:

@@ -19,7 +19,11 @@ def is_s3(url: Url) -> bool:
 
 
 def http_options(protocol: str) -> dict[str, Any]:
-    """aiohttp's defaults end any transfer after five minutes, ignore proxies, and respell URLs, signed ones too."""
+    """Return the options for fsspec's HTTP client.
+
+    They replace aiohttp's defaults, which end any transfer after five minutes, ignore proxies, and respell URLs, even
+    signed ones.
+    """
     import aiohttp
     import fsspec.config
 
@@ -32,16 +36,20 @@ def http_options(protocol: str) -> dict[str, Any]:
 
 
 def _for_http(url: Url) -> dict[str, Any]:
-    usual, own = http_options(url.protocol), dict(url.options)
-    own.pop("query", None)
-    if login := own.pop("login", None):
+    defaults = http_options(url.protocol)
+    given = dict(url.options)
+    given.pop("query", None)
+    if login := given.pop("login", None):
         encoded = base64.b64encode(":".join(login).encode()).decode()
-        own["headers"] = {"Authorization": f"Basic {encoded}", **own.get("headers", {})}
-    return usual | own | {"client_kwargs": usual["client_kwargs"] | own.get("client_kwargs", {})}
+        given["headers"] = {"Authorization": f"Basic {encoded}", **given.get("headers", {})}
+    return defaults | given | {"client_kwargs": defaults["client_kwargs"] | given.get("client_kwargs", {})}
 
 
 def size_by_range(client: Any, address: str) -> int | None:
-    """For an HTTP server that sends no Content-Length, or one that fsspec distrusts because of a Content-Encoding."""
+    """Return a file's size by asking an HTTP server for its first byte, or None if the reply doesn't give the size.
+
+    This helps if the server sends no Content-Length, or one that fsspec distrusts because of a Content-Encoding.
+    """
     from fsspec.asyn import sync
 
     async def ask() -> int | None:
@@ -65,12 +73,17 @@ def _for_s3(url: Url) -> dict[str, Any]:
 
 
 def new_client(url: Url) -> Any:
-    """One for this process alone: a client doesn't outlive a fork."""
+    """Return a new fsspec client for `url`. Use it only in this process, because a client doesn't survive a fork."""
     import fsspec
 
     if url.protocol in _EXTRAS:
         require(*_EXTRAS[url.protocol])
-    options = _for_s3(url) if is_s3(url) else _for_http(url) if url.protocol in ("http", "https") else url.options
+    if is_s3(url):
+        options = _for_s3(url)
+    elif url.protocol in ("http", "https"):
+        options = _for_http(url)
+    else:
+        options = url.options
     try:
         client, _ = fsspec.core.url_to_fs(str(url), skip_instance_cache=True, use_listings_cache=False, **options)
     except (ImportError, ValueError, TypeError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Small files on the local disk, as work folders and caches have them: writes that a crash can't leave half done."""
+"""Read and write the small local files of work folders and caches, so that a crash can't leave one half written."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 
 def scratch_name(path: Path) -> Path:
-    """A name beside `path` that no other process or machine will pick."""
+    """Return a name beside `path` that no other process or machine will pick."""
     return path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
 
 
@@ -40,7 +40,7 @@ def sync_folder(path: Path) -> None:
 
 
 def read_json(path: Any) -> Any:
-    """The file's value, or None if it is missing or damaged: for files that can be made again."""
+    """Return the value in a JSON file, or None if it is missing or damaged. Use it for files that can be made again."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -12,6 +12,7 @@ LOCK = ".shardstore-lock"
 
 
 def _acquire(folder: Path, shared: bool) -> int:
+    """Lock the folder's lock file, and return its descriptor. Raise if another writer holds it."""
     while True:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
@@ -30,7 +31,7 @@ def _acquire(folder: Path, shared: bool) -> int:
 
 @contextlib.contextmanager
 def lock(folder: Path, *, shared: bool) -> Iterator[None]:
-    """Make the folder if need be, and hold it. Several holders may be `shared`, as the ranks of one plan are."""
+    """Make the folder if need be, and lock it. Several may hold a `shared` lock at once, as the ranks of a plan do."""
     created = not folder.exists()
     descriptor = _acquire(folder, shared)
     try:

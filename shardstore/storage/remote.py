@@ -29,7 +29,7 @@ _pools: dict[int, DaemonPool] = {}
 
 
 def request_pool() -> DaemonPool:
-    """Threads that wait for requests. A forked process needs its own."""
+    """Return this process's pool of threads for requests. A forked process gets a new one."""
     if os.getpid() not in _pools:
         _pools[os.getpid()] = DaemonPool(REQUESTS_AT_ONCE, "shardstore-request")
     return _pools[os.getpid()]
@@ -55,6 +55,7 @@ class RemoteStorage(Storage):
         return name if "://" in name else f"{self.root}/{name}"
 
     def _call(self, name: str, request: Callable[[str], T], action: str = "read") -> T:
+        """Call `request` with the file's address, and retry it if it fails. `action` is the verb for an error."""
         url = address = self.locate(name)
         if is_http(url):
             query = self.root.options.get("query")
@@ -123,7 +124,7 @@ class RemoteStorage(Storage):
         raise OSError(errno.ENODEV, "An object can't be mapped")
 
     def prefetch(self, name: str, start: int, size: int) -> None:
-        """Nothing would hold the bytes. read/fetched.py fetches ahead."""
+        """Do nothing. A bucket has no page cache to fetch into, so read/files/fetched.py fetches ahead instead."""
 
     def write(self, name: str, data: bytes) -> None:
         self._call(name, lambda address: self.client.pipe_file(address, data), "write")
@@ -133,9 +134,10 @@ class RemoteStorage(Storage):
         file.unlink()
 
     def replace(self, name: str, expected: bytes | None, data: bytes) -> bool:
-        """Write the file only if it still holds `expected`, or for None, if there is none. Tell if it has `data`.
+        """Write `data` only if the file still holds `expected`, and return whether it now holds `data`.
 
-        Only S3's client can make a replacement conditional. With another, a moment lies between look and write.
+        If `expected` is None, the file must not exist yet. Only S3's client can make a replacement conditional. Any
+        other compares first and then writes, so another writer could come in between.
         """
 
         def request(address: str) -> None:
@@ -159,7 +161,7 @@ class RemoteStorage(Storage):
         return True
 
     def list(self, folder: str) -> Sequence[str]:
-        """The names of all files below a folder."""
+        """Return the names of all files below a folder."""
         try:
             paths = self._call(folder, self.client.find)
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""When to try a request again, and how long to wait first."""
+"""Decide whether to try a failed request again, and how long to wait first."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,10 @@ def is_http(url: str) -> bool:
 
 
 def _reply_behind(error: BaseException | None) -> tuple[int | None, Any, BaseException | None]:
-    """The HTTP status and headers, and the error that has them. fsspec wraps even a 503 as a missing file."""
+    """Return the HTTP status and headers behind an error, and the error in its chain of causes that has them.
+
+    The chain matters because fsspec reports even a 503 as a missing file. The status is None if there was no reply.
+    """
     while error is not None:
         reply = getattr(error, "response", None)  # the Hub's client; aiohttp's error is its own reply
         if isinstance(reply, dict) and (facts := reply.get("ResponseMetadata", {})).get("HTTPStatusCode"):  # botocore's
@@ -39,7 +42,7 @@ def is_missing(url: str, error: Exception) -> bool:
 
 
 def _asked_wait(retry_after: str) -> float:
-    """The header gives seconds, or a date."""
+    """Return the seconds that a Retry-After header asks for, as a number or as a date. Return 0 if it is neither."""
     if retry_after.strip().isdecimal():
         return int(retry_after)
     try:
@@ -49,15 +52,20 @@ def _asked_wait(retry_after: str) -> float:
 
 
 class Retries:
+    """The count of one request's failures. Giving up raises an `error_class` that says "Can't ACTION URL"."""
+
     def __init__(self, url: str, error_class: type[ShardstoreError] = InputError, action: str = "read") -> None:
-        self.url, self.error_class, self.action, self.failures = url, error_class, action, 0
+        self.url = url
+        self.error_class = error_class
+        self.action = action
+        self.failures = 0
 
     def _give_up(self, reason: str, fix: str) -> ShardstoreError:
         what = f"Can't {self.action} {without_secrets(self.url)}"
         return self.error_class(f"{what}: {scrubbed(reason).rstrip('.')}. {fix}.")
 
     def wait_after(self, error: Exception) -> None:
-        """Wait for another try, or raise."""
+        """Sleep until it is time for another try. Raise if another try can't help, or if the tries are used up."""
         if isinstance(error, ShardstoreError):
             raise error
         status, headers, reply_error = _reply_behind(error)

@@ -8,7 +8,7 @@ _URL_IN_TEXT = re.compile(r"\w+://[^\s'\"]+")
 
 
 def without_secrets(url: str) -> str:
-    """The URL less its password and, for HTTP, its user and its query, which may be a token and a signature.
+    """Return the URL without its password. An HTTP URL also loses its user and its query, which may hold secrets.
 
     >>> without_secrets("simplecache::https://me:word@host/a.jsonl?signature=1f")
     'simplecache::https://host/a.jsonl'
@@ -19,5 +19,5 @@ def without_secrets(url: str) -> str:
 
 
 def scrubbed(text: str) -> str:
-    """A library's message, with the secrets taken out of each URL in it."""
+    """Return a library's message, with the secrets taken out of each URL in it."""
     return _URL_IN_TEXT.sub(lambda match: without_secrets(match[0]), text)

@@ -21,12 +21,12 @@ _KEPT_URLS = 1024
 
 
 def _keep_version_4(signature_version: Any, **_: Any) -> str | None:
-    """Left to itself, the client signs URLs by version 2, which newer buckets refuse."""
+    """Make the client sign URLs by version 4. Left to itself it would use version 2, which newer buckets refuse."""
     return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
 
 
 class SignedReader:
-    """It serves one s3fs client, in one process. Each thread keeps a connection of its own."""
+    """A reader of ranges through the URLs that one s3fs client signs, in one process, with a connection per thread."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -37,13 +37,17 @@ class SignedReader:
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:
-        """It trusts the certificates that the client was told to trust, or else the system's."""
+        """The TLS context, which trusts the certificates that the client was told to trust, or else the system's."""
         bundle = self._client.client_kwargs.get("verify") or self._client.session.get_config_variable("ca_bundle")
         return ssl.create_default_context(cafile=bundle if isinstance(bundle, str) else None)
 
     def _sign(self, address: str, period: int) -> tuple[SplitResult, ssl.SSLContext | None] | None:
-        """None if a request needs more than the URL, such as a proxy or a header. `period` only ages the cache."""
-        client, meta = self._client, self._client.s3.meta
+        """Return a signed URL and its TLS context, or None if a request needs more, such as a proxy or a header.
+
+        `period` is only a part of the cache's key, so that each period gets a new URL.
+        """
+        client = self._client
+        meta = client.s3.meta
         if client.req_kw or client.s3_additional_kwargs or meta.config.proxies or meta.config.client_cert:
             return None
         meta.events.register("choose-signer.s3.GetObject", _keep_version_4, unique_id="shardstore-version-4")
@@ -88,7 +92,10 @@ class SignedReader:
         return data
 
     def read(self, address: str, start: int, stop: int, timeout: float) -> bytes | None:
-        """None leaves the request to the client. `timeout` is the longest silence, in seconds."""
+        """Return the bytes from `start` up to `stop`, or None if the caller must ask the client for them instead.
+
+        `timeout` is the longest silence to wait through, in seconds.
+        """
         if time.monotonic() < self._paused_until:
             return None
         try:

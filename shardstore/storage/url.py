@@ -27,7 +27,7 @@ def _public(options: Mapping[str, Any]) -> Options:
 
 
 def storage_options_for_workers() -> dict[str, Options]:
-    """What a worker process needs to `register_storage_options`."""
+    """Return the options of every `Url` in this process, for a worker to pass to `register_storage_options`."""
     return dict(_known_options)
 
 
@@ -45,7 +45,8 @@ class Url(str):
 
     def __new__(cls, address: str, options: Options, ticket: str | None = None) -> Self:
         url = super().__new__(cls, address)
-        url.options, url.ticket = options, ticket or (os.urandom(8).hex() if options else "")
+        url.options = options
+        url.ticket = ticket or (os.urandom(8).hex() if options else "")
         _known_options[url.ticket] = options
         return url
 
@@ -55,11 +56,14 @@ class Url(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_for_own_worker = get_spawning_popen() is not None
-        return _unpickled, (str(self), self.ticket, self.options if is_for_own_worker else _public(self.options))
+        options = self.options if is_for_own_worker else _public(self.options)
+        return _unpickled, (str(self), self.ticket, options)
 
 
 def _with_secrets_as_options(url: str) -> Options:
-    parts, options = urlsplit(url), Options()
+    """Return the login and the query of an HTTP URL as options. Raise if another kind of URL holds a password."""
+    parts = urlsplit(url)
+    options: Options = {}
     if not url.startswith(("http://", "https://")):
         if url != without_secrets(url):
             raise OptionError(f"Give the credentials for {without_secrets(url)} as storage_options, not in the URL.")
@@ -72,7 +76,7 @@ def _with_secrets_as_options(url: str) -> Options:
 
 
 def address_of(path: Any, storage_options: Mapping[str, Any] | None = None) -> Any:
-    """A `Url` for a URL. A local path stays as it is."""
+    """Return a `Url` if `path` is a URL. Return a local path as it is, and a file:// URL as a local path."""
     if not isinstance(storage_options, Mapping | None):
         raise OptionError(f"storage_options must be a dict; got a {type(storage_options).__name__}.")
     if isinstance(path, Url):
