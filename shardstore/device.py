@@ -61,7 +61,7 @@ class _Host(Destination):
 
 
 class _Device(Destination):
-    """For CUDA, each array is a pinned tensor of its own, so that its copy needn't block.
+    """A destination off the CPU. For CUDA, each array is a pinned tensor of its own, so that its copy needn't block.
 
     torch's pinned allocator records an event for such a copy, and withholds the memory until that event has passed.
     So no buffer is reused while a copy is in flight.
@@ -106,7 +106,7 @@ class BatchMemory(ABC):
 
 
 class _HostMemory(BatchMemory):
-    """Uses a buffer again once every array and tensor in it is gone.
+    """Memory for arrays and CPU tensors, which uses a buffer again once all the batches in it are gone.
 
     Fresh memory would cost the reader a page fault for each page, and the trainer the time to unmap it.
     """

@@ -35,7 +35,7 @@ class Lanes(NamedTuple):
         return self.width * self.block_rows
 
     def permute(self, positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
-        """A permutation of `range(size)`. A stripe's last block is short, and the rows past all stripes come last."""
+        """Permute `range(size)`. A stripe's last block is short, and the rows past all stripes come last."""
         stripe_rows = size // self.width
         whole_blocks, short_rows = divmod(stripe_rows, self.block_rows)
         steps, lanes = np.divmod(positions, self.width)
@@ -60,15 +60,15 @@ class Lanes(NamedTuple):
     def rows_of_source(
         self, drawn: np.ndarray, within: np.ndarray, size: int, key: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The index and the epoch of a source's row, in the slot that it gets after `drawn` others.
+        """Return the index and the epoch of a source's row, in the slot that it gets after `drawn` others.
 
         Lay the source's epochs end to end, and cut that into blocks. Those that start in one epoch are shuffled.
         """
         blocks, first_epochs = drawn.copy(), drawn * self.block_rows // size
         for epoch in set(first_epochs.tolist()) if size > self.block_rows else ():
             first, stop = (-(-edge * size // self.block_rows) for edge in (epoch, epoch + 1))
-            here = first_epochs == epoch
-            blocks[here] = first + permute(drawn[here] - first, stop - first, hash64(key, _BLOCK, epoch))
+            in_epoch = first_epochs == epoch
+            blocks[in_epoch] = first + permute(drawn[in_epoch] - first, stop - first, hash64(key, _BLOCK, epoch))
         places = blocks * self.block_rows + permute(within, self.block_rows, hash64(key, _ROW, blocks))
         epochs, indices = np.divmod(places, size)
         return indices, epochs

@@ -1,4 +1,4 @@
-"""Keep old pickles loading. A pickle names each class by its module, and some modules have moved since release 1."""
+"""Keep old pickles loading. A pickle names each class by its module, and some modules have moved."""
 
 import importlib
 import sys

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each run of these lengths starts, and then where the last one ends.
+    """Return where each run of these lengths starts, and then where the last one ends.
 
     >>> offsets_of(np.array([3, 0, 2]))
     array([0, 3, 3, 5])
@@ -17,7 +17,7 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def numbers_in(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """All the numbers of these ranges, joined.
+    """Return all the numbers of these ranges, joined.
 
     >>> numbers_in(np.array([10, 50, 3]), np.array([3, 0, 2]))
     array([10, 11, 12,  3,  4])
@@ -27,7 +27,7 @@ def numbers_in(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def runs_of_equal(keys: np.ndarray) -> list[tuple[int, int]]:
-    """The start and the stop of each run of equal keys. No key may be negative.
+    """Return the start and the stop of each run of equal keys. No key may be negative.
 
     >>> runs_of_equal(np.array([0, 0, 4, 7, 7]))
     [(0, 2), (2, 3), (3, 5)]

@@ -35,16 +35,16 @@ class Texts(Sequence[str]):
 
     @property
     def sizes(self) -> np.ndarray:
-        """In bytes."""
+        """The size of each text in bytes."""
         return self.stops - self.starts
 
     def views(self) -> Iterator[memoryview]:
-        """Each text's bytes."""
+        """Yield each text's bytes, without a copy."""
         data = self.data.data
         return (data[start:stop] for start, stop in zip(self.starts.tolist(), self.stops.tolist()))
 
     def joined(self) -> np.ndarray:
-        """The bytes of all texts, one after another."""
+        """Return the bytes of all texts, one after another."""
         if len(self) and (self.starts[1:] == self.stops[:-1]).all():
             return self.data[self.starts[0] : self.stops[-1]]
         return np.frombuffer(b"".join(self.views()), np.uint8)

@@ -16,12 +16,12 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """For a row of a listing, which a line break in a user's text must not end."""
+    """Escape a user's text for a row of a listing, which its line breaks must not end."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
-    """A table's lines, one for each row: a name on the left, and then figures that line up on the right."""
+    """Lay out a table as lines. Each row has a name on the left, and then figures that line up on the right."""
     name_width, *figure_widths = (max(map(len, column)) for column in zip(*rows))
     lines = []
     for name, *figures in rows:
@@ -37,7 +37,7 @@ def described_origin(origin: Mapping[str, Any]) -> str:
 
 
 def described_document(facts: Mapping[str, Any]) -> str:
-    """`facts` has the "document" and its "origin", which may be None."""
+    """Name a document, given a dict with its number as "document", and its "origin" or None."""
     origin = f" ({described_origin(facts['origin'])})" if facts["origin"] else ""
     return f"document {facts['document']}{origin}"
 

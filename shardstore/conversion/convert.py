@@ -81,5 +81,5 @@ def convert(
     with folder.locked(), folder.wrapping_os_errors():
         if to == "store":
             return to_store(splits, folder, vocab_size, seed, options, left_out)
-        summary = to_files(splits, folder, to, vocab_size, seed, size, options.overwrite)
+        summary = to_files(splits, folder, to, vocab_size, seed, size, options)
         return dataclasses.replace(summary, counts=dict(left_out))

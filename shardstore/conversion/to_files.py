@@ -20,11 +20,13 @@ from shardstore.format.idx import idx_header
 from shardstore.format.index import Index
 from shardstore.format.serialize import json_bytes
 from shardstore.format.stored import is_store
+from shardstore.pipeline.options import BuildOptions
 from shardstore.ranges import offsets_of
 from shardstore.read.store import Store
 from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import read_json, write_atomically
 from shardstore.wording import join_names
+from shardstore.workers.progress import Bar
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
 
@@ -66,7 +68,7 @@ def _losses(to: str, stores: list[Store], index: Index) -> list[str]:
 
 
 def to_files(
-    splits: Splits, folder: Folder, to: str, vocab_size: int, seed: int | None, size: int | None, overwrite: bool
+    splits: Splits, folder: Folder, to: str, vocab_size: int, seed: int | None, size: int | None, options: BuildOptions
 ) -> Summary:
     """Write each split in the format `to`, and then put the files in the place of any earlier export's."""
     if is_store(folder.storage):
@@ -78,19 +80,24 @@ def to_files(
     # While the files take their place, this lists them. So the next run knows those of a killed one for its own.
     unfinished = folder.path / ".shardstore-export.json"
     listed_names = read_json(unfinished) or []
-    if any(path.name not in listed_names for path in old) and not overwrite:
+    if any(path.name not in listed_names for path in old) and not options.overwrite:
         raise BuildError(f"{folder.path} already holds {join_names([path.name for path in old])}. Give --overwrite.")
     written = {}
-    with _draft_folder(folder) as draft:
+    all_tokens = sum(store.num_tokens for stores in splits.values() for store in stores)
+    bar = Bar("Exporting", all_tokens * dtype.itemsize, options.progress)
+    with _draft_folder(folder) as draft, contextlib.closing(bar):
         for split, stores in splits.items():
             total = sum(store.num_tokens for store in stores)
             shards_before = len(list(draft.glob("*.bin")))
             if to == "megatron":
-                _write_megatron(draft, split, gather.documents(stores, seed, vocab_size, dtype), dtype)
-            elif to == "llmc":
-                _write_llmc(draft, split, gather.tokens(stores, seed, vocab_size, dtype), total, dtype, size)
+                batches = gather.documents(stores, seed, vocab_size, dtype)
+                _write_megatron(draft, split, bar.following(batches, lambda batch: batch.ids.nbytes), dtype)
             else:
-                _write_nanogpt(draft, split, gather.tokens(stores, seed, vocab_size, dtype))
+                chunks = bar.following(gather.tokens(stores, seed, vocab_size, dtype), lambda ids: ids.nbytes)
+                if to == "llmc":
+                    _write_llmc(draft, split, chunks, total, dtype, size)
+                else:
+                    _write_nanogpt(draft, split, chunks)
             written[split] = {"tokens": total, "shards": len(list(draft.glob("*.bin"))) - shards_before}
 
         names = sorted(path.name for path in draft.iterdir())

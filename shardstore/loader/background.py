@@ -23,7 +23,7 @@ _SECONDS_AT_EXIT = 1.0  # that a reader gets to finish its block
 
 
 class _Reader(threading.Thread, Generic[T]):
-    """It holds nothing that leads back to its `Background`, so that dropping that can stop it."""
+    """The thread. It holds nothing that leads back to its `Background`, so that dropping that can stop it."""
 
     def __init__(self, blocks: Generator[list[T], None, None], batch_bytes: Callable[[], int]) -> None:
         super().__init__(name="shardstore-reader", daemon=True)
@@ -107,7 +107,7 @@ class Background(Generic[T]):
 
 @atexit.register
 def _stop_all_readers() -> None:
-    """Python ends a daemon thread wherever it next asks for the GIL. Within torch, that would abort the process."""
+    """Let the readers end before Python does. It would kill them anywhere, and within torch that aborts the process."""
     readers = [thread for thread in threading.enumerate() if isinstance(thread, _Reader)]
     for reader in readers:
         reader.stop()

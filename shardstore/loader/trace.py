@@ -17,7 +17,7 @@ def _described(store: Store, numbers: np.ndarray) -> list[dict[str, Any]]:
 
 
 def documents_of_rows(view: View, located: np.ndarray) -> list[list[dict[str, Any]]]:
-    """For each row, its documents in order."""
+    """Return, for each located row, a description of each document that it holds, in order."""
     documents: list[list[dict[str, Any]]] = [[] for _ in located]
     if not documents:
         return documents

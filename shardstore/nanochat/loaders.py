@@ -121,7 +121,7 @@ class ChatLoader:
 
     @property
     def progress(self) -> float:
-        """From 0 to 1, the same on all ranks."""
+        """The share of the run that has been trained on, from 0 to 1. It is the same on all ranks."""
         return min(max(self._loader.step - 1, 0) / self.num_batches, 1.0)
 
     @property

@@ -26,7 +26,7 @@ def _default_folder() -> Path:
 
 
 def _own_role_spec(source: Any) -> dict[str, Any] | None:
-    """That of the store, or of the saved tokenizer, at `source`; unless it is nanochat's."""
+    """Return the role spec of the store or the saved tokenizer at `source`, unless that is nanochat's own."""
     if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_dir():
         return None
     if (saved := Path(source, _ROLES).expanduser()).is_file() and saved.with_name("aliases.json").is_file():
@@ -36,12 +36,12 @@ def _own_role_spec(source: Any) -> dict[str, Any] | None:
 
 
 def _aliases_of(spec: dict[str, Any]) -> dict[str, str | None]:
-    """What stands in a role spec where nanochat has each of its special tokens."""
+    """Return what stands in a role spec where nanochat has each of its special tokens."""
     aliases = {"<|bos|>": spec["start"]} if spec.get("start") else {}
     for group in ("roles", "parts"):
         for name, usual in NANOCHAT[group].items():
-            own = spec.get(group, {}).get(name, {})
-            aliases |= {usual[side]: own.get(side) for side in ("start", "end")}
+            role = spec.get(group, {}).get(name, {})
+            aliases |= {usual[side]: role.get(side) for side in ("start", "end")}
     return aliases
 
 
@@ -62,15 +62,15 @@ class NanochatTokenizer:
         return self.tokenizer.vocab_size
 
     def get_vocab_size(self) -> int:
-        """The number of ids."""
+        """Return the number of ids."""
         return self.tokenizer.vocab_size
 
     def get_special_tokens(self) -> set[str]:
-        """The spellings of the special tokens."""
+        """Return the spellings of the special tokens."""
         return set(self.tokenizer.special_tokens)
 
     def encode_special(self, text: str) -> int:
-        """The id of a special token, or of its alias. One aliased to None gets -1, which no model ever emits."""
+        """Return the id of a special token, or of its alias. One aliased to None gets -1, which no model emits."""
         if text in self.aliases:
             alias = self.aliases[text]
             return self.tokenizer.token_id(alias) if alias else -1
@@ -83,22 +83,22 @@ class NanochatTokenizer:
             ) from None
 
     def get_bos_token_id(self) -> int:
-        """The id that starts each document."""
+        """Return the id that starts each document."""
         ids = self.tokenizer.special_ids
         named = "<|bos|>" in self.aliases or "bos" not in ids
         return self.encode_special("<|bos|>") if named else ids["bos"]
 
     def get_pad_token_id(self) -> int:
-        """The tokenizer's PAD, or else BOS, with which nanochat pads."""
+        """Return the tokenizer's PAD, or else BOS, with which nanochat pads."""
         ids = self.tokenizer.special_ids
         return ids["pad"] if "pad" in ids else max(self.get_bos_token_id(), 0)
 
     def get_user_start_id(self) -> int:
-        """The id that starts a user's message."""
+        """Return the id that starts a user's message."""
         return self.encode_special("<|user_start|>")
 
     def get_assistant_start_id(self) -> int:
-        """The id that starts a reply."""
+        """Return the id that starts a reply."""
         return self.encode_special("<|assistant_start|>")
 
     def _marker(self, marker: Any) -> list[int]:
@@ -108,10 +108,10 @@ class NanochatTokenizer:
         return [] if token is None or token < 0 else [int(token)]
 
     def encode(self, text: str | list[str], prepend: Any = None, append: Any = None, num_threads: int = 8) -> Any:
-        """Ids for a text, or a list of them for a list. `num_threads` is taken, and left to the engine."""
+        """Return the ids of a text, or of each text in a list. `num_threads` is accepted, and left to the engine."""
         if isinstance(text, str):
             return self.encode([text], prepend, append)[0]
-        if not isinstance(text, list) or not all(isinstance(one, str) for one in text):
+        if not isinstance(text, list) or not all(isinstance(item, str) for item in text):
             raise OptionError(f"encode takes a str or a list of them; got {text!r:.60}.")
         before, after = self._marker(prepend), self._marker(append)
         return [before + ids.tolist() + after for ids in unflatten(self._engine.encode(text))]
@@ -119,20 +119,20 @@ class NanochatTokenizer:
     __call__ = encode
 
     def decode(self, ids: Any) -> str:
-        """The text of `ids`, with special tokens spelled out."""
+        """Return the text of `ids`, with special tokens spelled out."""
         return self.tokenizer.decode(ids)
 
     def id_to_token(self, token: int) -> str:
-        """The text of one id."""
+        """Return the text of one id."""
         return self.decode([token])
 
     def decode_single_token_bytes(self, token: int) -> bytes:
-        """The bytes of one id."""
+        """Return the bytes of one id."""
         return self.tokenizer.piece(token)
 
     @staticmethod
     def _spec(messages: list[Any]) -> dict[str, Any]:
-        """A vocabulary needs the markers of tool use only for a conversation that has some."""
+        """Return the role spec. A vocabulary needs the markers of tool use only for a conversation that has some."""
         parts = [part for message in messages if isinstance(message["content"], list) for part in message["content"]]
         used = {part.get("type") for part in parts if isinstance(part, dict)}
         return NANOCHAT | {"parts": {name: part for name, part in NANOCHAT["parts"].items() if name in used}}
@@ -147,13 +147,13 @@ class NanochatTokenizer:
         return RoleLayout(self._engine, self._spec(messages), self._marker)
 
     def render_conversation(self, conversation: Any, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
-        """Ids and an unshifted loss mask, for a dict with `messages` or a bare list of turns."""
+        """Return the ids and an unshifted loss mask, for a dict with `messages` or a bare list of turns."""
         messages = read_messages(conversation, self._roles["roles"] if self._roles else ())
         rendered = self._layout(messages).render(messages)
         return rendered.ids[:max_tokens].tolist(), rendered.mask[:max_tokens].astype(int).tolist()
 
     def render_for_completion(self, conversation: Any) -> list[int]:
-        """The conversation less its last reply, and then the marker that starts one."""
+        """Return the ids of the conversation less its last reply, and then the marker that starts one."""
         messages = read_messages(conversation)
         if not messages or messages[-1]["role"] != "assistant":
             raise RecordError("render_for_completion needs a conversation that ends with the assistant's message.")
@@ -182,7 +182,7 @@ def get_tokenizer(path: Any = None, aliases: Mapping[str, str | None] | None = N
 
 
 def get_token_bytes(device: Any = "cpu", path: Any = None) -> Any:
-    """An int32 tensor of each id's length in bytes, with 0 for special tokens. `path` is as for `get_tokenizer`."""
+    """Return an int32 tensor of each id's length in bytes, or 0 if it is special. `path` is as for `get_tokenizer`."""
     wrapped = path if isinstance(path, NanochatTokenizer) else get_tokenizer(path)
     table = wrapped.tokenizer.token_bytes.copy()
     return import_torch().from_numpy(table).to(device)

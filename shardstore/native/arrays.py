@@ -31,14 +31,14 @@ def join_ranges(
 
 
 def sum_by_id(table: np.ndarray, ids: np.ndarray) -> int:
-    """`table[ids].sum()`, for an int32 table with no negative entry, and ids of 2 or 4 bytes."""
+    """Return `table[ids].sum()`, for an int32 table with no negative entry, and ids of 2 or 4 bytes."""
     if native.IS_COMPILED:
         return native.extension.sum_by_id(table, np.ascontiguousarray(ids), ids.itemsize)
     return sum(int(table.take(ids[start : start + _STEP]).sum()) for start in range(0, len(ids), _STEP))
 
 
 def find_spelled(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, needle: bytes) -> np.ndarray:
-    """For each range of `ids`, whether its spellings, joined, contain `needle`.
+    """Return, for each range of `ids`, whether its spellings contain `needle` once they are joined.
 
     >>> find_spelled(Texts.of(["ab", "c"]), np.array([0, 1, 1, 0]), np.array([0, 2]), np.array([2, 4]), b"bc")
     array([ True, False])

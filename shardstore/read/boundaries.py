@@ -14,22 +14,22 @@ _SCAN = 1 << 22
 
 
 class Boundaries:
-    """Each document is one sequence, and `starts` lists them all, and then the stream's end."""
+    """The boundaries of a stream in which each document is one sequence. `starts` ends with the stream's length."""
 
     def __init__(self, starts: np.ndarray) -> None:
         self.starts = starts
         self.documents = self.sequences = len(starts) - 1
 
     def sequence_edges(self, first: int, stop: int) -> np.ndarray:
-        """The tokens at which sequences `first` to `stop` start, both included: so one more than there are."""
+        """Return the tokens at which sequences `first` to `stop` start, both included."""
         return self.starts[first : stop + 1]
 
     def document_firsts(self, first: int, stop: int) -> np.ndarray:
-        """The sequences with which documents `first` to `stop` start, both included."""
+        """Return the sequences with which documents `first` to `stop` start, both included."""
         return np.arange(first, stop + 1)
 
     def document_edges(self, first: int, stop: int) -> np.ndarray:
-        """The tokens at which documents `first` to `stop` start, both included."""
+        """Return the tokens at which documents `first` to `stop` start, both included."""
         firsts = self.document_firsts(first, stop)
         return self.sequence_edges(int(firsts[0]), int(firsts[-1]))[firsts - firsts[0]]
 
@@ -40,13 +40,13 @@ class Boundaries:
         return int(self.starts[sequence]), int(self.starts[sequence + 1])
 
     def documents_in(self, start: int, stop: int) -> tuple[int, list[int]]:
-        """The document that holds token `start`, and the tokens in (start, stop) at which later ones begin."""
+        """Return the document that holds token `start`, and the tokens before `stop` at which later ones begin."""
         low, high = self.starts.searchsorted([start + 1, stop]).tolist()
         return low - 1, self.starts[low:high].tolist()
 
 
 def without_repeats(ascending: np.ndarray) -> np.ndarray:
-    """What `np.unique` gives, a hundred times as fast."""
+    """Return what `np.unique` does, but much faster, for values that are sorted already."""
     return ascending[np.append(True, ascending[1:] != ascending[:-1])]
 
 

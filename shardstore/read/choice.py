@@ -11,14 +11,14 @@ from shardstore.wording import join_names
 
 
 def _known_names(reader: SplitReader) -> tuple[list[str], list[str]]:
-    """The store's columns; and what every store can tell, unless a column has taken the name."""
+    """Return the store's columns, and the names that every store can answer unless a column has taken them."""
     columns = reader.metadata.schema().names
     others = ["tokens", "input"] if reader.metadata.has_origins else ["tokens"]
     return columns, [name for name in others if name not in columns]
 
 
 def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range, Any]]:
-    """Runs of documents, each with an Arrow table of these columns."""
+    """Yield runs of documents, each with an Arrow table of these columns."""
     import pyarrow as pa
 
     reader.forget_metadata()  # A column may have been added since.
@@ -46,7 +46,7 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
 
 
 def judge(text: str, reader: SplitReader) -> tuple[np.ndarray, np.ndarray]:
-    """For each document: whether it meets the condition, and whether a null leaves that open."""
+    """Return two flags for each document: whether it meets the condition, and whether a null leaves that open."""
     from shardstore.columns.condition import condition_of
 
     condition = condition_of(text)

@@ -35,7 +35,7 @@ class MetadataReader:
         self._lock = threading.Lock()
 
     def _by_shard(self, documents: np.ndarray) -> tuple[Iterator[tuple[int, np.ndarray]], np.ndarray]:
-        """Each shard with its own numbers of the documents; and the order that puts them back as they were given."""
+        """Group the documents by shard, numbered within each. Also return the order that puts them back as given."""
         order = np.argsort(documents, kind="stable")
         ascending = documents[order]
         cuts = pairwise(ascending.searchsorted(self.first_documents).tolist())
@@ -76,15 +76,15 @@ class MetadataReader:
     def warn_of_missing_columns(self) -> None:
         if count := self.documents_without_columns():
             warn(
-                f"{count:,} documents of {self.storage.root} were added by release 1 or without --keep, so their "
-                "columns are null, and they meet no comparison."
+                f"{count:,} documents of {self.storage.root} were added by version 0.1.0 or without --keep, so "
+                "their columns are null, and they meet no comparison."
             )
 
     def columns_file(self, shard: int) -> str:
         return f"{self.stems[shard]}.{self.files[shard].columns}"
 
     def columns(self, documents: np.ndarray, names: Sequence[str] | None = None) -> Any:
-        """An Arrow table with a row for each of the documents, of which there is at least one."""
+        """Return an Arrow table with a row for each of the documents, of which there must be at least one."""
         import pyarrow as pa
 
         from shardstore.columns.tables import conform, parse_parquet
@@ -92,9 +92,9 @@ class MetadataReader:
         schema = pa.schema(field for field in self.schema() if names is None or field.name in names)
         groups, order = self._by_shard(documents)
         parts = []
-        for shard, own in groups:
+        for shard, in_shard in groups:
             table = None
             if self.files[shard].columns:
                 table = parse_parquet(read_metadata_file(self.storage, self.columns_file(shard)), names)
-            parts.append(conform(table.take(own) if table and table.num_columns else None, schema, len(own)))
+            parts.append(conform(table.take(in_shard) if table and table.num_columns else None, schema, len(in_shard)))
         return pa.concat_tables(parts).take(order)

@@ -29,23 +29,23 @@ _SAMPLE = 4096
 
 
 def _warn_if_contradicted(contents: Contents, dtype: np.dtype | None, framing: Framing) -> None:
-    own = contents.index.framing
+    recorded = contents.index.framing
     if dtype is not None and dtype != contents.dtype:
         warn(f"{contents.path} records that its ids are {contents.dtype}, so dtype={dtype} is ignored.")
-    if framing.prefix not in ([], own.prefix) or framing.suffix not in ([], own.suffix):
+    if framing.prefix not in ([], recorded.prefix) or framing.suffix not in ([], recorded.suffix):
         warn(
-            f"{contents.path} records its own documents, with the ids {own.prefix} before each and {own.suffix} after. "
-            "So bos_id and eos_id are ignored."
+            f"{contents.path} records its own documents, with the ids {recorded.prefix} before each and "
+            f"{recorded.suffix} after. So bos_id and eos_id are ignored."
         )
 
 
 def _natural(path: str) -> list[Any]:
-    """Sorts shard_2 before shard_10."""
+    """Return a key that sorts shard_2 before shard_10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
 
 
 def _check_not_a_stores_shards(folder: Path, listed: list[str]) -> None:
-    """They would open as Megatron's files, with no word of any that a cut copy lacks."""
+    """Refuse a store's shards that lack their index. They would open as Megatron's files, even if some are lost."""
     if (
         any(SHARD_NAME.search(file) or file.endswith(".sums") for file in listed)
         and not (folder.parent / INDEX).exists()
@@ -120,7 +120,7 @@ def _dtype(value: Any) -> np.dtype | None:
 
 
 def _samples(shards: list[TokenFile], dtype: np.dtype) -> list[np.ndarray]:
-    """Ids from both ends of up to 64 of the files: hashing them all would take as long as an epoch."""
+    """Read ids from both ends of up to 64 of the files. Hashing them all would take as long as an epoch."""
     samples = []
     for shard in shards[:: -(-len(shards) // 64)]:
         count = min(shard.tokens, _SAMPLE)

@@ -22,7 +22,7 @@ _DOCUMENTS_AT_ONCE = 1 << 18  # documents whose boundaries are read at once
 
 
 def _look_up(edges_of: Callable[[int, int], np.ndarray], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each item starts and stops. `edges_of` is asked for a block of neighbours at a time."""
+    """Return where each item starts and stops. `edges_of` is asked for many neighbours at a time."""
     starts, stops = np.empty(len(items), np.int64), np.empty(len(items), np.int64)
     order = np.argsort(items, kind="stable")
     for first, stop in runs_of_equal(items[order] // _DOCUMENTS_AT_ONCE):
@@ -38,7 +38,7 @@ def document_spans(boundaries: Boundaries, documents: np.ndarray) -> tuple[np.nd
 
 
 class _BoundariesWithLines(Boundaries):
-    """For documents of several sequences. `firsts` has each document's first, and then their number."""
+    """The boundaries of documents of several sequences. `firsts` has each document's first, and then their number."""
 
     def __init__(self, sequence_starts: np.ndarray, firsts: np.ndarray) -> None:
         super().__init__(sequence_starts)
@@ -56,7 +56,7 @@ class _BoundariesWithLines(Boundaries):
 
 
 class SelectedStream:
-    """It offers what `Stream` does. `starts` and `stops` are the chosen spans of that."""
+    """The spans from `starts` to `stops` of a stream, laid end to end. It is read as a `Stream` is."""
 
     def __init__(self, whole: Stream, starts: np.ndarray, stops: np.ndarray) -> None:
         self.whole, self.dtype, self.shards, self.has_mask = whole, whole.dtype, whole.shards, whole.has_mask
@@ -68,7 +68,7 @@ class SelectedStream:
         self.length = int(offsets[-1])
 
     def stored(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same tokens, as spans of the whole stream."""
+        """Translate spans of the selection into spans of the whole stream."""
         _, stretches, starts, stops = cut_at_edges(self.edges, starts, stops)
         return starts + self.shifts[stretches], stops + self.shifts[stretches]
 
@@ -100,6 +100,6 @@ def select(stream: Stream, boundaries: Boundaries, documents: np.ndarray) -> tup
     firsts = offsets_of(counts)
     sequences = numbers_in(first_sequences, counts)
     starts, stops = _look_up(boundaries.sequence_edges, sequences)
-    own_starts = offsets_of(stops - starts)
-    own = Boundaries(own_starts) if (counts == 1).all() else _BoundariesWithLines(own_starts, firsts)
-    return SelectedStream(stream, starts, stops), own
+    selected_starts = offsets_of(stops - starts)
+    selected = Boundaries(selected_starts) if (counts == 1).all() else _BoundariesWithLines(selected_starts, firsts)
+    return SelectedStream(stream, starts, stops), selected

@@ -66,7 +66,7 @@ def _selected_split(whole: Split, chosen: np.ndarray, tokens: int) -> Split:
 
 
 class SplitReader:
-    """`stream` has the ids and the loss mask, and `boundaries` says where documents and sequences start in it.
+    """An open split. `stream` has its ids and its loss mask, and `boundaries` says where its documents start.
 
     `chosen` makes it a selection, and `muted` takes the loss off documents. Both are numbers in the stored split.
     """
@@ -129,7 +129,7 @@ class SplitReader:
         return RowReader(self._stored_stream.native_shards, runs, pad_id, self._stored_stream, self._muted_spans)
 
     def is_muted(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """For the ids of all the spans."""
+        """Return one flag for each token of the spans: whether it is muted."""
         flags = np.zeros((stops - starts).sum(), bool)
         if self._muted_spans is not None:
             if isinstance(self.stream, SelectedStream):
@@ -140,7 +140,10 @@ class SplitReader:
         return flags
 
     def takes_loss(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """`stream.scored` is only the stored mask, which decides the rows, so that muting never moves them."""
+        """Return one flag for each token of the spans: whether the stored mask scores it, and it isn't muted.
+
+        Only the stored mask decides how rows are packed, so that muting never moves them.
+        """
         scored = self.stream.scored(starts, stops)
         return scored if self.muted is None else scored & ~self.is_muted(starts, stops)
 
@@ -153,7 +156,7 @@ class SplitReader:
         return numbers if self.chosen is None else self.chosen[numbers]
 
     def batches_of_documents(self) -> list[range]:
-        """All of them, in runs whose details fit in memory. For a whole store, those are its shards."""
+        """Cut the documents into runs whose metadata fits in memory. For a whole store, those are its shards."""
         edges = [*range(0, self.documents, _DOCUMENTS_AT_ONCE), self.documents]
         if self.chosen is None and self.contents.format == "shardstore":
             edges = self.metadata.first_documents.tolist()
@@ -164,7 +167,7 @@ class SplitReader:
         return MetadataReader(self.storage, self.contents.shards, is_store=self.contents.format == "shardstore")
 
     def with_origins(self, documents: np.ndarray) -> list[dict[str, Any]]:
-        """Such as `[{"document": 17, "origin": {"input": "a.jsonl", "line": 19}}]`."""
+        """Describe each document, as in `{"document": 17, "origin": {"input": "a.jsonl", "line": 19}}`."""
         origins = self.metadata.origins(self.stored_numbers(documents))
         numbers = documents.tolist()
         return [{"document": number, "origin": origins.place(i).as_origin()} for i, number in enumerate(numbers)]
@@ -173,7 +176,7 @@ class SplitReader:
         vars(self).pop("metadata", None)
 
     def read_listed(self, name: str) -> bytes:
-        """One of the store's own files, checked against its checksum."""
+        """Read one of the store's own files, and check it against its checksum."""
         if name not in self.index.files:
             raise StoreError(f"{self.contents.path} lists no {name}. Build or convert it again, with a tokenizer.")
         return read_listed(self.storage, name, self.index.files[name])

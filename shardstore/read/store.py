@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
 @lru_cache(maxsize=8)
 def _windows(count: int, seq_len: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What all the batches of `get_batch` share. Making it each time would take a tenth of a batch's time."""
+    """Return the arrays that all batches of `get_batch` share. Making them anew would take a tenth of its time."""
     return np.arange(count), np.full(count, seq_len + 1), np.zeros(count, bool)
 
 
 class Tokens:
-    """`store.tokens`: index or slice it like a read-only array."""
+    """The ids of a split, which `store.tokens` gives. Index or slice them like a read-only array."""
 
     def __init__(self, stream: Stream | SelectedStream) -> None:
         self._stream = stream
@@ -51,7 +51,7 @@ class Tokens:
 
 
 class DocumentList:
-    """`store.documents`: each one's ids, framing included."""
+    """The documents of a split, which `store.documents` gives. Each is an array of ids, framing included."""
 
     def __init__(self, reader: SplitReader) -> None:
         self._stream, self._boundaries = reader.stream, reader.boundaries
@@ -108,7 +108,11 @@ class Store:
 
     def __repr__(self) -> str:
         chosen, muted = self.reader.chosen, self.reader.muted
-        notes = [f", {len(one):,} {what}" for one, what in ((chosen, "selected"), (muted, "muted")) if one is not None]
+        notes = [
+            f", {len(numbers):,} {what}"
+            for numbers, what in ((chosen, "selected"), (muted, "muted"))
+            if numbers is not None
+        ]
         return f"<Store {self.path} ({self.split}): {self.num_tokens:,} tokens of {self.dtype}{''.join(notes)}>"
 
     @property
@@ -134,7 +138,7 @@ class Store:
 
     @cached_property
     def token_bytes(self) -> np.ndarray:
-        """Per id, the UTF-8 bytes that it stands for: 0 for control tokens, 1 for the unknown token."""
+        """The number of UTF-8 bytes that each id stands for: 0 for control tokens, and 1 for the unknown token."""
         if TOKEN_BYTES not in self.reader.index.files:
             return self.tokenizer.token_bytes
         table = np.load(io.BytesIO(self.reader.read_listed(TOKEN_BYTES)), allow_pickle=False)
@@ -163,7 +167,7 @@ class Store:
         return destination.deliver(x), destination.deliver(y)
 
     def origin(self, document: int) -> dict[str, Any] | None:
-        """Where a document came from, such as `{"input": "/data/a.jsonl", "line": 229}`; None if that isn't recorded.
+        """Return where a document came from, as in `{"input": "/data/a.jsonl", "line": 229}`, or None if unrecorded.
 
         Parquet has "row" in place of "line", and both count from 1. A file within an archive also has "member".
         """
@@ -192,7 +196,7 @@ class Store:
         return Store(self.reader.stored_contents, self._io, self._given, self._check, chosen, muted)
 
     def select(self, documents: Any) -> "Store":
-        """A store of just these documents, with no copy and with its own fingerprint.
+        """Return a store of just these documents. It copies no tokens, and has its own fingerprint.
 
         `documents` is a boolean array, indices in the order that is wanted, or a condition such as "score >= 3".
         """
@@ -204,13 +208,13 @@ class Store:
         return self._changed(self.reader.stored_numbers(numbers), self.reader.muted)
 
     def without(self, documents: Any) -> "Store":
-        """A store of all but these documents, which are given as for `select`."""
+        """Return a store of all but these documents, which are given as for `select`."""
         is_kept = np.ones(self.num_documents, bool)
         is_kept[numbers_of(documents, self.reader)] = False
         return self if is_kept.all() else self.select(is_kept)
 
     def mute(self, documents: Any) -> "Store":
-        """The same store, in which these documents take no loss. They are given as for `select`.
+        """Return the same store, but with no loss on these documents. They are given as for `select`.
 
         Rows, their order and the fingerprint stay, so a running job's state still fits.
         """
@@ -222,30 +226,30 @@ class Store:
         return self._changed(self.reader.chosen, np.unique(muted))
 
     def random_documents(self, count: int, seed: int = 0) -> np.ndarray:
-        """The indices of a random sample, with no repeats. It has all the documents if there are no more."""
+        """Return the indices of a random sample, with no repeats. It has all the documents if there are no more."""
         positions = np.arange(min(check_int("count", count), self.num_documents))
         return permute(positions, self.num_documents, hash64(check_int("seed", seed, 0)))
 
     def duplicates(self, *, progress: bool = True) -> np.ndarray:
-        """The indices of all documents that are exact copies of an earlier one, ready for `without`."""
+        """Return the indices of all documents that are exact copies of an earlier one, ready for `without`."""
         from shardstore.read.explore.duplicates import hashes_of, later_copies
 
         return later_copies(hashes_of(self.reader, progress))
 
     def search(self, text: str, *, progress: bool = True) -> np.ndarray:
-        """The indices of the documents that contain `text`, however it was cut into tokens."""
+        """Return the indices of the documents that contain `text`, however it was cut into tokens."""
         from shardstore.read.explore.search import Search
 
         return Search(self.reader, self.tokenizer, text).documents(progress)
 
     def overlap(self, texts: Iterable[str], n: int = 13, *, progress: bool = True) -> np.ndarray:
-        """A row (text index, document index) for each text and document that share a run of `n` tokens."""
+        """Return a row (text index, document index) for each text and document that share a run of `n` tokens."""
         from shardstore.read.explore.overlap import overlap
 
         return overlap(self.reader, self.tokenizer, texts, check_int("n", n), progress)
 
     def stats(self, by: str | None = None, *, progress: bool = True) -> dict[str, Any]:
-        """Lengths, token counts, repetition and duplicates, as plain JSON values. docs/data.md lists the keys.
+        """Measure lengths, token counts, repetition and duplicates. docs/exploring.md lists the keys of the result.
 
         Tokens are summed for each input, or for each value of the column `by`.
         """

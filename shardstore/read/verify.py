@@ -93,7 +93,7 @@ def _shard_faults(storage: Storage, shard: Shard, index: Index, adds: bool) -> l
 
 
 def unchecked_shards(path: str | os.PathLike[str]) -> int:
-    """How many have no block checksums."""
+    """Count the store's shards that have no block checksums."""
     storage = storage_at(path)
     return sum(not storage.exists(shard.file(SUMS)) for shard in read_index(storage).shards())
 
@@ -104,7 +104,7 @@ def verify(
     """Check sizes, checksums, boundaries and the range of the ids. Return a line for each bad file, if any.
 
     An index.json that can't be used raises, since nothing else can be checked without it. `add_checksums` writes the
-    block checksums of each whole shard that lacks them, as those of release 1 do.
+    block checksums of each whole shard that lacks them, as those that version 0.1.0 wrote do.
     """
     adds = check_flag("add_checksums", add_checksums)
     storage = storage_at(path, storage_options)

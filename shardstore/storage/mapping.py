@@ -17,7 +17,7 @@ _mmap.restype = ctypes.c_void_p
 
 
 def map_file(path: str) -> np.memmap:
-    """The file's bytes. The array's `base` is its `mmap.mmap`."""
+    """Map a file's bytes. The array's `base` is its `mmap.mmap`."""
     with open(path, "rb", buffering=0) as file:
         # A trial comes first, because a refused MAP_FIXED may leave a hole where the reservation was.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as trial:

@@ -45,7 +45,8 @@ class Chunks(CausalView):
         check_choice("tail", tail, ("drop", "pad"))
         self.stride = self.seq_len if stride is None else check_int("stride", stride)
         self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
-        spare, least = store.num_tokens - self._width, self._width - self.seq_len + 1
+        spare = store.num_tokens - self._width  # tokens after the first row
+        least = self._width - self.seq_len + 1  # tokens that a padded row needs
         store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)
         if window is not None:
             self.window = check_int("window", window)
@@ -56,7 +57,8 @@ class Chunks(CausalView):
         elif tail == "drop":
             self._rows = spare // self.stride + 1
         else:
-            self._rows = min(max(-(-spare // self.stride), 0), (store.num_tokens - least) // self.stride) + 1
+            steps_to_cover = max(-(-spare // self.stride), 0)
+            self._rows = min(steps_to_cover, (store.num_tokens - least) // self.stride) + 1
 
     @property
     def _width(self) -> int:
@@ -97,7 +99,7 @@ class Chunks(CausalView):
         return self.window is not None
 
     def with_started_row(self, index: int, epoch: int, used: int) -> Self:
-        """A copy in which that row lacks its first `used` tokens, which shorter rows have had."""
+        """Return a copy in which that row lacks its first `used` tokens, which shorter rows have had."""
         other = copy.copy(self)
         other._started_row = (index, epoch, used)  # noqa: SLF001 - its own copy
         return other
@@ -105,7 +107,6 @@ class Chunks(CausalView):
     def identity(self) -> dict[str, Any]:
         if self.window is None:
             return super().identity() | {"stride": self.stride}
-        whatever_the_length = {
-            key: value for key, value in super().identity().items() if key not in ("seq_len", "rows")
-        }
-        return whatever_the_length | {"window": self.window}
+        identity = super().identity()
+        del identity["seq_len"], identity["rows"]  # The state fits any length.
+        return identity | {"window": self.window}

@@ -70,11 +70,9 @@ class MaskedLM(StoreView):
         # A run of n lines has n - 1 pairs. With runs of 3, 1 and 2 lines, `_firsts` is [0, 3, 4, 6] and `_first_pairs`
         # is [0, 2, 2, 3]. So row 2 is the first pair of run 2, and starts with line 2 + 2.
         self._sentences = index.sentences
-        self._firsts = (
-            without_repeats(lines.document_firsts(0, lines.documents))
-            if index.sentences
-            else np.array([0, self._lines])
-        )
+        self._firsts = np.array([0, self._lines])
+        if index.sentences:
+            self._firsts = without_repeats(lines.document_firsts(0, lines.documents))
         self._first_pairs = self._firsts - np.arange(len(self._firsts))
         if store.num_tokens > 2 * self.seq_len * self._lines:
             warn(
@@ -108,7 +106,7 @@ class MaskedLM(StoreView):
         return self._rows
 
     def _text_spans(self, lines: np.ndarray) -> np.ndarray:
-        """(start, stop) of each line, less the store's own framing."""
+        """Return the start and the stop of each line, less the store's own framing."""
         spans = np.array(list(map(self.store.reader.boundaries.sequence_span, lines.tolist())), np.int64).reshape(-1, 2)
         opens_document = closes_document = np.ones(len(lines), bool)
         if self._sentences:
@@ -121,22 +119,24 @@ class MaskedLM(StoreView):
         return spans
 
     def _negatives(self, keys: np.ndarray, low: np.ndarray, high: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """A line from outside [low, high) that doesn't read as the true one does; or, failing that, the true one."""
-        chosen, left, tokens = true.copy(), np.arange(len(keys)), self.store.reader.stream.slice
+        """Draw lines from outside [low, high) that don't read as the true ones do. Failing that, keep the true one."""
+        tokens = self.store.reader.stream.slice
+        chosen = true.copy()
+        undrawn = np.arange(len(keys))
         for attempt in range(_TRIES):
-            width = (high - low)[left]
-            lines = (hash64(keys[left], _NEGATIVE, attempt) >> 1).astype(np.int64) % (self._lines - width)
-            spans = self._text_spans(lines + width * (lines >= low[left]))
-            same = np.diff(spans)[:, 0] == np.diff(true[left])[:, 0]
+            width = (high - low)[undrawn]
+            lines = (hash64(keys[undrawn], _NEGATIVE, attempt) >> 1).astype(np.int64) % (self._lines - width)
+            spans = self._text_spans(lines + width * (lines >= low[undrawn]))
+            same = np.diff(spans)[:, 0] == np.diff(true[undrawn])[:, 0]
             for i in np.flatnonzero(same):
-                same[i] = np.array_equal(tokens(*spans[i].tolist()), tokens(*true[left[i]].tolist()))
-            chosen[left[~same]] = spans[~same]
-            if not len(left := left[same]):
+                same[i] = np.array_equal(tokens(*spans[i].tolist()), tokens(*true[undrawn[i]].tolist()))
+            chosen[undrawn[~same]] = spans[~same]
+            if not len(undrawn := undrawn[same]):
                 break
         return chosen
 
     def _sides(self, indices: np.ndarray, epochs: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's key, the untrimmed spans of its sides as (row, side, start and stop), and its pair label."""
+        """Return each row's key, its untrimmed spans in the shape (rows, sides, 2), and its pair label."""
         keys = hash64(self.seed, epochs, indices)
         if not self.pairs:
             return keys, self._text_spans(indices)[:, None], indices * 0
@@ -156,7 +156,7 @@ class MaskedLM(StoreView):
         return keys, sides, is_false_pair
 
     def _kept(self, sides: np.ndarray) -> np.ndarray:
-        """How many tokens of each side fit. The longer side gives way first.
+        """Return how many tokens of each side fit. The longer side gives way first.
 
         With room for 9 tokens, sides of 3 and 20 keep 3 and 6, and sides of 12 and 20 keep 5 and 4.
         """
@@ -168,7 +168,7 @@ class MaskedLM(StoreView):
         return np.stack([first, np.minimum(sizes[:, 1], room - first)], 1)
 
     def trimmed(self, indices: Sequence[int] | np.ndarray, epoch: int = 0) -> np.ndarray:
-        """How many tokens each of these rows loses in order to fit."""
+        """Return how many tokens each of these rows loses in order to fit."""
         sides = self._sides(np.asarray(indices, np.int64), epoch)[1]
         return (sides[..., 1] - sides[..., 0] - self._kept(sides)).sum(1)
 
@@ -199,7 +199,7 @@ class MaskedLM(StoreView):
         return labels.reshape(ids.shape)
 
     def read(self, indices: np.ndarray, epochs: np.ndarray) -> Batch:
-        """For sides of 2 and 1 tokens, and a `seq_len` of 7:
+        """Lay out the rows and mask them. For sides of 2 and 1 tokens, and a `seq_len` of 7, the arrays are:
 
         ids          [CLS]  a  a  [SEP]  b  [SEP]  [PAD]
         separators                3         5

@@ -27,9 +27,10 @@ Weights = Mapping[str, float] | Sequence[float]
 Stages = list[tuple[int, dict[str, float]]]
 
 
-def _same_shares(one: dict[str, float], other: dict[str, float]) -> bool:
-    totals = sum(one.values()), sum(other.values())
-    return all(math.isclose(one.get(name, 0) / totals[0], other.get(name, 0) / totals[1]) for name in one | other)
+def _same_shares(weights: dict[str, float], other: dict[str, float]) -> bool:
+    total, other_total = sum(weights.values()), sum(other.values())
+    names = weights | other
+    return all(math.isclose(weights.get(name, 0) / total, other.get(name, 0) / other_total) for name in names)
 
 
 def _tokenizer_of(stores: list[Store]) -> str | None:
@@ -130,7 +131,7 @@ class Mixture(View):
         return {name: float(named[name]) for name in sorted(names)}
 
     def _set_stages(self, stages: Stages, before: Mapping[str, int] | None = None) -> None:
-        """`before` is each source's rows before the first stage, which after a change of `seq_len` isn't at row 0."""
+        """Work out each stage's quota. After a change of `seq_len`, `before` has each source's earlier rows."""
         self._stages, self._quotas = stages, [Quota(weights) for _, weights in stages]
         self._before: list[Counter[str]] = [Counter(before)]  # each source's rows, or slots, in earlier stages
         starts = self._dealt_starts()
@@ -138,27 +139,27 @@ class Mixture(View):
             self._before.append(self._before[-1] + Counter(quota.counts(stop - start)))
 
     def _dealt_starts(self) -> list[int]:
-        """Each stage's first row. In lanes it is its first slot, since a stage then waits for the next round."""
+        """Return each stage's first row. In lanes it is its first slot, since a stage then waits for the next round."""
         if self.lanes is None:
             return [start for start, _ in self._stages]
         return [-(-start // self.lanes.round_rows) * self.lanes.width for start, _ in self._stages]
 
     def in_lanes(self, lanes: Lanes) -> Self:
-        """A copy that deals whole blocks among its sources, and not single rows."""
+        """Return a copy that deals whole blocks among its sources, and not single rows."""
         other = copy.copy(self)
         other.lanes = lanes
         other._set_stages(self._stages)  # noqa: SLF001 - its own copy
         return other
 
     def saved_stages(self) -> Stages:
-        """What `resumed` needs."""
+        """Return the stages, which a loader state keeps for `resumed`."""
         return self._stages
 
     def _stage_at(self, row: int) -> int:
         return max((stage for stage, (start, _) in enumerate(self._stages) if start <= row), default=0)
 
     def resumed(self, saved: Stages, row: int, before: Mapping[str, int] | None = None) -> Self:
-        """A copy whose rows before `row` were dealt by the `saved` stages, and which goes on with its own weights."""
+        """Return a copy that dealt the rows before `row` by the `saved` stages, and goes on with its own weights."""
         stages = [(start, weights) for start, weights in saved if start < row]
         start, now = self._stages[self._stage_at(row)]
         if not stages or start == row or not _same_shares(stages[-1][1], now):
@@ -169,12 +170,12 @@ class Mixture(View):
         return other
 
     def passes(self, rows: int | None = None) -> dict[str, float]:
-        """How many times the first `rows` rows (by default, one epoch) go through each source."""
+        """Return how many times the first `rows` rows (by default, one epoch) go through each source."""
         counts = self.counts(len(self) if rows is None else check_int("rows", rows, 0))
         return {name: counts[name] / len(view) for name, view in self.sources.items()}
 
     def counts(self, rows: int) -> Counter[str]:
-        """How many of the first `rows` rows each source gives."""
+        """Return how many of the first `rows` rows each source gives."""
         if self.lanes is None:
             return self._dealt(rows)
         width, block_rows = self.lanes
@@ -251,22 +252,22 @@ class Mixture(View):
         return self.read_located(self.locate(indices, epochs))
 
     def read_located(self, located: np.ndarray) -> Batch:
-        parts = [(where, view.read_located(located[where])) for _, view, where in self._by_source(located)]
+        parts = [(rows, view.read_located(located[rows])) for _, view, rows in self._by_source(located)]
         out = {}
         for field in self.fields:
             dtype = np.result_type(*(batch[field].dtype for _, batch in parts))
             out[field] = np.empty((len(located), *parts[0][1][field].shape[1:]), dtype)
-            for where, batch in parts:
-                out[field][where] = batch[field]
+            for rows, batch in parts:
+                out[field][rows] = batch[field]
         return out
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
         readers = []
-        for _, view, where in self._by_source(located):
-            own = view.row_readers(located[where])
-            if own is None:
+        for _, view, rows in self._by_source(located):
+            source_readers = view.row_readers(located[rows])
+            if source_readers is None:
                 return None
-            readers += [reader.into_rows(where) for reader in own]
+            readers += [reader.into_rows(rows) for reader in source_readers]
         return readers
 
     @property
@@ -274,9 +275,9 @@ class Mixture(View):
         return all(view.has_windows for view in self.sources.values())
 
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
-        for name, view, where in self._by_source(located):
-            for spans in view.spans(located[where]):
-                yield spans._replace(source=name, rows=where[spans.rows])
+        for name, view, rows in self._by_source(located):
+            for spans in view.spans(located[rows]):
+                yield spans._replace(source=name, rows=rows[spans.rows])
 
     def backing_stores(self) -> list[Store]:
         return [store for view in self.sources.values() for store in view.backing_stores()]

@@ -52,7 +52,7 @@ class _DocumentView(CausalView):
 
 
 class Packed(_DocumentView):
-    """Whole documents by best fit, then padding, with no loss across a boundary.
+    """Rows of as many whole documents as fit, and then padding. No loss crosses a boundary between documents.
 
     A document longer than a row is split, truncated or dropped, as `overflow` says; `stats` counts them.
     """

@@ -40,6 +40,7 @@ from shardstore.storage.disk import read_json
 from shardstore.storage.mapping import map_file
 
 PACKING_DOCUMENTS = 1 << 16  # documents
+_ABOUT = "plan.json"  # in the folder of a cached packing
 _COUNTS = ("tokens", "split_documents", "truncated_documents", "dropped_documents", "unscored_rows", "dropped_tokens")
 _COUNT_OF_LONG = {"split": "split_documents", "truncate": "truncated_documents", "drop": "dropped_documents"}
 
@@ -52,7 +53,7 @@ class Columns(NamedTuple):
 
 
 def best_fit(sizes: np.ndarray, capacity: int) -> np.ndarray:
-    """The row for each piece: the longest go first, each into the fullest row that has room."""
+    """Return the row for each piece. The longest go first, each into the fullest row that has room."""
     order = np.argsort(-sizes, kind="stable")
     rooms: list[int] = []  # the distinct amounts of room, sorted
     rows_with_room: dict[int, list[int]] = {}
@@ -78,7 +79,7 @@ def best_fit(sizes: np.ndarray, capacity: int) -> np.ndarray:
 
 
 class Packer:
-    """With `shares_rows` off, each piece has a row of its own. `stats` is complete once `blocks` has ended."""
+    """Packs a store's documents. Without `shares_rows`, each piece has a row of its own."""
 
     def __init__(self, store: Store, length: int, overflow: str, shares_rows: bool) -> None:
         self.store, self.length, self.overflow, self.shares_rows = store, length, overflow, shares_rows
@@ -94,7 +95,7 @@ class Packer:
         return np.array(kept, np.int64).reshape(-1, 2)
 
     def _cut(self, edges: np.ndarray) -> np.ndarray:
-        """(start, stop) of what is kept of each document, in order. A piece longer than a row fills whole rows."""
+        """Return the start and the stop of each piece that is kept. A piece longer than a row fills whole rows."""
         starts, stops = edges[:-1], edges[1:]
         is_long = stops - starts > self.length
         self.stats[_COUNT_OF_LONG[self.overflow]] += int(is_long.sum())
@@ -111,7 +112,7 @@ class Packer:
         return pieces[pieces[:, 1] > pieces[:, 0]]
 
     def _leaders(self, sizes: np.ndarray) -> np.ndarray:
-        """For each piece, the earliest piece of its entry."""
+        """Return, for each piece, the earliest piece of its entry."""
         if not self.shares_rows:
             return np.arange(len(sizes))
         rows = best_fit(np.minimum(sizes, self.length), self.length)
@@ -119,7 +120,7 @@ class Packer:
         return earliest_by_row[rows]
 
     def blocks(self) -> Iterator[Columns]:
-        """The columns in stretches, of which the last holds the totals."""
+        """Yield the columns a part at a time. The last part holds the totals, and `stats` is complete after it."""
         documents = self.store.num_documents
         self.stats = dict.fromkeys(_COUNTS, 0)
         row_count = piece_count = 0
@@ -139,9 +140,6 @@ class Packer:
             self.stats["tokens"] += int(sizes.sum())
         self.stats["dropped_tokens"] = self.store.num_tokens - self.stats["tokens"]
         yield Columns(np.array([row_count]), np.array([piece_count]), np.zeros(0, np.int64), np.zeros(0, np.int64))
-
-
-_ABOUT = "plan.json"
 
 
 class Packing(NamedTuple):
@@ -178,7 +176,7 @@ def _map_columns(folder: Path) -> Columns:
 
 
 def _load(folder: Path) -> Packing | None:
-    """None means that it is missing or damaged."""
+    """Map a cached packing. Return None if it is missing or damaged."""
     try:
         about = read_json(folder / _ABOUT)
         return Packing(_map_columns(folder), about["stats"]) if _checksums(folder) == about["checksums"] else None
@@ -199,11 +197,11 @@ def _write(request: Packer, folder: Path) -> Packing:
 
 
 def _make(request: Packer, folder: Path) -> Packing:
-    """Ranks may race here. The first to finish leaves its copy as the cache."""
+    """Pack the store, and cache the result. If several ranks race, the first to finish leaves its copy."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=folder.parent))
     try:
-        own = _write(request, draft)
+        made = _write(request, draft)
         if shared := _load(folder):
             return shared
         shutil.rmtree(folder, ignore_errors=True)  # a damaged one
@@ -212,7 +210,7 @@ def _make(request: Packer, folder: Path) -> Packing:
         except OSError:
             if not folder.exists():
                 raise
-        return own
+        return made
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -228,6 +226,8 @@ def cached_packing(request: Packer) -> Packing:
 
 
 class Plan:
+    """The packing of a store, in which the pieces of any row can be looked up."""
+
     def __init__(self, store: Store, length: int, overflow: str, shares_rows: bool) -> None:
         self.length = length
         self._arguments = store, length, overflow, shares_rows
@@ -240,7 +240,7 @@ class Plan:
         return int(self.columns.first_rows[-1])
 
     def runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(row, start, stop) of each piece of these rows. Rows are counted by their place in `indices`."""
+        """Return the row, the start and the stop of each piece. Rows are counted by their place in `indices`."""
         first_rows, first_pieces, piece_starts, piece_stops = self.columns
         entries = first_rows.searchsorted(indices, "right") - 1
         firsts = first_pieces[entries]

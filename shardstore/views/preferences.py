@@ -51,14 +51,15 @@ class Preferences(StoreView):
         is_kept = cuts == 0
         if overflow == "truncate":
             long_pairs = np.flatnonzero(cuts)
-            for some in np.split(long_pairs, range(_FETCHED_PAIRS, len(long_pairs), _FETCHED_PAIRS)):
+            for pairs in np.split(long_pairs, range(_FETCHED_PAIRS, len(long_pairs), _FETCHED_PAIRS)):
                 _held = store.reader.stream.prefetch(
-                    starts[some, 0], stops[some, 1]
+                    starts[pairs, 0], stops[pairs, 1]
                 )  # so that they are fetched at once
-                for pair in some.tolist():
+                for pair in pairs.tolist():
                     heads[pair], prompt_length = self._prompt(starts[pair], stops[pair])
                     is_kept[pair] = heads[pair] + cuts[pair] < prompt_length
-        self._starts, self._stops, self._heads, self._cuts = (one[is_kept] for one in (starts, stops, heads, cuts))
+        self._starts, self._stops = starts[is_kept], stops[is_kept]
+        self._heads, self._cuts = heads[is_kept], cuts[is_kept]
 
         self.stats = {  # how many pairs were kept, cut and left out
             "pairs": len(self),
@@ -81,7 +82,7 @@ class Preferences(StoreView):
             )
 
     def _prompt(self, starts: np.ndarray, stops: np.ndarray) -> tuple[int, int]:
-        """Whether a pair starts with BOS, and how many tokens both sides share before either takes loss."""
+        """Return 1 if a pair starts with BOS or else 0, and how many tokens its sides share before any takes loss."""
         stream, length = self.store.reader.stream, int((stops - starts).min())
         chosen, rejected = stream.gather(starts, starts + length).reshape(2, -1)
         is_past_prompt = stream.scored(starts, starts + length).reshape(2, -1).any(axis=0) | (chosen != rejected)
@@ -91,7 +92,7 @@ class Preferences(StoreView):
         return len(self._cuts)
 
     def _runs(self, indices: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """The starts and the stops of each row's two runs, before and after the cut. Both have the shape (rows, 2)."""
+        """Return the starts and the stops of each row's runs before and after the cut, in the shape (rows, 2)."""
         starts = self._starts[indices, side]
         cut_starts = starts + self._heads[indices]
         cut_stops = cut_starts + self._cuts[indices]

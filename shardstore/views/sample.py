@@ -22,19 +22,21 @@ def _indices(view: View, start: int, stop: int, seed: int | None) -> np.ndarray:
 
 
 def _rows_within(view: View, tokens: int, most: int, seed: int | None) -> tuple[int, bool]:
-    """How many rows hold at most `tokens` real tokens, and whether the budget was what ended them."""
-    counter, left = view.with_fields(["attention_mask"]), tokens
+    """Return how many rows hold at most `tokens` real tokens, and whether the budget was what ended them."""
+    counter, tokens_left = view.with_fields(["attention_mask"]), tokens
     for start in range(0, most, _STEP):
         totals = counter.take(_indices(view, start, min(start + _STEP, most), seed))["attention_mask"].sum(1).cumsum()
-        if totals[-1] >= left:
-            return start + int(totals.searchsorted(left, "right")), True
-        left -= int(totals[-1])
+        if totals[-1] >= tokens_left:
+            return start + int(totals.searchsorted(tokens_left, "right")), True
+        tokens_left -= int(totals[-1])
     return most, False
 
 
 def _warn_if_packed(view: View, indices: np.ndarray, format: str) -> None:
-    """Rows of `Chunks` are meant to run on from one document to the next, and rows of `Packed` aren't."""
-    if not any(isinstance(one, Packed) for one in (view.sources.values() if isinstance(view, Mixture) else [view])):
+    """Warn if these are packed rows of several documents. Rows of `Chunks` are meant to run on, and may."""
+    if not any(
+        isinstance(source, Packed) for source in (view.sources.values() if isinstance(view, Mixture) else [view])
+    ):
         return
     if view.with_fields(["segment_ids"]).take(indices)["segment_ids"].max() > 1:
         fix = 'add "position_ids" to `fields`, and give the model those in place of the attention mask'
@@ -53,7 +55,7 @@ def sample(
     format: str = "torch",
     device: Any = None,
 ) -> Any:
-    """The first rows of `view`, or with a `seed` a random choice: `rows` of them, or those that fit in `tokens`.
+    """Take the first rows of `view`, or with a `seed` random ones: `rows` of them, or those that fit in `tokens`.
 
     `format` is "torch" or "numpy" for a dict of `fields`, "tensor" for the input ids alone as one tensor, or
     "dataset" for a `datasets.Dataset`.

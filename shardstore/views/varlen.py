@@ -10,7 +10,7 @@ from shardstore.errors import OptionError
 
 
 def varlen(batch: Mapping[str, Any]) -> dict[str, Any]:
-    """`cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k` for the batch flattened to one row.
+    """Return `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k` for the batch as one long row.
 
     The running totals are int32, of the batch's own kind and device. A row's padding counts as one more sequence.
     """

@@ -3,10 +3,13 @@
 import contextlib
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from shardstore.workers.pool import take_core
+
+T = TypeVar("T")
 
 # Seconds. A bar appears only once the work has taken this long. A log then gets a line as often.
 QUIET_ON_SCREEN = 0.5
@@ -50,6 +53,7 @@ class Bar:
         self._is_on_screen = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._appears_at = time.monotonic() + (QUIET_ON_SCREEN if self._is_on_screen else QUIET_IN_LOG)
         self._bar: Any = None
+        self._followed = 0
 
     def show(self, done: int) -> None:
         if not self.is_shown or time.monotonic() < self._appears_at:
@@ -62,6 +66,13 @@ class Bar:
             style: dict[str, Any] = {"unit": "B", "unit_scale": True, "smoothing": 0.05, "miniters": 1}
             self._bar = tqdm(desc=self.label, total=self.total, initial=done, mininterval=interval, **style)
         self._bar.update(max(done - self._bar.n, 0))
+
+    def following(self, items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[T]:
+        """Yield the items, and move the bar on by the size of each. This is for work that has no workers."""
+        for item in items:
+            self._followed += size_of(item)
+            self.show(self._followed)
+            yield item
 
     def close(self) -> None:
         if self._bar is not None:

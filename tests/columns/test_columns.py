@@ -167,9 +167,9 @@ def test_a_store_of_release_1_takes_a_column(tmp_path):
 def test_an_append_by_release_1_is_noticed(cli):
     """The frozen store was built with --keep, and then release 1 itself appended two documents."""
     store = ss.open(DATA / "release-2/appended-by-release-1")
-    with pytest.warns(ss.ShardstoreWarning, match="2 documents .* added by release 1"):
+    with pytest.warns(ss.ShardstoreWarning, match="2 documents .* version 0.1.0"):
         assert [row["score"] for row in rows_of(store)] == [0, 1, 2, None, None]
-    with pytest.warns(ss.ShardstoreWarning, match="added by release 1"):
+    with pytest.warns(ss.ShardstoreWarning, match="version 0.1.0"):
         assert store.select("score < 2").num_documents == 2
     assert (store.origin(2)["line"], store.origin(3), ss.verify(store.path)) == (3, None, [])
     assert "2 documents came without them" in cli("info", store.path).out

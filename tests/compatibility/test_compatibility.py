@@ -164,7 +164,7 @@ def test_repeating_a_build_or_an_append_of_release_1_does_nothing(old_builds, re
 @pytest.mark.parametrize("append", [False, True])
 def test_repeating_a_build_that_release_1_misread_does_nothing_and_says_so(old_builds, append):
     before = contents(old_builds)
-    with pytest.warns(ss.ShardstoreWarning, match=r"Release 1 made this build.*test\.jsonl.*--overwrite"):
+    with pytest.warns(ss.ShardstoreWarning, match=r"Version 0\.1\.0 made this build.*test\.jsonl.*--overwrite"):
         assert ss.build("/proc/self/cwd/snapshot", "from-snapshot", "bytes", append=append).repeated
     assert contents(old_builds) == before
     with pytest.raises(ss.BuildError, match="already holds a store"):

@@ -91,6 +91,12 @@ def test_a_conversion_shows_its_progress_unless_told_not_to(tmp_path, cli, monke
     assert cli(*words, "--no-progress").err == ""
 
 
+@pytest.mark.parametrize("to", ["nanogpt", "llmc", "megatron"])
+def test_an_export_shows_its_progress_too(tmp_path, cli, monkeypatch, store, to):
+    monkeypatch.setattr("shardstore.workers.progress.QUIET_IN_LOG", 0)
+    assert "Exporting: 100%" in cli("convert", store.path, "-o", tmp_path, "--to", to).err
+
+
 @pytest.mark.parametrize("has_sums", [False, True])
 @pytest.mark.parametrize(
     "given_as",

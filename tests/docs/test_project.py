@@ -42,7 +42,7 @@ def shell(code):
     assert result.returncode == 0, result.stdout
     print(result.stdout)
 """
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def commands():

@@ -88,7 +88,9 @@ def test_the_manuals_dpo_loss_is_that_of_trl(tmp_path, tokenizer):
     [batch] = ss.Loader(ss.Preferences(ss.open(tmp_path / "out"), 128), len(rows))
     recipe = {"torch": torch}
     exec(
-        re.search(r"def log_probability.*?(?=\n\n\nreference)", (ROOT / "docs/trl.md").read_text(), re.DOTALL)[0],
+        re.search(r"def log_probability.*?(?=\n\n\nreference)", (ROOT / "docs/trainers/trl.md").read_text(), re.DOTALL)[
+            0
+        ],
         recipe,
     )
     ours = recipe["dpo_loss"](tiny_model(0), tiny_model(1), batch).item()

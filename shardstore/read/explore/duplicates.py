@@ -35,7 +35,7 @@ def hashes_of(reader: SplitReader, progress: bool) -> np.ndarray:
 
 
 def _may_repeat(hashes: np.ndarray) -> np.ndarray:
-    """The places of the hashes whose first half occurs twice. Sorting a half is many times as fast as sorting both."""
+    """Find the hashes whose first half occurs twice. Sorting a half is many times as fast as sorting both."""
     ascending = np.sort(hashes["high"])
     return np.flatnonzero(_is_among(hashes["high"], ascending[1:][ascending[1:] == ascending[:-1]]))
 
@@ -53,6 +53,6 @@ def later_copies(hashes: np.ndarray) -> np.ndarray:
 
 
 def also_in(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The places of those `hashes` that are among the `others`, of which there may be many more."""
+    """Return the places of those `hashes` that are among the `others`, of which there may be many more."""
     alike = others[_is_among(others["high"], np.sort(hashes["high"]))]
     return np.flatnonzero(np.isin(hashes.view("S16"), alike.view("S16")))

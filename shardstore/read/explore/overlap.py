@@ -26,7 +26,7 @@ _TEXTS_AT_ONCE = 4096
 
 
 def run_hashes(ids: np.ndarray, n: int) -> np.ndarray:
-    """For each run of n ids, the sum of id[k] * MULTIPLIER ** (n - k).
+    """Hash each run of n ids, as the sum of id[k] * MULTIPLIER ** (n - k).
 
     Two runs of 2 make one of 4, and so on. For n = 13 = 0b1101, the widths are 1, 2, 3, 6, 12 and 13.
     """
@@ -42,13 +42,13 @@ def run_hashes(ids: np.ndarray, n: int) -> np.ndarray:
 
 
 def _lies_within_one(edges: np.ndarray, starts: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """For runs at these starts: the sequence that each starts in, and whether it also ends there."""
+    """Return the sequence that each run starts in, and whether the run also ends there."""
     sequences = edges.searchsorted(starts, "right") - 1
     return sequences, starts + n <= edges[sequences + 1]
 
 
 def _first_of_each(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """The places of the runs, ordered by hash, without those that their owner has had already. `owners` ascend.
+    """Order the runs by hash, and leave out those that their owner has had already. `owners` must ascend.
 
     Hashes [9, 7, 9, 9] with owners [0, 0, 0, 1] give [1, 0, 3], since owner 0 had the hash at place 2 before.
     """
@@ -80,7 +80,7 @@ class _Runs:
         return places >> 3, np.uint8(1) << (places.astype(np.uint8) & np.uint8(7))
 
     def _candidates(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The starts and the hashes of the runs that pass the filter."""
+        """Return the starts and the hashes of the runs that pass the filter."""
         starts, kept = [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
         for first in range(0, len(ids) - self.n + 1, _STEP):
             hashes = run_hashes(ids[first : first + _STEP + self.n - 1], self.n)
@@ -97,7 +97,7 @@ class _Runs:
         return (theirs[starts] == ours[self.starts[runs]]).all(axis=1)
 
     def _runs_to_look_up(self, block: Block, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The start, the hash and the document of each run that passes the filter, once for each document."""
+        """Return the start, the hash and the document of each run that passes the filter, once for each document."""
         starts, hashes = self._candidates(ids)
         # A run may go on from one line of a document to the next, but not from one side of a pair to the other.
         if block.reader.index.preferences:
@@ -111,7 +111,7 @@ class _Runs:
         return starts[order], hashes[order], documents[order]
 
     def pairs_in(self, block: Block) -> np.ndarray:
-        """Each pair is one number: text * documents + document.
+        """Find the texts and the block's documents that share a run. A pair is the number text * documents + document.
 
         Several texts may have the same run. If the block's runs have the hashes [7, 9] and the texts' runs have
         [5, 7, 7, 9], then `block_runs` is [0, 0, 1] and `text_runs` is [1, 2, 3]: three pairs of runs to compare.
@@ -138,14 +138,14 @@ def _distinct(pairs: np.ndarray) -> np.ndarray:
 
 
 def _encode_lines(engine: Engine, texts: list[str]) -> Flat:
-    """As a store does that keeps each line on its own."""
+    """Encode each line of the texts on its own, as a store that was built with --sentences does."""
     lines = [[line.removesuffix("\r") for line in text.split("\n") if line.strip()] for text in texts]
-    ids, lengths = engine.encode([line for own in lines for line in own])
+    ids, lengths = engine.encode([line for text_lines in lines for line in text_lines])
     return ids, np.diff(offsets_of(lengths)[offsets_of(np.array(list(map(len, lines))))])
 
 
 def _encoded(tokenizer: Tokenizer, texts: Iterable[str], by_line: bool) -> list[Flat]:
-    """All texts' ids. A composite tokenizer gives them twice, once for each side."""
+    """Encode all the texts. A composite tokenizer does so twice, once for each side."""
     if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
         raise OptionError("overlap takes an iterable of texts. For one, pass [text]; of a table, pass a column.")
     sides, offsets = getattr(tokenizer, "sides", {"": tokenizer}), getattr(tokenizer, "offsets", {"": 0})

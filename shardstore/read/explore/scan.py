@@ -44,7 +44,7 @@ class Block:
         return self.reader.stream.slice(self.first_token, self.first_token + int(self.sequence_edges[-1]))
 
     def documents_of(self, sequences: np.ndarray) -> np.ndarray:
-        """From the block's numbers of sequences to the split's numbers of documents."""
+        """Return the number in the split of the document that holds each of the block's sequences."""
         return self.first_document + self.sequence_offsets.searchsorted(sequences, "right") - 1
 
 
@@ -55,14 +55,13 @@ def _blocks(reader: SplitReader) -> Iterator[Block]:
         edges = boundaries.sequence_edges(int(sequences[0]), int(sequences[-1]))
         sequences = sequences - sequences[0]
         for start, stop in runs_of_equal(edges[sequences[:-1]] // BLOCK_TOKENS):
-            own = edges[sequences[start] : sequences[stop] + 1]
-            yield Block(
-                reader, first + start, int(own[0]), sequences[start : stop + 1] - sequences[start], own - own[0]
-            )
+            block_edges = edges[sequences[start] : sequences[stop] + 1]
+            sequence_offsets = sequences[start : stop + 1] - sequences[start]
+            yield Block(reader, first + start, int(block_edges[0]), sequence_offsets, block_edges - block_edges[0])
 
 
 def scan(reader: SplitReader, work: Callable[[Block], T], label: str, progress: bool) -> Iterator[T]:
-    """The results of `work`, in the order of the blocks."""
+    """Call `work` on each block of the split, and yield the results in order."""
     stream, cores = reader.stream, usable_cores()
     bar = Bar(label, stream.length * stream.dtype.itemsize, progress)
     pool = ThreadPoolExecutor(cores, "shardstore-scan")

@@ -21,7 +21,7 @@ _spellings: weakref.WeakKeyDictionary[Tokenizer, Texts] = weakref.WeakKeyDiction
 
 
 def _mark(token: int) -> bytes:
-    """For a special token, bytes that no UTF-8 has. Otherwise "end" would be found in every <|endoftext|>."""
+    """Spell a special token in bytes that no UTF-8 has. Otherwise "end" would be found in every <|endoftext|>."""
     return b"\xff" + bytes(0xF5 + int(digit) for digit in str(token)) + b"\xff"
 
 
@@ -36,7 +36,7 @@ def _spellings_of(tokenizer: Tokenizer) -> Texts:
 
 
 def _spelled(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None:
-    """None if the tokenizer has no token for some of it."""
+    """Encode a text and spell it out again. Return None if the tokenizer has no token for some of it."""
     ids = tokenizer.encode(text, special_text=special_text)
     if tokenizer.special_ids.get("unk") in ids:
         return None
@@ -44,7 +44,7 @@ def _spelled(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None
 
 
 def _needle(tokenizer: Tokenizer, text: str, special_text: str) -> bytes | None:
-    """What the text's bytes are in the middle of a document.
+    """Return the bytes that the text has in the middle of a document.
 
     A tokenizer may add a space before a text, and drop one after it. So the text is spelled between anchors, which are
     then cut off. Under Llama 2's, "ing" alone is spelled " ing", but "0ing" is spelled " 0ing", which leaves "ing".
@@ -102,7 +102,7 @@ class Search:
         return np.concatenate(list(scan(self.reader, self._documents_in, "Searching", progress)))
 
     def context(self, document: int, width: int) -> tuple[str, str, str]:
-        """A document's first match, between about `width` bytes of what comes before and after it."""
+        """Return a document's first match, between about `width` bytes of what comes before and after it."""
         boundaries = self.reader.boundaries
         for sequence in boundaries.sequences_of(document):
             ids = self.reader.stream.slice(*boundaries.sequence_span(sequence)).astype(np.int64)

@@ -49,8 +49,8 @@ def _length_facts(lengths: np.ndarray) -> dict[str, Any]:
     histogram = []
     for bits in range(int(lengths.min()).bit_length(), int(lengths.max()).bit_length() + 1):
         low, high = (1 << bits) // 2, (1 << bits) - 1
-        own = lengths[(lengths >= low) & (lengths <= high)]
-        histogram.append({"from": low, "to": high, "documents": len(own), "tokens": int(own.sum())})
+        in_range = lengths[(lengths >= low) & (lengths <= high)]
+        histogram.append({"from": low, "to": high, "documents": len(in_range), "tokens": int(in_range.sum())})
     return {
         "min": int(lengths.min()),
         "mean": float(lengths.mean()),
@@ -61,7 +61,7 @@ def _length_facts(lengths: np.ndarray) -> dict[str, Any]:
 
 
 def _groups(reader: SplitReader, by: str) -> dict[str, Any]:
-    """The largest groups. A column has as many counters as it has distinct values."""
+    """Count documents and tokens for each value of the column `by`, and return the largest groups."""
     import pyarrow as pa
 
     from shardstore.columns.tables import as_text
@@ -97,7 +97,7 @@ def _token_facts(counts: np.ndarray, tokenizer: Tokenizer | None) -> dict[str, A
 
 
 def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> dict[str, Any] | None:
-    """Seen from either of the two splits. None if the store lacks the other."""
+    """Find the val documents that are also in train. `reader` may be of either. Return None if one is missing."""
     name = {"train": "val", "val": "train"}.get(reader.contents.name)
     if reader.contents.format != "shardstore" or name is None or name not in read_index(reader.storage).splits:
         return None
@@ -117,8 +117,9 @@ def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, prog
     counts = np.zeros(reader.index.vocab_size, np.int64)
     ranked: list[tuple[float, int]] = []
     for seen in scan(reader, _look_at, "Counting", progress):
-        own = slice(seen.first_document, seen.first_document + len(seen.lengths))
-        lengths[own], hashes[own] = seen.lengths, seen.hashes
+        documents = slice(seen.first_document, seen.first_document + len(seen.lengths))
+        lengths[documents] = seen.lengths
+        hashes[documents] = seen.hashes
         counts = np.pad(counts, (0, max(len(seen.token_counts) - len(counts), 0)))  # if the vocabulary isn't known
         counts[: len(seen.token_counts)] += seen.token_counts
         ranked = sorted(ranked + seen.most_repetitive)[:LISTED]

@@ -22,7 +22,7 @@ class Pending(Protocol):
 
 
 class ShardFiles(Protocol):
-    """Reading waits for any bytes that are on their way, and raises `StoreError` if they are missing or damaged."""
+    """One kind of a split's files. A read waits for its bytes, and raises `StoreError` if they are missing or bad."""
 
     def prefetch(self, ranges: Ranges) -> list[Pending]:
         """Start to get these ranges, and return at once. What the kernel fetches needs nothing to hold it."""

@@ -128,6 +128,6 @@ def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
 def warn_if_not_compiled(*tokenizers: Tokenizer) -> None:
     if not native.IS_COMPILED and any(tokenizer.kind != "bytes" for tokenizer in tokenizers):
         warn(
-            f"Tokenizing will be about 100 times slower than it could be, with the same ids. The native engine is "
+            f"Tokenizing will be many times slower than it could be, with the same ids. The native engine is "
             f"missing: {native.why_missing()}. Fix that, and install shardstore again."
         )
