@@ -318,7 +318,7 @@ def write_inputs(rng: random.Random) -> None:
     Path("old.jsonl").write_bytes(jsonl(30))
 
 
-def prepare_cases(only: str, rng: random.Random) -> list[Case]:
+def prepare_cases(only: list[str], rng: random.Random) -> list[Case]:
     os.environ["SHARDSTORE_CACHE"] = os.path.abspath("cache")
     for module in SLOW_IMPORTS:
         importlib.import_module(module)
@@ -334,7 +334,8 @@ def prepare_cases(only: str, rng: random.Random) -> list[Case]:
         Case(scenario, output)
         for scenario in SCENARIOS
         for output in outputs
-        if (scenario.suits_buckets or output.kind == "folder") and only in f"{scenario.name}, {output.kind}"
+        if scenario.suits_buckets or output.kind == "folder"
+        if any(text in f"{scenario.name}, {output.kind}" for text in only)
     ]
 
 
@@ -362,7 +363,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=1000, help="how many must interrupt work (default: 1000)")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
-    parser.add_argument("--only", default="", metavar="TEXT", help="run the cases with this in their name, as `copy`")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="run the cases so named, as `copy`")
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)
     began = time.monotonic()
@@ -370,7 +371,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), s3_server():
         cases = prepare_cases(arguments.only, rng)
         if not cases:
-            parser.error(f"No case has {arguments.only!r} in its name.")
+            parser.error(f"No case has any of {arguments.only} in its name.")
         failures = run_trials(cases, arguments.kills, rng)
 
     print(f"{'case':28}{'steps':>6}{'kills':>7}{'failures':>10}")

@@ -1,3 +1,4 @@
+import gc
 import os
 from types import SimpleNamespace
 
@@ -19,48 +20,34 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# `--quick` runs these files. Keep the run under a minute.
-QUICK_FILES = {
-    "test_arguments.py",
-    "test_compatibility.py",
-    "test_conditions.py",
-    "test_damage.py",
-    "test_engine.py",
-    "test_fields.py",
-    "test_format.py",
-    "test_gather.py",
-    "test_lanes.py",
-    "test_mixture.py",
-    "test_own_views.py",
-    "test_parsers.py",
-    "test_release_2.py",
-    "test_store.py",
-    "test_views.py",
-}
-
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="run only a fast subset, which needs no network")
+    parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow or hub")
     parser.addoption("--exhaustive", action="store_true", help="try every code point and the whole benchmark corpus")
 
 
 def pytest_configure(config):
+    gc.set_threshold(200_000)  # Torch and the vocabularies are millions of objects, and searching them often is slow.
     if config.getoption("quick"):
+        config.option.markexpr = "not slow and not hub"
         os.environ["HF_HUB_OFFLINE"] = "1"
 
 
-def pytest_ignore_collect(collection_path, config):
-    if config.getoption("quick") and collection_path.match("test_*.py") and collection_path.name not in QUICK_FILES:
-        return True
-    return None
+def pytest_itemcollected(item):
+    if "bucket" in item.fixturenames:  # It starts a server.
+        item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, so no search for garbage needs to look at it.
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_hub_when_quick(request):
-    """Skip any test as soon as it asks for a tokenizer from the Hub."""
+    """Fail a quick test that asks for a tokenizer from the Hub, even if this machine has it cached."""
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("quick"):
-            patch.setattr(hub, "_download", lambda *_: pytest.skip("needs the Hugging Face Hub"))
+            patch.setattr(hub, "_download", lambda *_: pytest.fail("Mark this test with pytest.mark.hub."))
         yield
 
 

@@ -56,13 +56,18 @@ def test_a_quote_that_is_never_closed_stops_at_the_limit(tmp_path):
         documents_of(write(tmp_path / "a.csv", rows + '"' + "x\n" * 5000))
 
 
+@pytest.fixture(scope="module")
+def huge_line():
+    packer = zstandard.ZstdCompressor().compressobj()
+    return b"".join(packer.compress(b"x" * 10**7) for _ in range(120)) + packer.flush()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["txt", "jsonl", "json", "csv"])
-def test_the_real_limit_under_two_gigabytes(tmp_path, kind):
+def test_the_real_limit_under_two_gigabytes(tmp_path, kind, huge_line):
     """The file has 50 KB, and a line of 1.2 GB."""
     before, after = (zstandard.compress(text.encode()) for text in AROUND[kind])
-    packer = zstandard.ZstdCompressor().compressobj()
-    line = b"".join(packer.compress(b"x" * 10**7) for _ in range(120)) + packer.flush()
-    path = write(tmp_path / f"a.{kind}.zst", before + line + after)
+    path = write(tmp_path / f"a.{kind}.zst", before + huge_line + after)
     code = """
 import os, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)

@@ -8,8 +8,8 @@ import warnings
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.forms import FORMS
 from support.helpers import archive_of, documents_of, write
-from test_inputs import FORMS
 
 import shardstore as ss
 from shardstore.inputs.formats.csv import TableLines

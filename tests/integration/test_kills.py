@@ -1,6 +1,7 @@
 """Short runs of scripts/kill_and_resume.py, and the faults that long runs of it have found."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,11 +11,14 @@ from support.helpers import ROOT, real_texts, store_of
 import shardstore as ss
 
 
-@pytest.mark.parametrize("only", ["build append", "convert overwrite, folder", "copy in place, folder"])
-def test_killed_commands_resume_to_the_same_bytes(only):
-    command = [sys.executable, ROOT / "scripts/kill_and_resume.py", "--kills", "8", "--only", only]
+@pytest.mark.slow
+def test_killed_commands_resume_to_the_same_bytes():
+    cases = ["build append", "convert overwrite, folder", "copy in place, folder"]
+    command = [sys.executable, ROOT / "scripts/kill_and_resume.py", "--kills", "24", "--only", *cases]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+    kills_by_case = re.findall(r"(?:folder|bucket) +\d+ +(\d+)", result.stdout)
+    assert [int(kills) > 0 for kills in kills_by_case] == [True] * 4, result.stdout
 
 
 def test_a_copy_keeps_its_drafts_in_the_work_folder(tmp_path, monkeypatch):

@@ -1,13 +1,11 @@
 """Inside real trainers, on two CPU processes: each row once, and a killed run resumes to the same batches."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
-from support.helpers import ROOT, free_port, torchrun
+from support.forked import run_ranks, run_together
+from support.helpers import ROOT, free_port
 from torch.utils.data import DataLoader
 
 import shardstore as ss
@@ -29,24 +27,23 @@ def logged(path):
 
 def test_lightning(counting, tmp_path):
     for last_step in (4, 12, -1):  # killed within an epoch, and then at the end of one
-        command = [sys.executable, SCRIPTS / "with_lightning.py", counting.path, tmp_path, str(last_step)]
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-        result = subprocess.run(command, env=os.environ | address, capture_output=True, text=True, timeout=200)
-        assert (result.returncode == 0) == (last_step < 0), result.stderr
+        [result] = run_together(SCRIPTS / "with_lightning.py", [counting.path, tmp_path, last_step], [address])
+        assert (result.status == 0) == (last_step < 0), result.err
     for rank in range(2):
         unbroken = ss.Loader(ss.Chunks(counting, 1), 4, epochs=3, rank=rank, world_size=2)
         assert logged(tmp_path / f"rank{rank}") == [batch["input_ids"][:, 0].tolist() for batch in unbroken]
 
 
 def test_trainer(counting, tmp_path):
-    torchrun(2, SCRIPTS / "with_trainer.py", counting.path, tmp_path)
+    run_ranks(2, SCRIPTS / "with_trainer.py", counting.path, tmp_path)
     unbroken = [logged(tmp_path / f"unbroken{rank}") for rank in range(2)]
     assert sorted(token for steps in unbroken for step in steps for token in step) == list(range(3, 51))
     assert [logged(tmp_path / f"resumed{rank}") for rank in range(2)] == [steps[3:] for steps in unbroken]
 
 
 def test_distributed_checkpoints(counting, tmp_path):
-    assert torchrun(2, SCRIPTS / "with_checkpoints.py", counting.path, tmp_path).count("same batches") == 2
+    assert run_ranks(2, SCRIPTS / "with_checkpoints.py", counting.path, tmp_path).count("same batches") == 2
 
 
 @pytest.mark.parametrize("start", ["spawn", "fork"])

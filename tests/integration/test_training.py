@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from support.forked import run_ranks
 from support.helpers import ROOT, real_texts, store_of, torchrun, write
 from torch.utils.data import DataLoader
 
@@ -89,21 +90,13 @@ def test_varlen_equals_the_flattening_collator(tmp_path):
 def test_the_example_resumes_under_torchrun_with_the_same_losses(tmp_path):
     store_of(tmp_path / "store", real_texts(40, 30), val=0.2)  # so small that the run passes an epoch's edge
 
-    def train(processes, out, steps):
+    def train(processes, out, steps, launch=run_ranks):
         sizes = ["--batch-size", 12, "--seq-len", 16, "--width", 32, "--layers", 1]
-        printed = torchrun(
-            processes,
-            ROOT / "scripts/train_gpt.py",
-            tmp_path / "store",
-            "--out",
-            tmp_path / out,
-            "--steps",
-            steps,
-            *sizes,
-        )
+        arguments = [tmp_path / "store", "--out", tmp_path / out, "--steps", steps, *sizes]
+        printed = launch(processes, ROOT / "scripts/train_gpt.py", *arguments)
         return [float(number) for number in re.findall(r"(?:loss|byte) (\S+)", printed)]
 
-    unbroken = train(2, "a", 14)
+    unbroken = train(2, "a", 14, torchrun)
     assert train(2, "b", 4)[:4] + train(2, "b", 9)[:5] == unbroken[:9]
     assert train(3, "b", 14) == pytest.approx(unbroken[9:], abs=1e-4)  # sums in another order round differently
 
@@ -121,7 +114,7 @@ del meter
 print("held" if sums[0]() and sums[1]() else "left to gloo's thread")
 dist.destroy_process_group()
 """
-    assert torchrun(2, write(tmp_path / "end.py", code)).count("held") == 2
+    assert run_ranks(2, write(tmp_path / "end.py", code)).count("held") == 2
 
 
 def test_the_meter_sums_ranks_before_dividing(tmp_path):
@@ -134,7 +127,7 @@ assert abs(meter.compute() - 0.8) < 1e-6 and meter.compute() == meter.compute()
 print("agreed")
 dist.destroy_process_group()
 """
-    assert torchrun(2, write(tmp_path / "meter.py", code)).count("agreed") == 2
+    assert run_ranks(2, write(tmp_path / "meter.py", code)).count("agreed") == 2
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])

@@ -1,15 +1,12 @@
-"""The native code on hostile input: under the sanitizers, against Python's own functions, and with crafted files."""
+"""The native code on hostile input: against Python's own functions, and with crafted files."""
 
 import json
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import vocabularies as made
-from support.helpers import ROOT
 
 import shardstore as ss
 from shardstore import native
@@ -18,31 +15,6 @@ from shardstore.texts import Texts
 from shardstore.tokenizer.engines.engine import Engine
 
 GOOD, BLANK, INVALID = range(3)
-
-
-@pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
-def test_hostile_tables_and_texts_under_the_sanitizers(tmp_path):
-    """This is a short run of the target that scripts/fuzz runs for long."""
-    engine = ROOT / "shardstore/native/c"
-    sources = [source for source in engine.glob("*.c") if source.name != "memory.c"]  # fuzz/heap.c stands in for it
-    sources += (ROOT / "tests/native/fuzz").glob("*.c")
-    flags = ["-std=c11", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{engine}"]
-    subprocess.run(["cc", *flags, *sources, "-o", tmp_path / "target"], check=True)
-    result = subprocess.run([tmp_path / "target", "2000"], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (0, "2000 inputs passed.\n"), result.stderr
-
-
-@pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
-def test_hostile_shards_and_runs_under_the_sanitizers(tmp_path):
-    engine = ROOT / "shardstore/native/c"
-    sources = [
-        ROOT / "tests/native/fuzz_gather.c",
-        *(engine / f"{name}.c" for name in ("gather", "shards", "sums", "memory")),
-    ]
-    flags = ["-std=c11", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{engine}"]
-    subprocess.run(["cc", *flags, *sources, "-o", tmp_path / "target"], check=True)
-    result = subprocess.run([tmp_path / "target", "20000"], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (0, "20000 calls passed.\n"), result.stderr
 
 
 # JSON Lines

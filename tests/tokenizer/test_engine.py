@@ -12,9 +12,9 @@ import tokenizers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import vocabularies as made
+from support.awkward_texts import awkward
 from support.families import tokenizer_of
 from support.helpers import GPT2, build, documents, real_texts, run_python, store_of, write
-from test_exactness import awkward
 
 import shardstore as ss
 from shardstore.texts import Texts

@@ -13,6 +13,7 @@ import tokenizers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import vocabularies as made
+from support.awkward_texts import FRAGMENTS, awkward
 from support.families import MAKERS, tokenizer_of
 from support.helpers import ROOT, real_texts
 
@@ -23,13 +24,6 @@ from shardstore.tokenizer.engines.native import NativeEngine, native_engine
 from shardstore.tokenizer.engines.patterns import DEEPSEEK_STEPS, KNOWN, KNOWN_TO_TIKTOKEN
 from shardstore.tokenizer.engines.reference import encode_with_reference
 from shardstore.tokenizer.structure import BYTE_OF
-
-FRAGMENTS = [*" \n\t\r.,'=#/-", "  ", "\r\n", "the", "Se", "'s", "'LL", "12", "345", "é", "\u0301", "\u0338", "ſ", "Σ"]
-FRAGMENTS += ["\u180e", "日本", "。", "한", "\u1161", "\u0600", "\u200d", "\u3000", "\x0b", "\0", "ﬁ", "▁", "🦊", "мир"]
-FRAGMENTS += ["</s>", "[SEP]", "<|endoftext|>", "<mask>", "<unk>", "x<think>", "<table>", "\u00a8", "\u0e33", "\x14"]
-FRAGMENTS += ["\uff76\uff9e", "\u094d", "क", "\U0001d165", "\u302e", "\x85", "\x1c", "・", "camelCase"]
-FRAGMENTS += [" " * 40, "=" * 70]
-awkward = st.lists(st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8"), max_size=60).map("".join)
 
 
 def assert_exact(engines, tokenizer, texts, parse=False):

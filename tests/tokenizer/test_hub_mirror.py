@@ -40,12 +40,13 @@ class Mirror(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, main = self.path.partition("?")[0], self.server.main
+        if path.endswith(self.server.moves_after):
+            self.server.main = NEW
         if "/resolve/" in path:
             revision, name = path.split("/")[-2:]
             commit = main if revision == "main" else revision
             self.reply(FILES[commit].get(name), commit)
         elif path == "/api/models/owner/model":
-            self.server.main = self.server.next_main
             siblings = [{"rfilename": name} for name in FILES[main]]
             self.reply(json.dumps({"id": "owner/model", "sha": main, "siblings": siblings}), main)
         else:
@@ -58,7 +59,7 @@ class Mirror(http.server.BaseHTTPRequestHandler):
 def mirror(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        server.main = server.next_main = OLD
+        server.main, server.moves_after = OLD, "nothing"
         server.environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HUB_CACHE": str(tmp_path / "hub"),
@@ -69,12 +70,10 @@ def mirror(tmp_path):
         server.shutdown()
 
 
-def test_a_tokenizer_arrives_in_an_empty_cache_and_then_serves_offline(tmp_path, mirror):
-    assert run_python(PRINT_EOS, env=mirror.environment) == "1\n"
+@pytest.mark.parametrize(("moves_after", "eos"), [("nothing", "1"), ("owner/model", "2"), ("tokenizer.json", "1")])
+def test_all_files_arrive_from_one_commit_and_then_serve_offline(tmp_path, mirror, moves_after, eos):
+    """The branch moves to a new commit after the request whose path ends in `moves_after`."""
+    mirror.moves_after = moves_after
+    assert run_python(PRINT_EOS, env=mirror.environment).strip() == eos
     shutil.rmtree(tmp_path / "own")
-    assert run_python(PRINT_EOS, env=mirror.environment | {"HF_HUB_OFFLINE": "1"}) == "1\n"
-
-
-def test_all_files_are_of_one_commit_though_the_branch_moves(mirror):
-    mirror.next_main = NEW
-    assert run_python(PRINT_EOS, env=mirror.environment) == "1\n"
+    assert run_python(PRINT_EOS, env=mirror.environment | {"HF_HUB_OFFLINE": "1"}).strip() == eos

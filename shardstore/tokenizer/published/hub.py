@@ -66,9 +66,12 @@ def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
     if not files:
         raise FileNotFoundError("the model has no tokenizer in a form that shardstore reads")
 
-    vocabulary, *_ = [hf_hub_download(repository, file, revision=model.sha) for file in files]
-    hf_hub_download(repository, files[0], revision=revision)  # The cache notes the branch's commit, for `_cached`.
-    return Path(vocabulary).parent, files
+    # The first file settles the commit. The cache notes that one as the branch's, so `_cached` will find them all.
+    vocabulary = Path(hf_hub_download(repository, files[0], revision=revision))
+    commit = vocabulary.parents[files[0].count("/")].name  # The path ends in snapshots/COMMIT/FILE.
+    for file in files[1:]:
+        hf_hub_download(repository, file, revision=commit)
+    return vocabulary.parent, files
 
 
 def _cached(repository: str, revision: str | None, reason: str) -> Path | None:

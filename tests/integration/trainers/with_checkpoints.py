@@ -1,4 +1,4 @@
-"""`torch.distributed.checkpoint` under torchrun, for a mixture whose weights and length changed during the run."""
+"""`torch.distributed.checkpoint` on two ranks, for a mixture whose weights and length changed during the run."""
 
 import itertools
 import sys

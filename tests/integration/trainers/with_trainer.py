@@ -1,4 +1,4 @@
-"""`Trainer` under torchrun, with persistent workers and no callback. It logs an unbroken run, and a resumed one."""
+"""`Trainer` on two ranks, with persistent workers and no callback. It logs an unbroken run, and a resumed one."""
 
 import json
 import os
