@@ -15,6 +15,8 @@ from support.helpers import GPT2, SMOL, build, documents, write
 import shardstore as ss
 from shardstore.chat.offsets import TokenOffsets, character_offsets
 
+pytestmark = pytest.mark.hub
+
 
 def chat(*texts, system=None):
     turns = [{"role": role, "content": text} for role, text in zip(itertools.cycle(["user", "assistant"]), texts)]

@@ -17,6 +17,8 @@ from support.stock_templates import TOOLS, stored, tokenizer_for
 
 import shardstore as ss
 
+pytestmark = [pytest.mark.slow, pytest.mark.hub]
+
 ASK, DONE = {"role": "user", "content": "Tide?"}, {"role": "assistant", "content": 'At "noon".\nBye.'}
 RESULT = {"role": "tool", "name": "tide", "content": "12:00"}
 CHATML = stock.FOLDER / "qwen2_5.jinja"

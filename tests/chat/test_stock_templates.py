@@ -9,6 +9,8 @@ import pytest
 from support import stock_templates as stock
 from support.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 MODELS_WORDS = r"(?:Said|Thought|Called)\d"
 OTHERS_WORDS = r"(?:Asked|Returned)\d|Told\.|Defined\."
 

@@ -39,6 +39,7 @@ def saved(folder, kind):
     return iter(RECORDS)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*row")
 @pytest.mark.parametrize("kind", ["jsonl", "json", "parquet", "csv", "generator"])
 def test_columns_follow_their_documents_and_change_no_id(tmp_path, kind):
@@ -98,6 +99,7 @@ def test_a_field_that_is_not_there_is_named(tmp_path):
         build(saved(tmp_path, "jsonl"), tmp_path / "d", where="scroe > 1")
 
 
+@pytest.mark.hub
 def test_chats_and_pairs_keep_a_row_for_each_document(tmp_path):
     turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]
     rows = [{"messages": turns, "prompt": "p", "chosen": "c", "rejected": "r", "id": i} for i in range(4)]
@@ -195,6 +197,7 @@ def test_a_flipped_bit_in_a_column_is_an_error(tmp_path):
         rows_of(ss.open(tmp_path / "out"))
 
 
+@pytest.mark.slow
 def test_a_program_that_looks_at_the_first_rows_ends_cleanly(tmp_path):
     build(saved(tmp_path, "jsonl"), tmp_path / "out", keep="score", shard_size=200)
     code = "import sys, shardstore; print(shardstore.open(sys.argv[1]).columns.head(2)['score'].to_pylist())"

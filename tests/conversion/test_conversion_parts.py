@@ -19,6 +19,7 @@ def use_small_parts(monkeypatch, tokens):
     monkeypatch.setattr(to_store, "_EDGES_AT_ONCE", 3)
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=9), min_size=1, max_size=3), st.integers(2, 80))
 def test_dividing_changes_no_byte(fresh, sizes, shard_size):
     sources = [store_of(fresh(), ["x" * size for size in one]).path for one in sizes]
@@ -30,6 +31,7 @@ def test_dividing_changes_no_byte(fresh, sizes, shard_size):
     assert contents(divided) == contents(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [None, 0])
 @pytest.mark.parametrize("has_idx", [True, False])
 def test_workers_change_no_byte(tmp_path, store, monkeypatch, shuffle, has_idx):
@@ -82,6 +84,7 @@ def test_another_request_keeps_nothing(tmp_path, store, monkeypatch):
     assert documents(ss.open(tmp_path / "out")) == documents(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_conversion_shows_its_progress_unless_told_not_to(tmp_path, cli, monkeypatch, store, workers):
     use_small_parts(monkeypatch, store.num_tokens // 2)

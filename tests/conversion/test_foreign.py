@@ -29,6 +29,7 @@ DOCUMENTS = GOLDEN["nanogpt.bin"]["documents"]
 TEXTS = real_texts(80, 100)
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("name", GOLDEN)
 def test_golden_files_are_read_in_place_and_imported(tmp_path, name):
     known, expected = UNRECORDED.get(name.replace(".", "_").split("_")[0], {"eos_id": 50256}), GOLDEN[name]["documents"]
@@ -43,6 +44,7 @@ def test_golden_files_are_read_in_place_and_imported(tmp_path, name):
     assert ss.verify(tmp_path) == []
 
 
+@pytest.mark.hub
 def test_a_folder_of_llmc_shards_with_documents_across_them(tmp_path):
     build(write(tmp_path / "in.jsonl", TEXTS), tmp_path / "store", GPT2, bos=True, eos=False, val=0.2)
     ss.convert(tmp_path / "store", tmp_path / "llmc", to="llmc", shard_size=600)
@@ -55,6 +57,7 @@ def test_a_folder_of_llmc_shards_with_documents_across_them(tmp_path):
         assert documents(ss.open(f"{tmp_path}/llmc/*_{split}_*.bin", bos_id=50256)) == expected
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(
     ("to", "golden"), [("llmc", "llmc_gpt2"), ("nanogpt", "nanogpt"), ("megatron", "megatron_multiseq_uint16")]
 )
@@ -68,6 +71,7 @@ def test_exports_equal_the_tools_own_bytes(tmp_path, to, golden):
         ss.convert(tmp_path / "store", tmp_path / "out", to=to)
 
 
+@pytest.mark.hub
 def test_a_nanogpt_folder_never_unpickles(tmp_path, cli):
     for name in ("train.bin", "val.bin"):
         shutil.copy(DATA / "foreign/nanogpt.bin", tmp_path / name)
@@ -109,6 +113,7 @@ def test_wrong_guesses_are_caught(tmp_path):
         ss.open(llmc, eos_id=50256)
 
 
+@pytest.mark.hub
 @pytest.mark.filterwarnings("ignore::UserWarning:megatron")
 def test_megatron_both_ways(tmp_path):
     from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
@@ -134,6 +139,7 @@ def test_megatron_both_ways(tmp_path):
     assert documents(ss.open(tmp_path / "imported")) == DOCUMENTS
 
 
+@pytest.mark.hub
 def test_datatrove_both_ways(tmp_path):
     from datatrove.data import Document
     from datatrove.pipeline.tokens import DocumentTokenizer
@@ -157,6 +163,7 @@ def test_datatrove_both_ways(tmp_path):
     assert read[3]["input_ids"].tolist() == ours.tokens[48:64].tolist()
 
 
+@pytest.mark.hub
 def test_merging_resharding_and_shuffling(tmp_path, cli):
     parts = [
         store_of(tmp_path / str(i), TEXTS[i * 40 : i * 40 + 40], shard_size=900, origins=False).path for i in range(2)
@@ -174,6 +181,7 @@ def test_merging_resharding_and_shuffling(tmp_path, cli):
     assert "checksum" in cli("convert", parts[0], "-o", tmp_path / "no", status=1).err
 
 
+@pytest.mark.hub
 def test_masks_survive_a_shuffle_and_a_lossy_export_needs_consent(tmp_path):
     def rows(path):
         return sorted(ss.Padded(ss.open(path), 40).take(range(30))["targets"].tolist())
@@ -191,6 +199,7 @@ def test_masks_survive_a_shuffle_and_a_lossy_export_needs_consent(tmp_path):
         ss.convert(store_of(tmp_path / "wide", ["x"], XLMR), tmp_path / "no", to="nanogpt", allow_loss=True)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_tokens(tmp_path):
     peaks = []
     for shards in (100, 400):
@@ -231,6 +240,7 @@ def test_a_stores_shards_keep_their_mask_when_opened_alone(tmp_path):
     assert ss.Chunks(ss.open(tmp_path / "train"), 3)[0]["targets"].tolist() == [-100, 8, 2]
 
 
+@pytest.mark.hub
 @pytest.mark.filterwarnings("ignore:The sources don't record")
 def test_a_store_with_no_tokenizer_grows_its_vocabulary_and_can_be_given_one(tmp_path):
     for name, ids in (("a", [5, 0]), ("b", [500, 0])):

@@ -42,6 +42,7 @@ def test_a_new_method_is_found(script, monkeypatch):
     assert "#### Loader.rewind\n\n```text\nrewind(steps: int = 1)\n```\n\nGo back." in script.make_page()
 
 
+@pytest.mark.slow
 def test_no_promised_member_is_left_out(script):
     promised = re.findall(r"^([A-Z]\w+)\.(\w+)$", (DATA / "surface.txt").read_text(), re.MULTILINE)
     assert promised

@@ -34,6 +34,7 @@ def test_megatrons_test_vector():
     assert (len(data), idx.offsets.tolist(), idx.firsts.tolist()) == (94, [0, 6, 8], [0, 1, 3])
 
 
+@pytest.mark.hub
 def test_shards_equal_megatrons_own_files(tmp_path):
     texts = ss.read_documents(DATA / "foreign/documents.jsonl")
     store_of(tmp_path, texts, "openai-community/gpt2")

@@ -210,6 +210,7 @@ def test_archives_in_a_folder_are_read_unless_data_stands_beside_them(tmp_path):
         assert texts_of(build(tmp_path / "in", tmp_path / "both").path) == ["unpacked"]
 
 
+@pytest.mark.slow
 def test_a_large_archive_gives_the_same_bytes_with_any_workers(tmp_path):
     texts = [f"{i} {text}" for i in range(40) for text in real_texts(300)]
     files = {f"train/{i}.jsonl": jsonl(texts[i::3]) for i in range(3)} | {"val.jsonl": jsonl(["v"])}

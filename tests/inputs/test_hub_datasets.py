@@ -76,6 +76,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(("source", "commit"), [("hf:owner/name@v1", "b"), ("hf://datasets/owner/name", "a")])
 def test_a_dataset_at_a_revision_with_its_splits(tmp_path, hub, source, commit):
     result = hub.build(source)
@@ -83,6 +84,7 @@ def test_a_dataset_at_a_revision_with_its_splits(tmp_path, hub, source, commit):
     assert texts_of(tmp_path / "out") + texts_of(tmp_path / "out", "val") == [f"{commit} {name}" for name in FILES[:2]]
 
 
+@pytest.mark.hub
 def test_a_gated_dataset_fails_at_once_in_the_hubs_words(hub):
     assert "Ask the authors for access." in hub.build("hf://datasets/owner/gated/data/train.jsonl").stderr
     assert hub.refusals == 1

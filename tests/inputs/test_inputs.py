@@ -31,6 +31,7 @@ def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
     assert documents_of(write(tmp_path / name, FORMS[name])) == TEXTS
 
 
+@pytest.mark.slow
 def test_standard_input(tmp_path):
     command = [*COMMAND, "build", "-", "-o", tmp_path, "-t", "bytes"]
     subprocess.run(command, input=gzip.compress(LINES), check=True)

@@ -79,6 +79,7 @@ os.execv(sys.argv[1], sys.argv[1:])
     assert texts_of(tmp_path / "out") == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [zstandard.compress, bz2.compress, lzma.compress])
 def test_decompressing_takes_small_steps(pack):
     data = pack(bytes(1 << (29 if pack is zstandard.compress else 23)))

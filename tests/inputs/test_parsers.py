@@ -65,6 +65,7 @@ SEEDS |= {f"a.{kind}": archive_of(MEMBERS, kind) for kind in ("zip", "tar", "tar
 EDITS = st.tuples(st.floats(0, 1), st.integers(0, 600), st.binary(max_size=4) | AWKWARD.map(str.encode))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEEDS)
 @given(
     edits=st.lists(EDITS, min_size=1, max_size=4),

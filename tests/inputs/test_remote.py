@@ -90,6 +90,7 @@ def server(monkeypatch):
         running.shutdown()
 
 
+@pytest.mark.slow
 def test_http_files_of_any_format(tmp_path, server):
     pq.write_table(pa.table({"text": ["from parquet"]}), tmp_path / "b.parquet")
     server.files |= {"/b.parquet": (tmp_path / "b.parquet").read_bytes(), "/c.json.gz": gzip.compress(jsonl(["c"]))}
@@ -128,6 +129,7 @@ def test_a_try_that_gets_further_goes_on_with_a_range_and_is_not_counted(server)
     assert starts == sorted(set(starts))
 
 
+@pytest.mark.slow
 def test_only_silence_times_out(server, monkeypatch):
     monkeypatch.setattr(clients, "SILENCE", 0.7)
     server.ranges, server.faults = True, ["stall", "slow"]
@@ -180,6 +182,7 @@ def test_a_signed_url_is_sent_as_it_is_also_after_a_redirect(server):
     assert documents_of(f"{server.url}/my café.jsonl") == ["typed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain", ["", "simplecache::"])
 def test_no_secret_reaches_a_message_or_the_stores_folder(tmp_path, server, cli, chain):
     url = chain + server.url.replace("//", "//me:hunter2@") + "/a.jsonl?sig=signed"
@@ -212,6 +215,7 @@ def test_a_remote_folder_is_chosen_from_like_a_local_one(tmp_path):
     assert texts_of(tmp_path) + texts_of(tmp_path, "val") == ["train.jsonl", "dev.jsonl"]
 
 
+@pytest.mark.slow
 def test_s3_globs(tmp_path, server):
     server.files = {f"/bucket/data/{name}.jsonl": jsonl([name]) for name in "ba"} | {"/bucket/data/c.txt": b"no"}
     server.ranges, empty = True, str(write(tmp_path / "empty", b""))

@@ -68,6 +68,7 @@ def test_an_input_that_cannot_be_read_again_says_so(tmp_path, monkeypatch):
         build("-", tmp_path / "out", shuffle=1, max_tokens=300_000)
 
 
+@pytest.mark.hub
 def test_turns_with_timestamps_are_shuffled(tmp_path):
     when = datetime.datetime(2020, 1, 1)
     rows = [[{"role": role, "content": f"{n}", "at": when} for role in ("user", "assistant")] for n in range(20)]

@@ -9,6 +9,8 @@ import pytest
 import zstandard
 from support.helpers import COMMAND, build, contents, jsonl, real_texts, write
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 6)]
 FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05"]
 

@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader
 
 import shardstore as ss
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = ROOT / "tests/integration/trainers"
 
 

@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader
 import shardstore as ss
 from shardstore.device import to_device
 
+pytestmark = pytest.mark.slow
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 

@@ -10,6 +10,8 @@ from support.helpers import ROOT, SMOL, build, real_texts, write
 
 import shardstore as ss
 
+pytestmark = [pytest.mark.slow, pytest.mark.hub]
+
 CHATS = [
     [{"role": "user", "content": text[:30]}, {"role": "assistant", "content": text}] for text in real_texts(12, 40)
 ]
@@ -60,6 +62,25 @@ def test_the_first_loss_of_sft_is_that_of_the_conversations_unpacked(tmp_path, c
     )
     trainer = SFTTrainer(model, config, train_dataset=ss.sft_dataset(view), processing_class=tokenizer)
     assert trainer.train().training_loss == pytest.approx(total / count, rel=1e-5)
+
+
+def test_each_epoch_of_sft_reads_that_epoch_of_a_mixture(tmp_path, chats, tokenizer):
+    from trl import SFTConfig, SFTTrainer
+
+    view = ss.Mixture({"a": ss.Padded(chats, 256, fields=["input_ids", "labels"])}, [1], rows=4)
+    seen = []
+
+    class Noting(SFTTrainer):
+        def training_step(self, model, inputs, *_):
+            seen.append(sorted(inputs["labels"][inputs["labels"] >= 0].tolist()))
+            return torch.zeros(())
+
+    settings = QUIET | {"max_steps": 3, "per_device_train_batch_size": 4}
+    config = SFTConfig(str(tmp_path), dataset_kwargs={"skip_prepare_dataset": True}, **settings)
+    Noting(tiny_model(), config, train_dataset=ss.sft_dataset(view), processing_class=tokenizer).train()
+    expected = [view.take(range(4), epoch)["labels"] for epoch in range(3)]
+    assert seen == [sorted(labels[labels >= 0].tolist()) for labels in expected]
+    assert seen[0] != seen[1] != seen[2]
 
 
 def test_the_dataset_holds_no_tokens_and_pickles(chats):

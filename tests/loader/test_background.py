@@ -85,6 +85,7 @@ def views(store, tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 5),
     st.sampled_from([True, False, "lanes"]),
@@ -147,6 +148,7 @@ def test_a_users_code_stays_on_the_callers_thread_unless_it_opts_in(store):
     assert opted_in.threads == {"shardstore-reader"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_on", [True, False])
 @pytest.mark.parametrize("fault", ["flipped", "compressed", "missing"])
 def test_a_fault_is_raised_at_its_own_step_and_the_run_goes_on_once_it_is_mended(tmp_path, fault, is_on):
@@ -301,6 +303,7 @@ print(loader.step > 500)
     assert run_python(code, store.path) == "True\n"
 
 
+@pytest.mark.slow
 def test_a_program_ends_cleanly_while_readers_work_and_one_is_stalled(store):
     code = """
 import sys, threading

@@ -88,6 +88,7 @@ def test_new_weights_wait_for_the_next_round_and_no_row_repeats(store, monkeypat
     assert counts == {0: 2 * 15 + 2 * 5, 1: 2 * 5 + 2 * 15 + 2 * 20}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mixed", [False, True])
 @pytest.mark.parametrize("world_size", [1, 8, 512])
 def test_a_rank_fetches_what_it_uses_in_few_requests_and_little_memory(tmp_path, monkeypatch, world_size, is_mixed):

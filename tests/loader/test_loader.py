@@ -91,6 +91,7 @@ def test_padded_steps_score_every_token_once(store):
     assert np.array_equal(np.sort(targets[targets >= 0]), np.sort(store.tokens[1:]))
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.integers(1, 12), st.sampled_from(["drop", "pad"]))
 def test_a_resume_at_any_step_equals_the_unbroken_run(counting, size, tail):

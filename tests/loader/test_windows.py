@@ -35,6 +35,7 @@ def targets_of(loader, steps):
     return [token for row in rows for token in row.tolist() if token >= 0]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, 6, 12]), st.integers(0, 20)), min_size=2, max_size=5),

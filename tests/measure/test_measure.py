@@ -14,6 +14,8 @@ from support.helpers import BERT, GPT2, SCRIPTS, build, real_texts, store_of, wr
 
 import shardstore as ss
 
+pytestmark = pytest.mark.hub
+
 
 @pytest.mark.parametrize("array", [np.array, torch.tensor])
 def test_the_meter_counts_only_text(array):

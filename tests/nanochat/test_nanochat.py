@@ -27,6 +27,7 @@ def encoding():
     return made.tiktoken_encoding([f"<|{name}|>" for name in NAMES])
 
 
+@pytest.mark.hub
 def test_the_tokenizers_interface(tmp_path, encoding):
     tokenizer, ids = nanochat.get_tokenizer(encoding), encoding.encode_ordinary("a <|bos|>")
     assert tokenizer.encode("a <|bos|>") == ids
@@ -47,6 +48,7 @@ def test_the_tokenizers_interface(tmp_path, encoding):
     assert table.tolist() == [len(encoding.decode_single_token_bytes(i)) for i in range(2000)] + [0] * 19
 
 
+@pytest.mark.hub
 def test_conversations_have_nanochats_layout_here_and_in_a_store(tmp_path, encoding):
     tokenizer, text = nanochat.get_tokenizer(encoding), encoding.encode_ordinary
     prompt, reply = [BOS, USER, *text("S\n\n<|bos|>?"), USER_END, REPLY], [*text("so"), CODE, *text("1+1"), CODE_END]
@@ -109,6 +111,7 @@ def best_fit_rows(texts, encode, width, buffer_size, group):
         yield row[:width]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("framing", [{}, {"bos": False, "eos_token": "<|user_end|>"}])
 def test_the_best_fit_loader_gives_nanochats_rows_and_resumes_every_rank(tmp_path, encoding, monkeypatch, framing):
     texts = real_texts(150, 60)
@@ -136,6 +139,7 @@ def test_the_best_fit_loader_gives_nanochats_rows_and_resumes_every_rank(tmp_pat
         run(1, {"pq_idx": 0, "rg_idx": 0, "epoch": 1})
 
 
+@pytest.mark.hub
 def test_the_chat_loader_ends_after_one_pass(tmp_path, encoding):
     chats = [{"m": [TURNS[1], {"role": "assistant", "content": f"{i:02}"}]} for i in range(24)]
     build(write(tmp_path / "in.jsonl", chats), tmp_path / "out", encoding, messages_field="m", roles="nanochat")

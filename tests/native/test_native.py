@@ -371,6 +371,7 @@ def crafted_specs(draw):
     return spec
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(crafted_specs(), st.lists(st.lists(spellings | st.just(" "), max_size=8).map("".join), max_size=8))
 def test_crafted_files(spec, texts):

@@ -56,6 +56,7 @@ def test_a_url_is_not_taken_for_a_folder(store):
         ss.convert(store, "memory://corpus", to="nanogpt")
 
 
+@pytest.mark.hub
 def test_a_stores_tokenizer_is_checked_however_it_is_loaded(tmp_path):
     store_of(tmp_path, ["text"], GPT2)
     assert ss.load_tokenizer(tmp_path).encode("text") == [5239]
@@ -66,6 +67,7 @@ def test_a_stores_tokenizer_is_checked_however_it_is_loaded(tmp_path):
             load(tmp_path)
 
 
+@pytest.mark.hub
 def test_another_tools_index_is_not_taken_for_a_stores(tmp_path):
     write(tmp_path / "tokenizer.json", ss.load_tokenizer(GPT2).files()["tokenizer.json"])
     write(tmp_path / "index.json", '{"tokenizer": "gpt2"}')

@@ -43,6 +43,7 @@ def large(tmp_path_factory):
     return write(tmp_path_factory.mktemp("large") / "in.jsonl", LARGE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compressed", [False, True])
 def test_the_store_does_not_depend_on_who_builds_it(tmp_path, large, compressed):
     source = write(tmp_path / "in.gz", gzip.compress(large.read_bytes(), 1)) if compressed else large
@@ -66,6 +67,7 @@ def test_work_that_takes_a_while_shows_its_rate(tmp_path, large, cli, monkeypatc
     assert ("B/s" in cli("build", large, "-o", tmp_path, "-t", "bytes", flag).err) == (flag == "--progress")
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_no_torch(tmp_path, large):
     code = f"""
 import multiprocessing, os, sys
@@ -82,6 +84,7 @@ assert "torch" not in sys.modules and dict(os.environ) == before
     assert texts_of(tmp_path / "out")[::50] == LARGE[::50]
 
 
+@pytest.mark.slow
 @given(
     texts=st.lists(st.text("ab\n", min_size=1, max_size=40).map("x{}".format), min_size=1, max_size=30),
     size=st.integers(9, 90),
@@ -136,6 +139,7 @@ def test_a_shuffle_mixes_all_files_and_read_documents_agrees(tmp_path):
     assert mixed == list(ss.read_documents(sources, shuffle=3)) != list(ss.read_documents(sources, shuffle=4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [None, 5])
 @pytest.mark.parametrize(
     "budget", [{"max_documents": 9}, {"max_documents": 6000}, {"max_tokens": 9000}, {"max_tokens": 3_500_000}]
@@ -180,6 +184,7 @@ def test_repeating_does_nothing_and_a_change_is_refused(tmp_path, source):
         build(source, tmp_path / "out", val=0.1)
 
 
+@pytest.mark.hub
 def test_append_keeps_readers_on_their_snapshot(tmp_path, source):
     out, more = tmp_path / "out", write(tmp_path / "more.jsonl", ["more"])
     build(source, out, shard_size=999)
@@ -193,6 +198,7 @@ def test_append_keeps_readers_on_their_snapshot(tmp_path, source):
             build(more, out, append=True, **other)
 
 
+@pytest.mark.hub
 def test_overwrite_gives_a_reader_its_own_data_or_an_error(tmp_path, source):
     out = tmp_path / "out"
     build(source, out, GPT2, shard_size=999, val=0.1)
@@ -209,6 +215,7 @@ def test_overwrite_gives_a_reader_its_own_data_or_an_error(tmp_path, source):
     assert len(contents(out)) == 10
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("name", ["tokenizer.json", "index.json", "build.json"])
 def test_someone_elses_file_is_never_replaced(tmp_path, source, name):
     write(tmp_path / "out" / name, '{"mine": 1}')
@@ -261,6 +268,7 @@ def test_bad_options(tmp_path, source, options, message):
         build(source, tmp_path / "out", **options)
 
 
+@pytest.mark.hub
 def test_a_finished_build_is_not_passed_off_as_another_manner(tmp_path):
     source = write(tmp_path / "in.jsonl", b'{"text": "a"}\n{"text": "\xff"}')
     with pytest.warns(ss.ShardstoreWarning):

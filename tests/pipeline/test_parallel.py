@@ -20,6 +20,8 @@ from shardstore.inputs import documents as all_documents
 from shardstore.pipeline import worker_choice
 from shardstore.texts import Texts
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(1500, 60))]  # about 100 KB
 
 

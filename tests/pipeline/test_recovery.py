@@ -21,6 +21,8 @@ from support.helpers import COMMAND, GPT2, build, contents, jsonl, real_texts, t
 import shardstore as ss
 from shardstore.write.shards import ShardWriter
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 12)]  # about 20 parts
 FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05", "--workers", "2", "--no-progress"]
 OPTIONS = {"shard_size": "250KB", "val": 0.05}

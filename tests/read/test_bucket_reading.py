@@ -217,6 +217,7 @@ class Ranges(http.server.SimpleHTTPRequestHandler):
         return self.wfile.write(data)
 
 
+@pytest.mark.slow
 def test_a_store_behind_http(local, tmp_path, monkeypatch):
     shutil.copytree(local.path, tmp_path / "my corpus")
     monkeypatch.chdir(tmp_path)

@@ -34,12 +34,14 @@ def gpt2(tmp_path_factory):
     return store_of(tmp_path_factory.mktemp("gpt2"), TEXTS, GPT2, shard_size=5000)
 
 
+@pytest.mark.hub
 @given(st.sampled_from(TEXTS), st.integers(0, 400), st.integers(1, 30))
 def test_search_finds_what_python_finds(gpt2, text, start, length):
     needle = text[start % len(text) :][:length]
     assert gpt2.search(needle).tolist() == [i for i, one in enumerate(TEXTS) if needle in one]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("family", MAKERS)
 def test_search_misses_nothing_under_any_tokenizer(tmp_path, family):
     tokenizer = tokenizer_of(family)
@@ -56,6 +58,7 @@ def test_search_misses_nothing_under_any_tokenizer(tmp_path, family):
     assert tried > 5
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("tokenizer", [BERT, T5, GPT2])
 def test_a_space_at_either_end_counts(tmp_path, tokenizer):
     store = store_of(tmp_path, ["see the cat", "so there goes", "we bathe now"], tokenizer)
@@ -67,6 +70,7 @@ def test_a_space_at_either_end_counts(tmp_path, tokenizer):
     ]
 
 
+@pytest.mark.hub
 def test_search_under_a_tokenizer_that_loses_text(tmp_path):
     store = store_of(tmp_path, ["Don't  STOP\nthe café", "a 🦊 [UNK]"], BERT, sentences=True)
     assert [store.search(text).tolist() for text in ("don't stop", "Cafe", "stop the", "sep")] == [[0], [0], [], []]
@@ -75,6 +79,7 @@ def test_search_under_a_tokenizer_that_loses_text(tmp_path):
             store.search(text)
 
 
+@pytest.mark.hub
 def test_special_tokens_are_found_only_whole_and_framing_never(tmp_path):
     store = store_of(tmp_path / "text", ["a", "b <|endoftext|> c"], GPT2)
     assert store.search("<|endoftext|>").tolist() == store.search("endof").tolist() == [1]
@@ -107,6 +112,7 @@ def runs_of(ids, n):
     return {tuple(ids[start : start + n]) for start in range(len(ids) - n + 1)}
 
 
+@pytest.mark.hub
 @pytest.mark.filterwarnings("ignore:.*fewer than")
 @pytest.mark.parametrize("n", [1, 5, 13, 32])
 def test_overlap_equals_a_naive_loop(gpt2, n):
@@ -117,6 +123,7 @@ def test_overlap_equals_a_naive_loop(gpt2, n):
     assert gpt2.overlap(iter(items), n).tolist() == expected != []
 
 
+@pytest.mark.hub
 def test_overlap_says_what_it_can_not_find(gpt2):
     with pytest.warns(ss.ShardstoreWarning, match="1 of 1 texts have fewer than 13"):
         assert gpt2.overlap(["short"]).shape == (0, 2)
@@ -176,6 +183,7 @@ def corpus(tmp_path_factory):
     return ss.open(folder / "out")
 
 
+@pytest.mark.hub
 def test_stats_equal_a_naive_count(corpus, cli, tmp_path):
     facts, listed = corpus.stats(), documents(corpus)
     lengths, counts = sorted(map(len, listed)), Counter(token for ids in listed for token in ids)
@@ -196,6 +204,7 @@ def test_stats_equal_a_naive_count(corpus, cli, tmp_path):
     assert "no column 'lang'" in cli("stats", corpus.path, "--by", "lang", status=1).err
 
 
+@pytest.mark.hub
 def test_the_commands_show_context_and_origins(corpus, cli, tmp_path):
     assert re.search(r"more\.jsonl, line 1\)\n  x\\x1b\[\[\[2J\]\]\\ny", cli("search", corpus.path, "[2J").out)
     found = json.loads(cli("search", corpus.path, "import", "--json").out)
@@ -228,6 +237,7 @@ def test_stats_of_older_stores_and_other_tools_files(cli):
         assert "Exact duplicates" in cli("stats", DATA / path).out
 
 
+@pytest.mark.hub
 def test_overlap_encodes_the_items_as_the_store_did(tmp_path):
     text = "The first line is here.\r\n\nA second one follows."
     assert store_of(tmp_path / "lines", ["a", text], GPT2, sentences=True).overlap([text], 10).tolist() == [[0, 1]]

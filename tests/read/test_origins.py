@@ -35,6 +35,7 @@ def with_gaps(texts):
     return b"".join(jsonl([text]) + (b"\n" + jsonl([" "])) * (i % 7 == 0) for i, text in enumerate(texts))
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([None, 0.3]),
     st.sampled_from([None, 5]),

@@ -57,6 +57,7 @@ def batches(view):
     return [{field: rows.tolist() for field, rows in batch.items()} for batch in loader]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("numbers", [[0, 1, 2, 7, 8, 20, 39], [30, 2, 3, 4, 1], list(range(40))])
 def test_a_selection_equals_a_store_of_those_documents(whole, tmp_path, numbers):
     kind, store = whole
@@ -101,6 +102,7 @@ def owners_of(view):
     return np.array([row + [-1] * (view.seq_len + 1 - len(row)) for row in rows])
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("is_selected", [False, True])
 def test_muting_takes_the_loss_off_those_documents_and_no_others(whole, is_selected):
     (kind, store), muted = whole, [0, 5, 6, 17]

@@ -120,6 +120,7 @@ def test_pread_needs_no_mapping(store, monkeypatch):
         np.testing.assert_equal(view(ss.open(store.path, io="pread"), 50, fields=fields).take(range(99)), rows)
 
 
+@pytest.mark.slow
 def test_ten_thousand_shards_under_a_low_limit_and_in_flat_memory(tmp_path):
     sparse_store(tmp_path, 10_000, 3000)
     code = """

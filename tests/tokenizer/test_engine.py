@@ -24,6 +24,7 @@ from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.engines.native import NativeEngine
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("parse", [False, True])
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "bert", "t5", "llama 3", "qwen 3.5", "o200k", "own unigram"])
 @given(texts=st.lists(awkward, min_size=1, max_size=6))
@@ -35,6 +36,7 @@ def test_cutting_a_text_for_the_reference_never_changes_its_ids(name, parse, tex
     assert [row.tolist() for row in rows] == [tokenizer.encode_flat([text], parse)[0].tolist() for text in texts]
 
 
+@pytest.mark.hub
 def test_only_the_unproven_texts_go_to_the_reference():
     tokenizer, unproven = tokenizer_of("qwen"), "a single-word token: ſ"
     texts = [unproven, *real_texts(20), unproven, unproven, "", "last"]
@@ -58,6 +60,7 @@ def test_a_too_new_tokenizers_library_is_named(monkeypatch, tmp_path):
         ss.load_tokenizer(made.with_digits(True))
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
@@ -134,6 +137,7 @@ def test_the_audit_stops_a_build_and_the_reference_finishes_it(tmp_path, monkeyp
     assert documents(ss.open(tmp_path / "out")) == [[*theirs.encode(text).ids, 0] for text in texts]
 
 
+@pytest.mark.hub
 def test_the_audit_also_samples_long_texts(monkeypatch):
     running = Engine(tokenizer_of("gpt2"))
     sabotage(monkeypatch, lambda batch: batch.sizes.min() > 1500)
@@ -141,6 +145,7 @@ def test_the_audit_also_samples_long_texts(monkeypatch):
         running.encode(["".join(real_texts(3000))] * 40)
 
 
+@pytest.mark.hub
 def test_an_exception_in_a_question_to_the_reference_comes_through():
     def interrupt(character):
         if not character.isascii():
@@ -154,6 +159,7 @@ def test_an_exception_in_a_question_to_the_reference_comes_through():
     assert asking.encode(Texts.of(["the"])).ids.tolist() == [1169]
 
 
+@pytest.mark.hub
 def test_a_text_that_cannot_be_cut_is_refused_with_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(reference, "LONGEST_UNCUT", 100_000)
     source = write(tmp_path / "in.jsonl", ["fine", "a" * 200_000])
@@ -161,11 +167,13 @@ def test_a_text_that_cannot_be_cut_is_refused_with_its_place(tmp_path, monkeypat
         build(source, tmp_path / "out", GPT2, engine="reference")
 
 
+@pytest.mark.hub
 def test_berts_longest_words_keep_their_ids():
     texts = ["x" * 5000, "see " + "ab1" * 2000 + "é.then " + "y" * 100, "\0" * 2000 + "hello"]
     np.testing.assert_equal(Engine(tokenizer_of("bert")).encode(texts), tokenizer_of("bert").encode_flat(texts))
 
 
+@pytest.mark.hub
 def test_a_panic_of_the_reference_has_a_place(tmp_path):
     source = write(tmp_path / "in.jsonl", ["fine", "a" + " " * 1_200_000 + "b"])
     with pytest.raises(ss.ShardstoreError, match="line 2: tiktoken failed"):
@@ -186,6 +194,7 @@ def test_a_huge_text_gets_the_same_ids_in_a_process_of_its_own(tmp_path, isolati
     assert documents(store) == [theirs.encode(text).ids for text in texts]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT])
 @pytest.mark.parametrize("which", ["auto", "reference"])
 def test_a_document_that_exhausts_memory_is_named(tmp_path, isolating, monkeypatch, which, death):
@@ -198,12 +207,14 @@ def test_a_document_that_exhausts_memory_is_named(tmp_path, isolating, monkeypat
         assert build(source, tmp_path / "out", GPT2, engine=which, on_error="skip").documents == 2
 
 
+@pytest.mark.hub
 def test_an_interrupted_child_is_not_taken_for_a_bad_document(tmp_path, isolating, monkeypatch):
     monkeypatch.setattr(isolate, "_CHILD", f"import os; os.kill(os.getpid(), {int(signal.SIGTERM)})")
     with pytest.raises(ss.ShardstoreError, match="ended with the status -15"):
         build(write(tmp_path / "in.jsonl", ["a", "long" * 500]), tmp_path / "out", GPT2, on_error="skip")
 
 
+@pytest.mark.hub
 def test_without_the_extension_a_build_is_the_same_and_says_once_that_it_is_slow(tmp_path):
     source = write(tmp_path / "in.jsonl", real_texts())
     build(source, tmp_path / "fast", GPT2, val=0.1)  # First, because --quick can't skip from a subprocess.

@@ -25,6 +25,8 @@ from shardstore.tokenizer.engines.patterns import DEEPSEEK_STEPS, KNOWN, KNOWN_T
 from shardstore.tokenizer.engines.reference import encode_with_reference
 from shardstore.tokenizer.structure import BYTE_OF
 
+pytestmark = [pytest.mark.slow, pytest.mark.hub]
+
 
 def assert_exact(engines, tokenizer, texts, parse=False):
     """Return the share of the texts that the native engine took."""

@@ -70,6 +70,7 @@ def mirror(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moves_after", "eos"), [("nothing", "1"), ("owner/model", "2"), ("tokenizer.json", "1")])
 def test_all_files_arrive_from_one_commit_and_then_serve_offline(tmp_path, mirror, moves_after, eos):
     """The branch moves to a new commit after the request whose path ends in `moves_after`."""

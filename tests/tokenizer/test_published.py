@@ -16,6 +16,8 @@ from transformers import AutoTokenizer
 
 import shardstore as ss
 
+pytestmark = [pytest.mark.slow, pytest.mark.hub]
+
 TEXTS = [*SCRIPTS, "The Mill Road"]
 ORDINARY = {"special": False, "lstrip": False, "rstrip": False, "normalized": False, "single_word": False}
 SPECIAL = ORDINARY | {"special": True}

@@ -26,6 +26,8 @@ from support.helpers import (
 
 import shardstore as ss
 
+pytestmark = pytest.mark.hub
+
 TEXTS = [*real_texts(60), "it spells <|endoftext|> and </s> and [SEP] and <mask>", "two  \u180e e'ſ'Se"]
 
 

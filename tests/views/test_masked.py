@@ -31,6 +31,7 @@ def sides(store, batch):
     return [tuple(row.split(" [SEP] ")) for row in rows]
 
 
+@pytest.mark.hub
 def test_masking_rates_and_repeatability(tmp_path):
     store = store_of(tmp_path, real_texts(1500), BERT)
     view = ss.MaskedLM(store, 128)
@@ -52,6 +53,7 @@ def test_masking_rates_and_repeatability(tmp_path):
     assert first["labels"][7].tolist() != second["labels"][7].tolist() == view[7]["labels"].tolist()
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("pairs", ["nsp", "sop"])
 def test_true_pairs_stay_inside_a_document(books, pairs):
     view, true = ss.MaskedLM(books, 40, pairs), [pair for book in BOOKS for pair in zip(book, book[1:])]
@@ -68,6 +70,7 @@ def test_true_pairs_stay_inside_a_document(books, pairs):
     assert np.array_equal(batch["token_type_ids"], after_first)
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("length", [5, 8, 13])
 def test_the_longer_side_is_trimmed_first(books, length):
     whole, view = sides(books, ss.MaskedLM(books, 40, "sop").take(range(99))), ss.MaskedLM(books, length, "sop")
@@ -79,6 +82,7 @@ def test_the_longer_side_is_trimmed_first(books, length):
         assert row[row > 0].tolist() == [CLS, *a, SEP, *b, SEP]
 
 
+@pytest.mark.hub
 def test_a_negative_never_reads_as_the_true_next_line(tmp_path):
     lines = ["yes", "no"] * 100
     store = store_of(tmp_path, lines, BERT)
@@ -86,6 +90,7 @@ def test_a_negative_never_reads_as_the_true_next_line(tmp_path):
     assert [a == b for a, b in sides(store, batch)] == batch["next_sentence_label"].astype(bool).tolist()
 
 
+@pytest.mark.hub
 def test_shuffled_lines_are_refused_but_shuffled_documents_are_not(tmp_path, books):
     source = write(tmp_path / "in.txt", "\n".join(LINES))
     build(source, tmp_path / "a", BERT, split_on="line", shuffle=0)
@@ -100,6 +105,7 @@ def test_shuffled_lines_are_refused_but_shuffled_documents_are_not(tmp_path, boo
     assert len(ss.MaskedLM(ss.open(tmp_path / "d"), 16, "nsp")) == len(LINES) - len(BOOKS)
 
 
+@pytest.mark.hub
 def test_robertas_markers_and_missing_ones(tmp_path):
     batch = ss.MaskedLM(store_of(tmp_path / "a", ["Hello"] * 30, ROBERTA), 5).take(range(30))
     assert originals(batch)[0].tolist() == [0, 31414, 2, 1, 1]
@@ -108,6 +114,7 @@ def test_robertas_markers_and_missing_ones(tmp_path):
         ss.MaskedLM(store_of(tmp_path / "b", ["Hello"], GPT2), 5)
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(("family", "pairs"), [("Bert", "nsp"), ("Albert", "sop")])
 def test_batches_train_the_models_as_they_are(books, family, pairs):
     import transformers
@@ -126,6 +133,7 @@ def test_batches_train_the_models_as_they_are(books, family, pairs):
     assert losses[-1] < losses[0] - 1
 
 
+@pytest.mark.hub
 def test_the_mlm_command(tmp_path, cli, books):
     def samples(name, *flags):
         cli("mlm", books.path, "-o", tmp_path / name, "--pairs", "nsp", "--seq-len", 32, "--max-samples", 50, *flags)

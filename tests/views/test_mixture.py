@@ -99,6 +99,7 @@ def test_a_seed_in_the_wrong_place_gets_a_warning(views):
         ss.Loader(ss.Mixture(views, [1, 1, 1]), 2, seed=3, numpy=True)
 
 
+@pytest.mark.hub
 def test_unlike_sources_and_bad_weights_are_refused(tmp_path, views):
     for other, message in [
         (ss.Padded(store_of(tmp_path, ["x"], GPT2), 3), "tokenizer"),

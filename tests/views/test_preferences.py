@@ -34,6 +34,7 @@ def sides_of(view, row):
     ]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(
     "row",
     [
@@ -54,12 +55,14 @@ def test_each_layout_of_messages_gives_the_ids_of_transformers(tmp_path, row):
         assert reference.decode(scored) == reply["content"] + "<|im_end|>"
 
 
+@pytest.mark.hub
 def test_replies_within_the_prompt_take_no_loss(tmp_path):
     store = pairs_of(tmp_path, [{"chosen": [ASK, BAD, ASK, GOOD], "rejected": [ASK, BAD, ASK, BAD]}], SMOL)
     scored = [store.tokenizer.decode(ids) for _, ids in sides_of(ss.Preferences(store, 99), 0)]
     assert scored == ["Blue.<|im_end|>", "Green, always.<|im_end|>"]
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(
     "row",
     [

@@ -56,6 +56,7 @@ def rows_of(view):
     return rows
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     corpora,
@@ -84,6 +85,7 @@ def test_chunks(fresh, masks, masked, shard_size, length, stride, pad, cross, ta
     assert rows == [{field: row[field] for field in fields} for row in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Cutting the documents")
 @settings(max_examples=150)
 @given(

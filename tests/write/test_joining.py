@@ -51,6 +51,7 @@ def as_release_1_recorded_it(store):
     (store / "build.json").write_text(json.dumps(history))
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize("is_old", [False, True])
 def test_two_chat_formats_are_refused_and_both_are_shown(tmp_path, formats, is_old):
     first, second = formats
