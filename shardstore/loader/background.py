@@ -5,6 +5,7 @@ the reader that there is room again. Both are `SimpleQueue`s, which Ctrl-C can i
 lock held, and which a finalizer may use.
 """
 
+import _thread
 import atexit
 import contextlib
 import os
@@ -15,7 +16,7 @@ from collections.abc import Callable, Generator
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-T = TypeVar("T")
+T = TypeVar("T")  # a block
 
 MOST_BYTES_READY = 32 << 20  # With the blocks in the caller's hands and the spare one, that stays under 64 MB.
 MOST_BLOCKS_READY = 8
@@ -25,10 +26,10 @@ _SECONDS_AT_EXIT = 1.0  # that a reader gets to finish its block
 class _Reader(threading.Thread, Generic[T]):
     """The thread. It holds nothing that leads back to its `Background`, so that dropping that can stop it."""
 
-    def __init__(self, blocks: Generator[list[T], None, None], batch_bytes: Callable[[], int]) -> None:
+    def __init__(self, blocks: Generator[T, None, None], size_of: Callable[[T], int]) -> None:
         super().__init__(name="shardstore-reader", daemon=True)
-        self.blocks, self.batch_bytes = blocks, batch_bytes
-        self.ready: SimpleQueue[tuple[list[T], int] | BaseException | None] = SimpleQueue()  # None is the end.
+        self.blocks, self.size_of = blocks, size_of
+        self.ready: SimpleQueue[tuple[T, int] | BaseException | None] = SimpleQueue()  # None is the end.
         self.taken: SimpleQueue[int] = SimpleQueue()
         self.is_stopped = False
         self.process = os.getpid()
@@ -36,7 +37,7 @@ class _Reader(threading.Thread, Generic[T]):
     def _read_all(self) -> None:
         ready_blocks = ready_bytes = 0
         for block in self.blocks:
-            size = len(block) * self.batch_bytes()
+            size = self.size_of(block)
             self.ready.put((block, size))
             del block
             ready_blocks += 1
@@ -58,6 +59,14 @@ class _Reader(threading.Thread, Generic[T]):
             self.ready.put(error)
         self.ready.put(None)
 
+    def start_unless_stopped(self) -> None:
+        try:
+            if not self.is_stopped:
+                self.start()
+        except RuntimeError as error:  # The system allows no more threads.
+            self.ready.put(error)
+            self.ready.put(None)
+
     def stop(self) -> None:
         """Have the thread end after its present block, without waiting for that. A read may be stalled for long."""
         self.is_stopped = True
@@ -76,20 +85,21 @@ def _abandon(reader: _Reader[T]) -> None:
 
 
 class Background(Generic[T]):
-    """An iterator of the same blocks. `batch_bytes` gives the size of one batch, as far as that is known by now.
+    """An iterator of the same blocks. `size_of` gives a block's size in bytes.
 
     An error is raised in its block's place. In a forked process the blocks end early, since the thread isn't there.
     """
 
-    def __init__(self, blocks: Generator[list[T], None, None], batch_bytes: Callable[[], int]) -> None:
-        self._reader = _Reader(blocks, batch_bytes)
+    def __init__(self, blocks: Generator[T, None, None], size_of: Callable[[T], int]) -> None:
+        self._reader = _Reader(blocks, size_of)
         weakref.finalize(self, _abandon, self._reader).atexit = False
-        self._reader.start()
+        # `Thread.start` waits on a lock, which Ctrl-C can leave broken. No signal interrupts another thread.
+        _thread.start_new_thread(self._reader.start_unless_stopped, ())
 
     def __iter__(self) -> "Background[T]":
         return self
 
-    def __next__(self) -> list[T]:
+    def __next__(self) -> T:
         reader = self._reader
         item = reader.ready.get() if reader.process == os.getpid() else None
         if item is None:

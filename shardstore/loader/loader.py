@@ -11,8 +11,8 @@ batches that it hands out. The rest is done by:
 """
 
 import copy
-import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Generic, TypeVar, cast
 
@@ -59,20 +59,14 @@ class _Setting(Generic[T]):
         loader._ahead = None  # noqa: SLF001 - the Loader's own
 
 
+@dataclass
 class _Ahead:
     """The batches that follow the Loader's cursor."""
 
-    def __init__(self, blocks: Iterator[Block], destination: Destination, send: Callable[[Any], Any] | None) -> None:
-        self.batches = itertools.chain.from_iterable(map(_handed_over, blocks))
-        self.destination = destination
-        self.send = send
-
-
-def _handed_over(block: Block) -> Iterator[dict[str, Any]]:
-    """Yield each batch and forget it, so that its memory is free once the trainer is done with it."""
-    block.reverse()
-    while block:
-        yield block.pop()
+    blocks: Iterator[Block]
+    destination: Destination
+    send: Callable[[Any], Any] | None
+    block: Block | None = None  # the one that was taken last
 
 
 class Loader:
@@ -178,22 +172,22 @@ class Loader:
         reader = RankReader(copy.copy(self._order), self._pace, self.rank, self.batch_size, memory)
         blocks = reader.blocks(self._cursor, self.epochs)
         if self._background and self.view.may_read_in_background():
-            return _Ahead(Background(blocks, lambda: reader.step_bytes), destination, memory.send)
+            return _Ahead(Background(blocks, lambda block: block.size), destination, memory.send)
         return _Ahead(blocks, destination, memory.send)
 
-    def _next(self, destination: Destination, loop: Loop) -> dict[str, Any]:
+    def _ahead_with_next_step(self, destination: Destination) -> _Ahead:
+        """Return the batches that were read ahead, once their block has the step at the cursor."""
         ahead = self._ahead
         self._ahead = None  # After an error or a Ctrl-C, the next call starts afresh from the cursor.
-        batch = next(ahead.batches, None) if ahead and ahead.destination is destination else None
-        while ahead is None or batch is None:
+        if ahead is None or ahead.destination is not destination:
             ahead = self._start_reading(destination)
-            batch = next(ahead.batches, None)
-        if ahead.send is not None:
-            batch = {field: ahead.send(staged) for field, staged in batch.items()}
-        self._cursor = self._pace.after(self._cursor)
-        self._latest_loop = loop
+        while ahead.block is None or self._cursor.step not in ahead.block.batches:
+            ahead.block = None  # Now the reader can use its memory again.
+            ahead.block = next(ahead.blocks, None)
+            if ahead.block is None:
+                ahead = self._start_reading(destination)
         self._ahead = ahead
-        return batch
+        return ahead
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ahead": None}
@@ -220,16 +214,32 @@ class Loader:
             self._ranks.warn_of_missing_group()
             self._warn_of_state_past_end()
             self._order.warn_of_requests(self._pace.batch)
-        destination, steps_of_run = self._destination(), self._steps_of_run()
-        for taken in itertools.count(1):
-            if not self._pace.steps_from(self._cursor.position):
-                earlier_loop = self._latest_loop if taken == 1 else None
-                has_ended = must_stop(self._cursor, self._pace, self.epochs, earlier_loop)
-                self._cursor = self._cursor.in_next_epoch()
-                if has_ended:
-                    self._ahead = None
-                    return
-            yield self._next(destination, Loop(taken, steps_of_run, self._was_measured))
+        destination = self._destination()
+        loop = Loop(batches=0, steps_of_run=self._steps_of_run(), knows_length=False)
+        while self._pace.steps_from(self._cursor.position) or self._enter_next_epoch(loop):
+            ahead = self._ahead_with_next_step(destination)
+            assert ahead.block is not None
+            batches = ahead.block.batches
+            # A training step leaves the processor's caches cold, and then each call here would take microseconds.
+            while self._ahead is ahead and (step := self._cursor.step) in batches:
+                batch, cursor = batches[step]
+                if ahead.send is not None:
+                    batch = {field: ahead.send(staged) for field, staged in batch.items()}
+                self._cursor = cursor
+                loop.batches += 1
+                loop.knows_length = self._was_measured
+                self._latest_loop = loop
+                del batches[step]  # The trainer may put tensors of its own into the batch.
+                yield batch
+
+    def _enter_next_epoch(self, loop: Loop) -> bool:
+        """Move on from the end of an epoch, and return whether the loop goes on there."""
+        earlier_loop = None if loop.batches else self._latest_loop
+        has_ended = must_stop(self._cursor, self._pace, self.epochs, earlier_loop)
+        self._cursor = self._cursor.in_next_epoch()
+        if has_ended:
+            self._ahead = None
+        return not has_ended
 
     def _steps_of_run(self) -> int:
         return (self.epochs or 0) * self._pace.steps_from(0)

@@ -16,7 +16,7 @@ The first group is a single step, so that the first batch comes at once. Each la
 import logging
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,14 @@ _GROUP_TOKENS = 1 << 24
 _FETCHED_ROWS = 1024  # in a group whose rows may each need a request
 _GROWTH = 4  # from one group to the next
 
-Block = list[dict[str, Any]]  # the batches of some steps
+
+class Block(NamedTuple):
+    """The batches of some steps of one epoch."""
+
+    batches: dict[int, tuple[dict[str, Any], Cursor]]  # by step: its batch, and the cursor after it
+    size: int  # in bytes
+    # The batches' tensors and cursors again. Freeing them all at once is much quicker than freeing one at each step.
+    parts: list[list[Any]]
 
 
 def pad_rows(view: View, batch: Batch, real_rows: int) -> None:
@@ -48,8 +55,8 @@ def pad_rows(view: View, batch: Batch, real_rows: int) -> None:
 class _Group:
     """The located rows of some steps. The first `real_rows` are the epoch's, and any others are padding."""
 
-    def __init__(self, view: View, located: np.ndarray, real_rows: int) -> None:
-        self.view, self.located, self.real_rows = view, located, real_rows
+    def __init__(self, view: View, start: Cursor, located: np.ndarray, real_rows: int) -> None:
+        self.view, self.start, self.located, self.real_rows = view, start, located, real_rows
         # A view of next-token rows can be written straight into the batches. Any other is read, and then copied.
         readers = view.row_readers(located)
         self._rows = Rows(readers, RowShape(view.seq_len, view.ignore_index)) if readers else None
@@ -97,13 +104,12 @@ class RankReader:
         self._set_block_steps(step_bytes=8 * batch_size * view.seq_len * len(view.fields))
 
     def _set_block_steps(self, step_bytes: int) -> None:
-        self.step_bytes = max(step_bytes, 1)
-        self.block_steps = min(max(BLOCK_BYTES // self.step_bytes, 1), MOST_BLOCK_STEPS)
+        self.block_steps = min(max(BLOCK_BYTES // max(step_bytes, 1), 1), MOST_BLOCK_STEPS)
 
     def _group(self, cursor: Cursor, steps: int) -> _Group:
         offsets = (np.arange(steps)[:, None] * self.pace.batch + self.rank_rows).ravel()
         real_rows = int(offsets.searchsorted(self.pace.length - cursor.position))
-        return _Group(self.view, self.order.locate_padded(cursor, offsets, self.pace.length), real_rows)
+        return _Group(self.view, cursor, self.order.locate_padded(cursor, offsets, self.pace.length), real_rows)
 
     def _next_group_steps(self, cursor: Cursor, steps_before: int) -> int:
         """Return how many steps the group at `cursor` should have, if its epoch has that many."""
@@ -137,9 +143,13 @@ class RankReader:
     def _block(self, group: _Group, rows: range) -> Block:
         arrays = group.read(rows, self.memory)
         steps = len(rows) // self.batch_size
-        self._set_block_steps(sum(array.nbytes for array in arrays.values()) // steps)  # An own view's may be any size.
+        size = sum(array.nbytes for array in arrays.values())
+        self._set_block_steps(size // steps)  # An own view's batches may be of any size.
         by_field = [self.memory.split(array, steps) for array in arrays.values()]
-        return [dict(zip(arrays, parts)) for parts in zip(*by_field)]
+        steps_before = rows.start // self.batch_size
+        cursors = [self.pace.after(group.start, steps_before + taken) for taken in range(1, steps + 1)]
+        batches = {cursor.step - 1: (dict(zip(arrays, parts)), cursor) for cursor, *parts in zip(cursors, *by_field)}
+        return Block(batches, size, [cursors, *by_field] if steps > 1 else [])
 
     def blocks(self, cursor: Cursor, epochs: int | None) -> Generator[Block, None, None]:
         """Yield the batches from `cursor` to the end of the run. Only an error in the very first step is raised.

@@ -9,6 +9,7 @@ With 10 rows and a batch of 4, the steps begin at these cursors:
     3      epoch 1, position 4, rows 12 epoch 1, position 0, rows 10
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardstore.errors import OptionError
@@ -83,7 +84,8 @@ def find_step(history: History, step: int) -> tuple[Cursor, Pace]:
     return pace.at(start, step), pace
 
 
-class Loop(NamedTuple):
+@dataclass(slots=True)
+class Loop:
     """What is known of a `for` loop over a Loader, as of its latest batch."""
 
     batches: int  # how many it has taken

@@ -125,11 +125,12 @@ class _Packing(NamedTuple):
 
 def _steps(packing: _Packing, state: dict[str, Any] | None, device: Any, background: bool) -> Iterator[Step]:
     destination, ranks = Destination.of(device), rank_and_world_size(None, None)
+    step_bytes = 16 * packing.rows * packing.width
     steps_to_skip = 0
     while True:  # The blocks end only in a forked process. That starts a thread of its own, from the latest state.
         memory = destination.batch_memory()
         blocks = packing.blocks(state, ranks, memory)
-        ready = Background(blocks, lambda: 16 * packing.rows * packing.width) if background else blocks
+        ready = Background(blocks, lambda _: step_bytes) if background else blocks
         for [(inputs, targets, latest_state)] in itertools.islice(ready, steps_to_skip, None):
             state, steps_to_skip = dict(latest_state), 1
             if memory.send is not None:

@@ -329,7 +329,7 @@ def test_an_error_takes_its_blocks_place():
         yield [1, 2]
         raise ValueError("the third")
 
-    ready = background.Background(blocks(), lambda: 8)
+    ready = background.Background(blocks(), len)
     assert next(ready) == [1, 2]
     with pytest.raises(ValueError, match="the third"):
         next(ready)
