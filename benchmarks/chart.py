@@ -1,4 +1,4 @@
-"""Draw the last results of write.py and read.py."""
+"""Draw the last results of write.py and waiting.py."""
 
 import json
 import sys
@@ -11,13 +11,13 @@ NAMES = {
     "megatron": "megatron-core",
     "tokenizers1": "bare loop, tokenizers 1.0",
     "gigatoken": "bare loop, gigatoken",
-    "widening": "limit: widening alone",
+    "DataLoader": "DataLoader, 2 workers",
 }
 
 
 def draw(axes, title: str, bars: dict[str, float]) -> None:
     names = sorted(bars, key=bars.get)
-    colours = ["0.8" if name == "widening" else "C0" if "shardstore" in name else "C1" for name in names]
+    colours = ["C0" if "shardstore" in name else "C1" for name in names]
     drawn = axes.barh([NAMES.get(name, name) for name in names], [bars[name] for name in names], color=colours)
     axes.bar_label(drawn, fmt=lambda value: f"{value:,.0f}" if value >= 10 else f"{value:.1f}", padding=3)
     axes.set_title(title, fontsize=11)
@@ -26,13 +26,14 @@ def draw(axes, title: str, bars: dict[str, float]) -> None:
 
 
 def main() -> None:
-    writing, reading = (json.loads((DATA / f"{name}.json").read_text()) for name in ("writing", "reading"))
+    writing, waiting = (json.loads((DATA / f"{name}.json").read_text()) for name in ("writing", "waiting"))
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw(left, "Building with GPT-2, MB/s", {row["writer"]: row["MB/s"] for row in writing})
-    rows = [row for row in reading if row["batch"] == "32 x 1024" and row["shards"] in (None, 64)]
-    rates = {"shardstore " * bool(row["shards"]) + row["reader"]: row["warm M tokens/s"] for row in rows}
-    draw(right, "Reading 32 x 1024, warm, M tokens/s", rates)
+    waits = {row["reader"]: row["cached, µs"] for row in waiting}
+    bars = {name: waits[name] for name in ("nanoGPT", "DataLoader", "litdata")}
+    bars |= {f"shardstore {name}": waits[name] for name in ("Chunks", "Packed", "Mixture")}
+    draw(right, "Microseconds that a step waits for 32 x 1024 tokens", bars)
     path = sys.argv[1] if sys.argv[1:] else DATA / "chart.png"
     figure.savefig(path, dpi=100)
     print(f"\nThe chart is {path}")

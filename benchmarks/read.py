@@ -1,4 +1,7 @@
-"""Reading, on one thread: beside the peers, warm and cold; the views; and the wait for data in a training step."""
+"""Reading rows that were read before, as fast as they come; masking; and the wait for data in a real model's step.
+
+waiting.py measures the first epoch.
+"""
 
 import argparse
 import gc
@@ -10,7 +13,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import readers
@@ -25,7 +28,7 @@ sys.path.append(str(HERE.parent / "scripts"))
 from tiny_gpt import TinyGPT, train_step
 
 SHAPES = [(32, 1024), (64, 256), (8, 8192)]
-SHARDS = [1, 64, 10000]
+SHARDS = [64, 10000]
 ROUNDS = 7
 
 
@@ -47,71 +50,31 @@ def rate(batches: Iterator, seconds: float) -> float:
     raise AssertionError("the readers never end")
 
 
-def warm_rates(streams: dict, warm_up: float = 1) -> dict:
-    """In turns, so that a slow spell of the machine falls on all."""
+def warm_rates(streams: dict) -> dict:
+    """Return each stream's batches a second. They take turns, so that a slow spell of the machine falls on all."""
     for batches in streams.values():
         next(batches)
-        rate(batches, warm_up)
-    rounds = [{key: rate(batches, 0.12) for key, batches in streams.items()} for _ in range(ROUNDS)]
+        rate(batches, 1.2)  # long enough for shardstore to check every block
+    rounds = [{key: rate(batches, 0.1) for key, batches in streams.items()} for _ in range(ROUNDS)]
     return {key: statistics.median(rates[key] for rates in rounds) for key in streams}
 
 
-def cold_rate(reader, folder: Path, shape: tuple[int, int]) -> float:
-    """Every timed batch starts with the files evicted, as with a corpus far larger than memory."""
-    batches, seconds = reader(folder, *shape), []
-    for _ in range(1 + 32):
-        evict(folder)
-        began = time.perf_counter()
-        next(batches)
-        seconds.append(time.perf_counter() - began)
-    return 1 / statistics.mean(seconds[1:])  # not the median: a reader may fetch several batches at once
-
-
-def first_pass_rate(reader, folder: Path, shape: tuple[int, int]) -> float:
-    """From the page cache, but for the first tenth of a freshly opened store, so that nearly every block is new."""
-    steps = ss.open(folder).num_tokens // (10 * shape[0] * shape[1])
-    rates = []
-    for _ in range(ROUNDS):
-        batches = reader(folder, *shape)
-        next(batches)
-        began = time.perf_counter()
-        rates.append(sum(1 for _ in islice(batches, steps)) / (time.perf_counter() - began))
-    return statistics.median(rates)
-
-
-def beside_peers(shape: tuple[int, int], shards: list[int], peers: list[str]) -> list[dict]:
-    cases = {(name, None): (getattr(readers, name), FILES / name) for name in ["nanogpt", *peers]}
-    cases |= {("get_batch", number): (readers.get_batch, FILES / str(number)) for number in shards}
-    cases |= {
-        (f"Loader, {name.title()}", 64): (getattr(readers, name), FILES / "64")
-        for name in ("chunks", "packed", "mixture")
-    }
-    cold = {}
-    for key, (reader, folder) in cases.items():
-        gc.collect()  # of earlier mappings
-        cold[key] = cold_rate(reader, folder, shape)
+def beside_peers(shape: tuple[int, int], peers: list[str]) -> list[dict]:
+    cases = {name: (getattr(readers, name), FILES / name) for name in ["nanogpt", *peers]}
+    cases |= {f"get_batch, {number:,} shards": (readers.get_batch, FILES / str(number)) for number in SHARDS}
+    cases |= {f"Loader, {name}": (getattr(readers, name), FILES / "64") for name in ("chunks", "packed", "mixture")}
+    cases["widening"] = readers.widening, FILES / "nanogpt"
     for path in FILES.rglob("*.*"):
         path.read_bytes()
-    cases["widening", None] = readers.widening, FILES / "nanogpt"
-    warm, base, millions = {}, {}, shape[0] * shape[1] / 1e6
-    for key, (reader, folder) in cases.items():
-        gc.collect()
-        rates = warm_rates(
-            {"base": readers.nanogpt(FILES / "nanogpt", *shape), key: reader(folder, *shape)}, 3 if key[1] else 1
+    rows = []
+    for name, (reader, folder) in cases.items():
+        gc.collect()  # of earlier mappings
+        rates = warm_rates({"base": readers.nanogpt(FILES / "nanogpt", *shape), name: reader(folder, *shape)})
+        row = {"batch": f"{shape[0]} x {shape[1]}", "reader": name}
+        rows.append(
+            row | {"M tokens/s": rates[name] * shape[0] * shape[1] / 1e6, "/ nanoGPT's": rates[name] / rates["base"]}
         )
-        warm[key], base[key] = rates[key], rates[key if key[0] == "nanogpt" else "base"]
-    first = {key: first_pass_rate(*case, shape) for key, case in cases.items() if key[1]}
-    return [
-        {"batch": f"{shape[0]} x {shape[1]}", "reader": key[0], "shards": key[1]}
-        | {"warm M tokens/s": warm[key] * millions, "warm / nanoGPT's": warm[key] / base[key]}
-        | ({"first pass / nanoGPT's": first[key] / base[key]} if key in first else {})
-        | (
-            {"cold M tokens/s": cold[key] * millions, "cold / nanoGPT's": cold[key] / cold["nanogpt", None]}
-            if key in cold
-            else {}
-        )
-        for key in cases
-    ]
+    return rows
 
 
 def masking() -> list[dict]:
@@ -134,7 +97,7 @@ def masking() -> list[dict]:
     return [row | {"ratio": row["MaskedLM batches/s"] / row["collator batches/s"]} for row in rows]
 
 
-def waiting(device: str) -> list[dict]:
+def training(device: str) -> list[dict]:
     """The share of a step that passes inside `next`, for a model so small that data matters as much as it can."""
     rows, shape = [], (8, 128) if device == "cpu" else (32, 1024)
     model = TinyGPT(50257, shape[1], width=32 if device == "cpu" else 256, layers=1).to(device)
@@ -173,11 +136,13 @@ def main() -> None:
     readers.make_files(SHARDS)
     os.sync()
     peers = [] if quick else ["megatron", "datatrove", "litdata"]
-    report("reading", [row for shape in SHAPES[: 1 if quick else None] for row in beside_peers(shape, SHARDS, peers)])
+    report("reading", [row for shape in SHAPES[: 1 if quick else None] for row in beside_peers(shape, peers)])
     print(f"\nPadding in Packed at 1,024: {ss.Packed(ss.open(FILES / '64'), 1024).stats}")
     if not quick:
         report("masking", masking())
-        report("waiting", [row for device in ["cpu", *["cuda"] * torch.cuda.is_available()] for row in waiting(device)])
+        report(
+            "training", [row for device in ["cpu", *["cuda"] * torch.cuda.is_available()] for row in training(device)]
+        )
 
 
 if __name__ == "__main__":

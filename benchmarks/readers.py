@@ -1,4 +1,4 @@
-"""Each reader's way to shuffled int64 batches (x, y), in this process and on one thread, as an endless iterator."""
+"""Each reader's way to shuffled int64 batches (x, y), with no worker processes, as an endless iterator."""
 
 import shutil
 import subprocess

@@ -133,6 +133,7 @@ READERS: dict[str, tuple[Callable[[Path], Iterator], str]] = {
     "Mixture of 2": (partial(loaded, partial(mixture, sources=2)), "256"),
     "Mixture of 200": (partial(loaded, partial(mixture, sources=200)), "256"),
 }
+IN_PYTHON_STEP = ["DataLoader", "litdata", "Chunks", "Packed", "Mixture"]  # those that read in the background
 
 
 # Measuring, in a process of its own.
@@ -158,7 +159,6 @@ CONDITIONS = {  # whether the files are cold, and the step
     "cached": (False, sleeping_step(0.003)),
     "cold": (True, sleeping_step(0.01)),
     "no step": (False, lambda: 0),
-    "cold, no step": (True, lambda: 0),
     "Python step": (False, python_step(0.01)),
 }
 
@@ -199,9 +199,10 @@ def measured(name: str, condition: str, runs: int) -> dict[str, float]:
 
 def waits(names: list[str], runs: int) -> list[dict]:
     rows = [{"reader": name} for name in names]
-    for condition in ("cached", "cold", "no step", "cold, no step"):
+    for condition in ("cached", "cold", "no step"):
         results = [measured(name, condition, runs) for name in names]
         for row, result in zip(rows, results):
+            print(row["reader"], condition, result, file=sys.stderr)
             row[f"{condition}, µs"] = result["mean"]
             row[f"{condition}, nanoGPT's / this"] = results[0]["mean"] / result["mean"]
             if condition == "cold":
@@ -232,8 +233,8 @@ def main() -> None:
         make_files()
         *names, few, many = READERS
         report("waiting", waits(names, arguments.runs))
-        report("slowdown", slowdowns(names[:8], arguments.runs))
-        cpu = [{"reader": name, "CPU µs a batch": measured(name, "no step", 5)["cpu"]} for name in (few, many)]
+        report("slowdown", slowdowns(IN_PYTHON_STEP, arguments.runs))
+        cpu = [{"reader": name, "CPU µs a batch": measured(name, "no step", 3)["cpu"]} for name in (few, many)]
         report("sources", cpu)
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from shardstore.checks import require
 from shardstore.errors import OptionError
 
-_LARGEST_BUFFER = 8 << 20  # bytes of one that is used again
-_MOST_BUFFER_BYTES = 56 << 20
+_LARGEST_BUFFER = 12 << 20  # bytes of one that is used again
+_MOST_BUFFER_BYTES = 60 << 20
 _MOST_BUFFERS = 64
 
 

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")  # a block
 
-MOST_BYTES_READY = 32 << 20  # With the blocks in the caller's hands and the spare one, that stays under 64 MB.
+MOST_BYTES_READY = 24 << 20  # With the blocks in the caller's hands and the spare one, that stays under 64 MB.
 MOST_BLOCKS_READY = 8
 _SECONDS_AT_EXIT = 1.0  # that a reader gets to finish its block
 

@@ -169,9 +169,11 @@ class Loader:
 
     def _start_reading(self, destination: Destination) -> _Ahead:
         memory = destination.batch_memory()
-        reader = RankReader(copy.copy(self._order), self._pace, self.rank, self.batch_size, memory)
+        is_in_background = self._background and self.view.may_read_in_background()
+        order = copy.copy(self._order)
+        reader = RankReader(order, self._pace, self.rank, self.batch_size, memory, is_in_background=is_in_background)
         blocks = reader.blocks(self._cursor, self.epochs)
-        if self._background and self.view.may_read_in_background():
+        if is_in_background:
             return _Ahead(Background(blocks, lambda block: block.size), destination, memory.send)
         return _Ahead(blocks, destination, memory.send)
 

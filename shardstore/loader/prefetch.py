@@ -4,8 +4,8 @@ A NumPy call costs about as much for one step as for many, and each native call 
 taken in bulk, at three sizes. The figures are for batches of 32 x 1024:
 
     group      512 steps    Their rows are located together.
-    stretch     16 steps    Their tokens are prefetched together, while the stretch before is being used.
-    block       16 steps    Their batches are written together.
+    stretch     24 steps    Their tokens are prefetched together, while the stretch before is being used.
+    block       24 steps    Their batches are written together.
 
 Where tokens come from a bucket, a stretch is a whole group, so that neighbouring rows share a request. Under lanes that
 is a round, whose rows make a few long ranges.
@@ -29,8 +29,9 @@ from shardstore.views.base import Batch, View
 
 log = logging.getLogger(__name__)
 
-BLOCK_BYTES = 8 << 20  # of batches, unless a single one is larger
-MOST_BLOCK_STEPS = 16
+BLOCK_BYTES = 12 << 20  # of batches, unless a single one is larger
+MOST_BLOCK_STEPS = 24
+_FOREGROUND_BLOCK_BYTES = 1 << 19  # On the trainer's own thread, it is quicker to stay within the processor's cache.
 _GROUP_ROWS = 1 << 14
 _GROUP_TOKENS = 1 << 24
 _FETCHED_ROWS = 1024  # in a group whose rows may each need a request
@@ -44,6 +45,10 @@ class Block(NamedTuple):
     size: int  # in bytes
     # The batches' tensors and cursors again. Freeing them all at once is much quicker than freeing one at each step.
     parts: list[list[Any]]
+
+
+def _steps_within(size: int, step_bytes: int) -> int:
+    return min(max(size // max(step_bytes, 1), 1), MOST_BLOCK_STEPS)
 
 
 def pad_rows(view: View, batch: Batch, real_rows: int) -> None:
@@ -96,15 +101,19 @@ class _Stretch:
 class RankReader:
     """Reads one rank's batches. It shares nothing that the Loader changes, so it can run on another thread."""
 
-    def __init__(self, order: RowOrder, pace: Pace, rank: int, batch_size: int, memory: BatchMemory) -> None:
+    def __init__(
+        self, order: RowOrder, pace: Pace, rank: int, batch_size: int, memory: BatchMemory, *, is_in_background: bool
+    ) -> None:
         self.order, self.pace, self.batch_size, self.memory = order, pace, batch_size, memory
         self.view = view = order.view
+        self.block_bytes = BLOCK_BYTES if is_in_background else _FOREGROUND_BLOCK_BYTES
         self.rank_rows = rank * batch_size + np.arange(batch_size)  # of a step's rows
         self.is_fetched = any(store.reader.stream.is_fetched for store in view.backing_stores())
         self._set_block_steps(step_bytes=8 * batch_size * view.seq_len * len(view.fields))
 
     def _set_block_steps(self, step_bytes: int) -> None:
-        self.block_steps = min(max(BLOCK_BYTES // max(step_bytes, 1), 1), MOST_BLOCK_STEPS)
+        self.stretch_steps = _steps_within(BLOCK_BYTES, step_bytes)
+        self.block_steps = _steps_within(self.block_bytes, step_bytes)
 
     def _group(self, cursor: Cursor, steps: int) -> _Group:
         offsets = (np.arange(steps)[:, None] * self.pace.batch + self.rank_rows).ravel()
@@ -120,7 +129,7 @@ class RankReader:
         if self.is_fetched:
             return max(_FETCHED_ROWS // self.batch_size, 1)
         most_rows = min(_GROUP_ROWS, _GROUP_TOKENS // self.view.seq_len)
-        return min(_GROWTH * steps_before, max(most_rows // self.batch_size, self.block_steps))
+        return min(_GROWTH * steps_before, max(most_rows // self.batch_size, self.stretch_steps))
 
     def _stretches(self, cursor: Cursor, epochs: int | None) -> Iterator[_Stretch]:
         """Yield the stretches up to the end of the run. Asking for one starts to fetch its tokens."""
@@ -130,7 +139,7 @@ class RankReader:
                 cursor = cursor.in_next_epoch()
             steps = min(wanted_steps, self.pace.steps_from(cursor.position))
             group = self._group(cursor, steps)
-            for rows in self._cut(range(steps * self.batch_size), steps if self.is_fetched else self.block_steps):
+            for rows in self._cut(range(steps * self.batch_size), steps if self.is_fetched else self.stretch_steps):
                 yield _Stretch(group, rows, group.prefetch(rows, len(rows) // self.batch_size))
             cursor = self.pace.after(cursor, steps)
             wanted_steps = self._next_group_steps(cursor, wanted_steps)

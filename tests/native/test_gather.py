@@ -154,6 +154,21 @@ def test_every_way_of_reading_gives_the_same_batches(tmp_path, monkeypatch):
     np.testing.assert_equal(batches(), expected)
 
 
+@pytest.mark.parametrize("seq_len", [7, 1001])
+def test_a_batch_too_large_for_the_cache_has_the_rows_of_small_ones(store, tmp_path, seq_len):
+    """The gather writes it with other instructions, which take whole cache lines."""
+    random = np.random.default_rng(0)
+    with ss.Writer(tmp_path, "bytes") as writer:
+        for size in random.integers(1, 900, 30):
+            writer.add_tokens(random.integers(3, 259, size), mask=random.random(size) < 0.7)
+    for source in (store, ss.open(tmp_path)):
+        view = ss.Packed(source, seq_len, fields=ss.Packed.FIELDS)
+        indices = random.integers(len(view), size=150_000 // seq_len)
+        small = [view.take(part) for part in np.array_split(indices, 4)]
+        for field, values in view.take(indices).items():
+            np.testing.assert_array_equal(values, np.concatenate([batch[field] for batch in small]))
+
+
 def test_a_subclass_that_changes_the_rows_is_not_passed_by(store):
     class Zeros(ss.Chunks):
         def read(self, indices, epochs):

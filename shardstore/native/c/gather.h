@@ -40,5 +40,5 @@ enum { ANNOUNCE = 1, WRITE = 2, WITHOUT_AVX2 = 4 };
  */
 Status find_pieces(const Shards *shards, const Runs *runs, const Batch *batch, Buffer *pieces);
 
-/* Gives UNPROVEN, and writes nothing, if a block doesn't match its sum. */
+/* Gives UNPROVEN if a block doesn't match its sum. None of its ids is written, and the batch is left unfinished. */
 Status use_pieces(const Buffer *pieces, const Batch *batch, int steps);
