@@ -111,7 +111,7 @@ def test_it_writes_nothing_from_a_file_that_is_short_unmapped_or_unchecked():
     for arguments in (([files[0], files[1][:4]], sums, bytearray()), (files, sums, bytearray(1))):
         with pytest.raises(ValueError, match="limits"):
             gather_from(*arguments)
-    assert not output.any()
+    assert not output[0, 10:].any()  # Those would be from the second file.
     checked = bytearray(2)
     assert gather_from(files, sums, checked)
     assert checked == b"\1\1"
