@@ -9,6 +9,8 @@ from shardstore.texts import Texts
 
 NO_ID = (1 << 32) - 1
 MOST_IDS = (1 << 21) - 1
+MOST_SETS = 63  # of characters, in all the split patterns of a tokenizer
+MOST_STEPS = 16
 
 
 class Kind(IntEnum):
@@ -62,6 +64,31 @@ class Pattern(IntEnum):
     BERT = 5
 
 
+class Operation(IntEnum):
+    """An instruction of the matcher, as c/matcher.h explains."""
+
+    TAKE = 0
+    TAKE_FOR_GOOD = 1
+    FORK = 2
+    JUMP = 3
+    AHEAD = 4
+    NOT_AHEAD = 5
+    ATOMIC = 6
+    BEHIND = 7
+    NOT_BEHIND = 8
+    ACCEPT = 9
+
+
+class Behavior(IntEnum):
+    """What a step of a pre-tokenizer does with its matches. c/splitter.h has an example of each."""
+
+    ISOLATED = 0
+    REMOVED = 1
+    CONTIGUOUS = 2
+    WITH_PREVIOUS = 3
+    WITH_NEXT = 4
+
+
 class Algorithm(IntEnum):
     BYTE_BPE = 0
     CHARACTER_BPE = 1
@@ -101,6 +128,15 @@ class Splitting(NamedTuple):
     joins_final_spaces: bool = False  # whitespace that ends the document is one word, even with a line break in it
 
 
+class SplitSteps(NamedTuple):
+    """A pre-tokenizer that is none of those patterns, as a program for c/matcher.c. All the arrays are uint64."""
+
+    steps: np.ndarray = _NO_NUMBERS  # a row for each
+    program: np.ndarray = _NO_NUMBERS  # a row for each instruction
+    ascii_sets: np.ndarray = _NO_NUMBERS  # for each ASCII character, a bit for each set that has it
+    byte_sets: np.ndarray = _NO_NUMBERS  # the same for the character by which ByteLevel spells each byte
+
+
 class WordModel(NamedTuple):
     """What turns a word into ids. Each algorithm reads only its own fields."""
 
@@ -137,5 +173,6 @@ class Tables(NamedTuple):
     ascii_kinds: bytes  # 128
     cut_rules: bytes  # see `CutRules` in c/scan.h
     splitting: Splitting
+    split_steps: SplitSteps  # If there are any, they take the place of the three fields above.
     model: WordModel
     id_size: int  # of the result's ids: 2 or 4 bytes

@@ -10,6 +10,7 @@ from shardstore.tokenizer.engines.patterns import DEEPSEEK_STEPS, KNOWN, KNOWN_T
 from shardstore.tokenizer.structure import PATTERNS
 from support import vocabularies as made
 from support.helpers import BERT, FLAN_T5, GPT2, PYTHIA, ROBERTA, SMOL, T5, XLMR
+from support.split_patterns import KIMI, PRE_TOKENIZERS
 
 R50K, CL100K = sorted(KNOWN_TO_TIKTOKEN.keys() - KNOWN.keys())
 ADDED = [
@@ -92,6 +93,8 @@ MAKERS = {name: partial(str, source) for name, source in FROM_THE_HUB.items()} |
     "sentencepiece unigram": partial(made.sentencepiece_processor, model_type="unigram", user_defined_symbols="Se"),
     "sentencepiece t5": t5_model,
 }
+MAKERS |= {name: partial(made.changed, GPT2, pre_tokenizer=PRE_TOKENIZERS[name]) for name in ("falcon", "superbpe")}
+MAKERS["tiktoken kimi"] = partial(made.tiktoken_encoding, ("<|endoftext|>",), KIMI)
 
 
 @cache

@@ -39,6 +39,8 @@ typedef struct {
     Status (*describe)(void *context, uint32_t code, uint8_t *traits);
     /* Appends the normalized text to `out`, or gives UNPROVEN. */
     Status (*normalize)(void *context, Text text, Buffer *out);
+    /* Gives a bit for each set of the split patterns that has the character. See matcher.h. */
+    Status (*find_sets)(void *context, uint32_t code, uint64_t *sets);
 } Reference;
 
 typedef struct {

@@ -5,7 +5,7 @@
  * 1. Take out the added tokens that are matched as they are spelled (added.c).
  * 2. Normalize what lies between them (normalize.c).
  * 3. Take out the added tokens that are matched after normalizing.
- * 4. Split the rest into words (pretokenize.c), and encode each word (bpe.c, wordpiece.c or unigram.c).
+ * 4. Split the rest into words (pretokenize.c or splitter.c), and encode each (bpe.c, wordpiece.c or unigram.c).
  *
  * Step 4 is slow, but text repeats itself. So pieces.c cuts the text into pieces of about a word, looks each up in a
  * cache, and has new_pieces.c take step 4 only for those that are new.

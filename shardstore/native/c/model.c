@@ -25,10 +25,11 @@ static Status init(Model *model, const Tables *tables) {
     model->normalizes = tables->normalizes;
     model->normalizer_spaces = tables->normalizer_spaces;
     model->splitter_spaces = tables->splitter_spaces;
-    model->splitting = tables->splitting;
+    if (tables->split_steps.steps.size == 0) model->splitting = tables->splitting;
     model->algorithm = tables->algorithm;
     TRY(copy_exactly(&model->cut_rules, sizeof(CutRules), tables->cut_rules));
     TRY(init_characters(&model->characters, tables));
+    TRY(splitter_init(&model->splitter, &tables->split_steps));
     TRY(added_init(&model->raw_tokens, &tables->raw_tokens));
     TRY(added_init(&model->normalized_tokens, &tables->normalized_tokens));
     switch (tables->algorithm) {
@@ -51,6 +52,7 @@ Status model_new(const Tables *tables, Model **model) {
 
 void model_free(Model *model) {
     free((void *)model->characters.traits);
+    splitter_free(&model->splitter);
     added_free(&model->raw_tokens);
     added_free(&model->normalized_tokens);
     bpe_free(&model->bpe);

@@ -17,6 +17,7 @@ typedef struct {
     SpaceRule splitter_spaces;
     CutRules cut_rules;
     Splitting splitting;
+    Splitter splitter; /* If it has steps, they take the place of the two above. */
 
     Algorithm algorithm; /* which of the next three is in use */
     Bpe bpe;

@@ -4,6 +4,8 @@
  * 2. Cut wherever the kinds show that the two sides can be encoded apart (`CutRules`, in scan.h).
  * 3. For a few dozen pieces at once, work out where the cache keeps them, and have the processor fetch those places.
  * 4. Copy each piece's ids. A piece that is new is left to new_pieces.c.
+ *
+ * For a split pattern with no cut rules, splitter.c takes the place of steps 1 and 2.
  */
 
 #include "encoder.h"
@@ -91,11 +93,40 @@ static Status encode_final_piece(Encoder *encoder, size_t start) {
     return wait_for_ids(encoder, piece, key_of(piece.text));
 }
 
+/* Neighbouring words from the splitter, which wait for steps 3 and 4. */
+typedef struct {
+    Encoder *encoder;
+    uint32_t cuts[1 + WINDOW];
+    size_t count;
+} WordWindow;
+
+static Status add_to_window(void *context, Text word) {
+    WordWindow *window = context;
+    uint32_t start = (uint32_t)(word.bytes - window->encoder->words.bytes);
+    if (window->count == WINDOW || start != window->cuts[window->count]) { /* A step may have removed some text. */
+        TRY(encode_window(window->encoder, window->cuts, window->count));
+        window->cuts[0] = start;
+        window->count = 0;
+    }
+    window->cuts[++window->count] = start + (uint32_t)word.size;
+    return OK;
+}
+
+static Status encode_split_words(Encoder *encoder, Text text) {
+    WordWindow window;
+    window.encoder = encoder;
+    window.cuts[0] = 0;
+    window.count = 0;
+    TRY(split_words(&encoder->model->splitter, encoder->reference, text, add_to_window, &window));
+    return encode_window(encoder, window.cuts, window.count);
+}
+
 Status encode_pieces(Encoder *encoder, size_t first) {
     const Model *model = encoder->model;
     Text text = text_of(&encoder->words);
     if (text.size == first) return OK;
     if (text.size > LONGEST_TEXT) return UNPROVEN;
+    if (model->splitter.step_count > 0) return encode_split_words(encoder, slice(text, first, text.size));
     TRY(classify(encoder, slice(text, first, text.size), encoder->kinds.bytes + first));
 
     uint32_t cuts[1 + WINDOW + SPARE_CUTS];

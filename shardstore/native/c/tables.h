@@ -8,6 +8,7 @@
 #include "added.h"
 #include "normalize.h"
 #include "pretokenize.h"
+#include "splitter.h"
 
 /* Python's `Algorithm` has the same numbers. */
 typedef enum { BYTE_BPE, CHARACTER_BPE, WORDPIECE, UNIGRAM } Algorithm;
@@ -24,6 +25,7 @@ typedef struct {
     Text ascii_kinds;
     Text cut_rules;
     Splitting splitting;
+    SplitTable split_steps;
 
     Algorithm algorithm;
     Texts vocabulary;

@@ -6,12 +6,14 @@ from itertools import pairwise
 import numpy as np
 import tiktoken
 
-from shardstore.native.tables import Added, Algorithm, WordModel
+from shardstore.native.tables import Added, Algorithm, Behavior, WordModel
 from shardstore.texts import Texts
-from shardstore.tokenizer.engines.cuts import cut_rules_of
 from shardstore.tokenizer.engines.oracle import Oracle
 from shardstore.tokenizer.engines.patterns import KNOWN_TO_TIKTOKEN
 from shardstore.tokenizer.engines.recipe import AddedTokens, Recipe, by_id, require_that
+from shardstore.tokenizer.engines.splitting.parse import Dialect, parse_expression
+from shardstore.tokenizer.engines.splitting.program import SplitProgram, Step
+from shardstore.tokenizer.engines.splitting.words import WordSplitting
 from shardstore.tokenizer.kinds.tiktoken import TiktokenTokenizer
 
 _BYTES = {bytes([byte]): byte for byte in range(256)}
@@ -33,11 +35,17 @@ def _special_tokens(tokenizer: TiktokenTokenizer) -> AddedTokens:
     return {spelling: (token, Added(0)) for spelling, token in tokenizer.special_tokens.items()}
 
 
+def _splitting_of(pattern: str) -> WordSplitting:
+    if known := KNOWN_TO_TIKTOKEN.get(pattern):
+        return WordSplitting.by_known_pattern(known.splitting, known.classifier(_compile_class))
+    keep_matches = Step(parse_expression(pattern, Dialect.RUST), Behavior.REMOVED, inverts=True)
+    return WordSplitting.by_program(SplitProgram([keep_matches], _compile_class))
+
+
 def read(tokenizer: TiktokenTokenizer, parse: bool) -> Recipe:
     pattern, ranks = tokenizer.pattern_and_ranks()
-    require_that(pattern in KNOWN_TO_TIKTOKEN, "its split pattern is not a known one")
     require_that(_BYTES.keys() <= ranks.keys(), "some bytes have no token")
-    known = KNOWN_TO_TIKTOKEN[pattern]
+    words = _splitting_of(pattern)
     ids = np.fromiter(ranks.values(), np.int64, len(ranks))
     model = WordModel(
         Algorithm.BYTE_BPE,
@@ -46,9 +54,10 @@ def read(tokenizer: TiktokenTokenizer, parse: bool) -> Recipe:
         prefers_whole_words=True,
     )
     return Recipe(
-        oracle=Oracle(known.classifier(_compile_class)),
+        oracle=Oracle(words.kind_of, sets_of=words.sets_of),
         raw_tokens=_special_tokens(tokenizer) if parse else {},
-        cut_rules=cut_rules_of(known.splitting),
-        splitting=known.splitting,
+        cut_rules=words.cut_rules,
+        splitting=words.splitting,
+        split_steps=words.split_steps,
         model=model,
     )

@@ -63,11 +63,12 @@ def joining_traits(character: str) -> Trait:
 
 @dataclass(frozen=True)
 class Oracle:
-    """One tokenizer's answers about characters. The C code calls `describe` and `normalize`."""
+    """One tokenizer's answers about characters. The C code calls `describe`, `normalize` and `find_sets`."""
 
     kind_of: Callable[[str], Kind]  # of a character in normalized text
     normalizer: Callable[[str], str | None] | None = None  # gives None where the engine's result would be unproven
     looks_at_neighbours: bool = True  # false for a normalizer that replaces single characters
+    sets_of: Callable[[str], int] | None = None  # see `SplitProgram`
 
     def describe(self, code: int) -> int:
         """Return the character's kind and traits, as one byte."""
@@ -89,6 +90,10 @@ class Oracle:
         assert self.normalizer is not None
         normalized = self.normalizer(cluster.decode())
         return None if normalized is None else normalized.encode()
+
+    def find_sets(self, code: int) -> int:
+        assert self.sets_of is not None
+        return self.sets_of(chr(code))
 
     def ascii_kinds(self) -> bytes:
         return bytes(self.kind_of(chr(code)) for code in range(128))

@@ -1,4 +1,4 @@
-"""The split patterns that the native engine knows, and how each of them sorts characters into kinds."""
+"""The split patterns that the native engine has written out in C, and how each sorts characters into kinds."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -43,12 +43,13 @@ class KnownPattern(NamedTuple):
         return kind_of
 
 
+GPT2_EXPRESSION = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 GPT2 = KnownPattern(Splitting(Pattern.GPT2))
 _GPT4 = KnownPattern(Splitting(Pattern.GPT4, longest_number=3))
 
 # These mean the same to the regex engines of `tokenizers` and of tiktoken.
 KNOWN = {
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+": GPT2,
+    GPT2_EXPRESSION: GPT2,
     r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+": GPT2,
     PATTERNS["gpt4"]: _GPT4,
     PATTERNS["nanochat"].replace("{1,2}", "{1,3}"): _GPT4,  # cl100k, as tiktoken first spelled it

@@ -4,7 +4,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardstore.native.tables import MOST_IDS, Added, AddedTable, Pattern, SpaceRule, Splitting, Tables, WordModel
+from shardstore.native.tables import (
+    MOST_IDS,
+    Added,
+    AddedTable,
+    Pattern,
+    SpaceRule,
+    SplitSteps,
+    Splitting,
+    Tables,
+    WordModel,
+)
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import CutRules
 from shardstore.tokenizer.engines.oracle import Oracle
@@ -53,8 +63,9 @@ class Recipe:
     normalizer_spaces: SpaceRule = SpaceRule()
     normalized_tokens: AddedTokens = field(default_factory=dict)
     splitter_spaces: SpaceRule = SpaceRule()
-    cut_rules: CutRules
+    cut_rules: CutRules = field(default_factory=CutRules)
     splitting: Splitting = Splitting(Pattern.NONE)
+    split_steps: SplitSteps = SplitSteps()
     model: WordModel
 
     def tables(self, id_size: int) -> Tables:
@@ -68,6 +79,7 @@ class Recipe:
             ascii_kinds=self.oracle.ascii_kinds(),
             cut_rules=self.cut_rules.to_bytes(),
             splitting=self.splitting,
+            split_steps=self.split_steps,
             model=self.model,
             id_size=id_size,
         )

@@ -55,6 +55,13 @@ static Status normalize(void *context, Text text, Buffer *out) {
     }
 }
 
+static Status find_sets(void *context, uint32_t code, uint64_t *sets) {
+    const FakeReference *fake = context;
+    CHECK(code < CODE_POINTS);
+    *sets = scramble(code << 8 | fake->seed);
+    return fake->is_erratic && *sets >> 24 == 0 ? ASKING_FAILED : OK;
+}
+
 Reference draw_reference(Input *input, FakeReference *fake) {
     fake->seed = draw_byte(input);
     fake->is_erratic = one_in(input, 6);
@@ -63,5 +70,5 @@ Reference draw_reference(Input *input, FakeReference *fake) {
         uint8_t any_kind = scramble((uint32_t)byte << 8 | fake->seed) % KIND_UNPROVEN;
         fake->ascii_kinds[byte] = has_usual_kinds ? usual_kind(byte) : any_kind;
     }
-    return (Reference){fake, describe, normalize};
+    return (Reference){fake, describe, normalize, find_sets};
 }

@@ -1,5 +1,5 @@
 /* A fuzz target for the engine's C code, without Python. `scripts/fuzz` runs it under libFuzzer, and
- * test_native.py runs it on the inputs of seeded_main.c.
+ * test_sanitizers.py runs it on the inputs of seeded_main.c.
  *
  * The input is read as a series of choices (draw.c), which make a tokenizer (hostile_tables.c) and texts for it.
  * target.c runs the engine on them. Most choices are sensible, because a table that is refused tests very little.

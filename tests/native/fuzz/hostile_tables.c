@@ -83,6 +83,40 @@ static Splitting draw_splitting(Input *input) {
     return splitting;
 }
 
+/* Any instructions in any order, so they may loop for ever. Now and then one leads out of the program. */
+static Text draw_program(Input *input, size_t count) {
+    Instruction *program = new_block(count * sizeof(Instruction));
+    for (size_t i = 0; i < count; i++) {
+        program[i].operation = one_in(input, 2) ? TAKE : draw_below(input, ACCEPT + 1 + one_in(input, 64));
+        program[i].sets = draw_byte(input);
+        program[i].least = draw_below(input, 3);
+        program[i].most = one_in(input, 2) ? draw_below(input, 4) : SIZE_MAX;
+        program[i].target = one_in(input, 8) ? draw_below(input, count + 1) : i + draw_below(input, count - i);
+    }
+    if (!one_in(input, 64)) program[count - 1].operation = ACCEPT;
+    return (Text){(const uint8_t *)program, count * sizeof(Instruction)};
+}
+
+static SplitTable draw_split_steps(Input *input) {
+    size_t step_count = 1 + draw_below(input, 3), program_size = 1 + draw_below(input, 12);
+    SplitStep steps[3];
+    for (size_t i = 0; i < step_count; i++) {
+        steps[i].entry = draw_below(input, program_size + one_in(input, 64));
+        steps[i].first_sets = draw_byte(input);
+        steps[i].behavior = draw_below(input, WITH_NEXT + 2);
+        steps[i].inverts = one_in(input, 3);
+        steps[i].reads_bytes = one_in(input, 3);
+    }
+    Sets sets[256];
+    uint8_t factor = draw_byte(input);
+    for (size_t byte = 0; byte < 256; byte++) sets[byte] = byte * factor;
+    SplitTable table = {.program = draw_program(input, program_size)};
+    table.steps = draw_copy(input, steps, step_count * sizeof(SplitStep));
+    table.ascii_sets = draw_copy(input, sets, 128 * sizeof(Sets));
+    table.byte_sets = draw_copy(input, sets, sizeof sets);
+    return table;
+}
+
 /* No cuts, cuts before spaces, cuts everywhere, or any cuts. */
 static Text draw_cut_rules(Input *input) {
     CutRules rules = {0};
@@ -215,6 +249,7 @@ Tables draw_tables(Input *input, const FakeReference *fake, TextList *spellings)
     tables.ascii_kinds = draw_copy(input, ascii_kinds, sizeof ascii_kinds);
     tables.cut_rules = draw_cut_rules(input);
     tables.splitting = draw_splitting(input);
+    if (one_in(input, 4)) tables.split_steps = draw_split_steps(input);
     draw_word_model(input, &tables, spellings);
     return tables;
 }

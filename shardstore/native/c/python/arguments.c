@@ -134,6 +134,17 @@ static Splitting splitting_in(Arguments *arguments, PyObject *object, const char
     return splitting;
 }
 
+static SplitTable split_table_in(Arguments *arguments, PyObject *object, const char *name) {
+    PyObject *value = attribute(arguments, object, name);
+    SplitTable table;
+    table.steps = buffer_in(arguments, value, "steps", sizeof(uint64_t));
+    table.program = buffer_in(arguments, value, "program", sizeof(uint64_t));
+    table.ascii_sets = buffer_in(arguments, value, "ascii_sets", sizeof(uint64_t));
+    table.byte_sets = buffer_in(arguments, value, "byte_sets", sizeof(uint64_t));
+    Py_XDECREF(value);
+    return table;
+}
+
 static void read_word_model(Arguments *arguments, PyObject *object, Tables *tables) {
     PyObject *model = attribute(arguments, object, "model");
     tables->algorithm = (Algorithm)size_in(arguments, model, "algorithm");
@@ -169,6 +180,7 @@ Tables read_tables(Arguments *arguments, PyObject *object) {
     tables.ascii_kinds = buffer_in(arguments, object, "ascii_kinds", 1);
     tables.cut_rules = buffer_in(arguments, object, "cut_rules", 1);
     tables.splitting = splitting_in(arguments, object, "splitting");
+    tables.split_steps = split_table_in(arguments, object, "split_steps");
     read_word_model(arguments, object, &tables);
     return tables;
 }

@@ -8,7 +8,7 @@
 
 #include "../tables.h"
 
-#define MOST_BORROWED 32
+#define MOST_BORROWED 40
 
 /* The buffers that one call has borrowed. They can't move or shrink until `give_back`, so the GIL can be released.
  *

@@ -105,6 +105,16 @@ static Status ask_to_describe(void *oracle, uint32_t code, uint8_t *traits) {
     return status;
 }
 
+static Status ask_for_sets(void *oracle, uint32_t code, uint64_t *sets) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = PyObject_CallMethod(oracle, "find_sets", "I", code);
+    if (answer != NULL) *sets = PyLong_AsUnsignedLongLong(answer);
+    Status status = PyErr_Occurred() ? ASKING_FAILED : OK;
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+    return status;
+}
+
 static Status append_answer(PyObject *answer, Buffer *out) {
     char *bytes;
     Py_ssize_t size;
@@ -141,7 +151,7 @@ static PyObject *encode_with(Encoder *encoder, PyObject *oracle, PyObject *texts
     size_t size;
     int64_t *lengths = (int64_t *)read_writable(&arguments, lengths_object, sizeof(int64_t), &size);
     bool fits = size == texts.count * sizeof(int64_t);
-    Reference reference = {oracle, ask_to_describe, ask_to_normalize};
+    Reference reference = {oracle, ask_to_describe, ask_to_normalize, ask_for_sets};
     size_t characters = 0;
     Status status;
     RUN(status, arguments, fits ? encode_texts(encoder, &reference, &texts, lengths, &characters) : BAD_ARGUMENT);

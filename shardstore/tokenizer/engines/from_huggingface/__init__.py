@@ -1,6 +1,6 @@
 """Read a tokenizer.json. It must be of one of three families, each with a module here:
 
-    byte_level   BPE over bytes, split by a known pattern: GPT-2, Llama 3, Qwen, DeepSeek
+    byte_level   BPE over bytes, split by regular expressions: GPT-2, Llama 3, Qwen, DeepSeek
     metaspace    converted from SentencePiece, with U+2581 for a space: Llama 2, Mistral, Gemma, T5, XLM-R
     bert         WordPiece, split at spaces and punctuation
 

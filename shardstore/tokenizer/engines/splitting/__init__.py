@@ -1,0 +1,1 @@
+"""Run any split pattern on the native engine: parse.py reads a regular expression, and program.py compiles it."""
