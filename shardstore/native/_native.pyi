@@ -19,6 +19,9 @@ class Oracle(Protocol):
 def new_model(tables: Tables, /) -> Model:
     """Any number of threads may share the result."""
 
+def merge_table(model: Model, /) -> memoryview:
+    """Return the model's table of merges, which is empty unless it is BPE. Use it only while you hold the model."""
+
 def new_encoder(model: Model, cache_bits: int, portable: bool, /) -> Encoder:
     """An encoder serves one call at a time. Its cache takes up to 96 << cache_bits bytes."""
 

@@ -144,10 +144,12 @@ class WordModel(NamedTuple):
     vocabulary: Texts  # each id's bytes; empty for an id that no text can give
     fallback_ids: np.ndarray = _NO_NUMBERS  # uint32 by byte, to spell an unknown character
     unknown_id: int = NO_ID
+    cut_rules: bytes = bytes(64)  # further cuts, which no token reaches across
 
-    # BPE takes either a list of merges or a rank for each token.
+    # BPE takes a list of merges, or a rank for each token, or the table that it once made of either.
     merges: Texts = Texts.of([])  # left half, right half, left half, ...
     token_ranks: np.ndarray = _NO_NUMBERS  # uint32 by id
+    merge_table: np.ndarray = _NO_NUMBERS
     prefers_whole_words: bool = False  # a word that is a token is taken as it is, whatever the merges would do
     drops_unknown_bytes: bool = False
 

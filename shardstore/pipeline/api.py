@@ -21,7 +21,7 @@ from shardstore.pipeline.peek import with_chat_noticed
 from shardstore.pipeline.plan import Plan, draft_plan, keep_addresses, with_addresses
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
-from shardstore.pipeline.worker_choice import WorkerChoice
+from shardstore.pipeline.worker_choice import WorkerChoice, load_engines
 from shardstore.storage.url import address_of
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
@@ -59,14 +59,13 @@ class Build:
         self.options = with_chat_noticed(self.options, self.inputs.splits["train"])
         self.tasks = divide(self.inputs, self.options)
 
-    def _prepare(self, worker_choice: WorkerChoice | None = None) -> Plan | Summary:
+    def _prepare(self) -> Plan | Summary:
         """Load the tokenizer, and return the plan to run. If the store has this build, return its summary."""
         self.tokenizer = with_markers(load_tokenizer(self.tokenizer), self.options)
         with ThreadPoolExecutor(1) as thread:  # Much of loading the engine needs no GIL, so it can go on meanwhile.
-            loading = worker_choice and thread.submit(worker_choice.try_engine, self.tokenizer)
+            loading = thread.submit(load_engines, self.tokenizer, self.tasks, self.options)
             plan, files = draft_plan(self.inputs, self.tasks, self.folder, self.tokenizer, self.options)
-            if loading:
-                loading.result()
+            loading.result()
         return prepare(plan, files, self.inputs)
 
     def run(self, executor: Executor | None = None) -> Summary:
@@ -78,7 +77,7 @@ class Build:
                 with Pool() as pool:
                     worker_choice = WorkerChoice(pool, self.tasks, self.options)
                     worker_choice.start_early(executor)
-                    plan = self._prepare(worker_choice)
+                    plan = self._prepare()
                     if isinstance(plan, Summary):  # The store has this build already.
                         return plan
                     run_tasks(plan.job, plan.tasks, worker_choice)

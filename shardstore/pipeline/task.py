@@ -144,8 +144,9 @@ def _write_part(job: Job, task: Task, part: OpenPart | SpooledPart, budget: Amou
     form = ShardForm(options.shard_bytes, options.compress)
     hold_out = HoldOut(options.val, options.val_seed) if options.val else None
     with SplitWriter(job.folder, label, job.index, token_bytes, form, hold_out) as writer:
-        for documents in limit.take(encoded()):
-            writer.add(documents, split, Kept(options.origins, options.kept_columns))
+        with encoder.audited_at_end():
+            for documents in limit.take(encoded()):
+                writer.add(documents, split, Kept(options.origins, options.kept_columns))
         free_core()  # Sealing the last shard mostly waits for the disk.
         receipt.splits = writer.finish(is_shuffled=task.mode == "shuffled")
     receipt.characters = dict(encoder.characters)

@@ -18,13 +18,15 @@ from shardstore.pipeline.job import Job
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.url import register_storage_options, storage_options_for_workers
 from shardstore.tokenizer.base import Tokenizer
-from shardstore.tokenizer.engines.native import native_engine
+from shardstore.tokenizer.engines.native import native_engine, warn_if_unsupported
+from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.workers.pool import Pool, usable_cores
 
 log = logging.getLogger(__name__)
 
 MOST_THREADS = 4  # Each holds the GIL for about a tenth of its time.
-# These four are in bytes of text.
+# These five are in bytes of text.
+LARGEST_UNANNOUNCED = 1 << 20  # The reference takes under a second for this much, which is not worth a warning.
 LARGEST_INLINE = 1 << 20  # A smaller build runs in the caller's own thread.
 LARGEST_IN_PYTHON = 1 << 24  # Threads take this much of a format that Python must parse.
 LARGEST_FOR_FEW_THREADS = 1 << 29  # Threads finish this much in about the time that more processes take to start.
@@ -34,6 +36,15 @@ WORKERS_PER_READER = 4  # About this many native workers are as fast as one read
 
 def _total_size(tasks: list[Task]) -> int:
     return sum(UNKNOWN_SIZE if task.size is None else sum(map(text_size, task.sources)) for task in tasks)
+
+
+def load_engines(tokenizer: Tokenizer, tasks: list[Task], options: BuildOptions) -> None:
+    """Load the native engine before the work starts, so that the workers find it compiled. Warn if it can't run."""
+    if options.engine != "auto" or _total_size(tasks) <= LARGEST_UNANNOUNCED:
+        return
+    sides = tokenizer.sides.values() if isinstance(tokenizer, CompositeTokenizer) else [tokenizer]
+    for side in sides:
+        warn_if_unsupported(side, parse=options.special_text == "parse")
 
 
 def _is_parsed_natively(source: Source) -> bool:
@@ -91,7 +102,7 @@ class WorkerChoice:
         elif not self._may_use_threads():
             self._start_processes()
 
-    def try_engine(self, tokenizer: Tokenizer) -> None:
+    def _try_engine(self, tokenizer: Tokenizer) -> None:
         """Find out whether the native engine runs the tokenizer, if any choice depends on that."""
         if self._may_be_native() and (self.pool.kind is None or any(task.mode == "streamed" for task in self.tasks)):
             parse = self.options.special_text == "parse"
@@ -99,7 +110,7 @@ class WorkerChoice:
 
     def start(self, job: Job) -> None:
         """Start the pool, if `start_early` left that open: threads for the native engine, or else processes."""
-        self.try_engine(job.vocabulary().tokenizer)
+        self._try_engine(job.vocabulary().tokenizer)
         if self.pool.kind is None and self.is_native:
             self.pool.start_threads(min(self._useful_workers(), MOST_THREADS))
         elif self.pool.kind is None:

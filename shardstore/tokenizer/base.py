@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ import xxhash
 
 from shardstore.checks import check_choice
 from shardstore.errors import OptionError, TokenizerError
+from shardstore.tokenizer.compiled import Contents, load_compiled
 from shardstore.wording import join_names
 
 Flat = tuple[np.ndarray, np.ndarray]  # the ids of many texts, joined, and how many each text has
@@ -70,6 +72,7 @@ class Tokenizer(ABC):
     tool_template: str | None = None  # for conversations with tools, if the model has one. No store keeps it.
     adds_bos: bool | None = None  # whether the model's own configuration puts a BOS before a text, if it says
     cut_points: re.Pattern[str] | None = None  # a text may be cut after each match without changing its ids
+    _NOT_PICKLED: ClassVar[tuple[str, ...]] = ("compiled", "compiled_path", "_spelled_bytes")  # They are made again.
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
@@ -92,6 +95,32 @@ class Tokenizer(ABC):
     @abstractmethod
     def _vocabulary(self) -> Any:
         """Return what the ids mean, as JSON that doesn't depend on how the tokenizer was saved."""
+
+    @cached_property
+    def compiled_path(self) -> Path | None:
+        """Where this tokenizer's compiled file belongs, or None if its kind has no use for one."""
+        return None
+
+    @cached_property
+    def compiled(self) -> Contents | None:
+        """What the compiled file holds, if there was one when this was first asked."""
+        return None if self.compiled_path is None else load_compiled(self.compiled_path)
+
+    def to_compile(self) -> Contents:
+        """Return all that this tokenizer needs from a compiled file, in order to run a build without its vocabulary."""
+        return {"fingerprint": self.fingerprint, "token bytes": self._spelled_bytes}
+
+    def encode_reduced(self, texts: Sequence[str], parse: bool) -> Flat | None:
+        """Encode the texts with a reduced model (see spellings.py), or return None if `encode_flat` costs no more."""
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._NOT_PICKLED}
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def all_pieces(self) -> list[bytes]:
         return list(map(self.piece, range(self.vocab_size)))
@@ -124,9 +153,13 @@ class Tokenizer(ABC):
         return self._decode(tokens)
 
     @cached_property
+    def _spelled_bytes(self) -> np.ndarray:
+        return self.compiled["token bytes"] if self.compiled else self._byte_lengths()
+
+    @cached_property
     def token_bytes(self) -> np.ndarray:
         """The number of UTF-8 bytes that each id stands for: 0 for control tokens and gaps, 1 for the unknown token."""
-        table = self._byte_lengths()
+        table = self._spelled_bytes.copy()
         table[list(self.special_tokens.values())] = 0
         if "unk" in self.special_ids:
             table[self.special_ids["unk"]] = 1
@@ -136,6 +169,8 @@ class Tokenizer(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the vocabulary, the merges and the ids of a test text. Tokenizers that agree on those share it."""
+        if self.compiled:
+            return self.compiled["fingerprint"]
         return xxhash.xxh3_64_hexdigest(orjson.dumps([self._vocabulary(), self.encode(FINGERPRINT_TEXT)]))
 
     def token_id(self, spelling: str) -> int:

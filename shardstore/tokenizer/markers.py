@@ -61,10 +61,16 @@ def frame(tokenizer: Tokenizer, bos: bool | None, eos: bool | None) -> tuple[lis
     return prefix, suffix
 
 
+def _spelling(tokenizer: Tokenizer, token: int) -> str:
+    """Return a token's text. Decoding would load the whole vocabulary, which a special token doesn't need."""
+    special = (spelling for spelling, special_id in tokenizer.special_tokens.items() if special_id == token)
+    return next(special, None) or tokenizer.decode([token])
+
+
 def describe_framing(tokenizer: Tokenizer, prefix: list[int], suffix: list[int]) -> str:
     """Return the line of a build's summary that names the markers, and says whether the model expects a BOS."""
     sides = {"before": prefix, "after": suffix}
-    markers = [f"{tokenizer.decode([id_])} ({id_}) {side}" for side, ids in sides.items() for id_ in ids]
+    markers = [f"{_spelling(tokenizer, token)} ({token}) {side}" for side, ids in sides.items() for token in ids]
     text = f"{' and '.join(markers) or 'none around'} each document"
     if tokenizer.adds_bos is None:
         return text

@@ -68,21 +68,49 @@ static void insert(Merges *merges, Rule rule) {
 }
 
 static void note_join(Merges *merges, Text left, Text right) {
-    merges->joinable[256 * left.bytes[left.size - 1] + right.bytes[0]] = true;
+    merges->joins->by_bytes[256 * left.bytes[left.size - 1] + right.bytes[0]] = true;
     if (right.bytes[0] < 0xE0) return;
     uint32_t before = 0;
     uint32_t after = 0;
     for (size_t i = 1; i <= smaller(left.size, 3); i++) before = before << 8 | left.bytes[left.size - i];
     for (size_t i = 0; i < smaller(right.size, 3); i++) after = after << 8 | right.bytes[i];
     size_t bit = surroundings_bit(before, after);
-    merges->surroundings[bit / 8] |= 1 << bit % 8;
+    merges->joins->surroundings[bit / 8] |= 1 << bit % 8;
+}
+
+static void use_table(Merges *merges, Text table) {
+    merges->table = table;
+    merges->joins = (Joins *)table.bytes;
+    merges->buckets = (PairBucket *)(table.bytes + sizeof(Joins));
+    merges->bucket_count = (table.size - sizeof(Joins)) / sizeof(PairBucket);
+}
+
+/* Every merge must give an id of the vocabulary, and every search must come to an end. */
+static Status take_table(Merges *merges, const Vocabulary *vocabulary, Text table) {
+    if (table.size < sizeof(Joins) || table.size > UINT32_MAX * sizeof(PairBucket)) return BAD_ARGUMENT;
+    use_table(merges, table);
+    bool has_room = false, has_other_id = false;
+    for (size_t at = 0; at < merges->bucket_count; at++) {
+        const PairBucket *bucket = &merges->buckets[at];
+        has_room |= bucket->pairs[PAIRS_IN_BUCKET - 1] == 0;
+        for (int i = 0; i < PAIRS_IN_BUCKET; i++) {
+            uint64_t pair = bucket->pairs[i] - 1, count = vocabulary->count;
+            bool is_known = pair >> 32 < count && (uint32_t)pair < count;
+            has_other_id |= bucket->pairs[i] != 0 && !is_known;
+            has_other_id |= (bucket->merges[i] & (((Merge)1 << RANK_SHIFT) - 1)) >= count;
+        }
+    }
+    return has_room && !has_other_id ? OK : BAD_ARGUMENT;
 }
 
 static Status fill(Merges *merges, const Vocabulary *vocabulary, const Rule *rules, size_t count) {
     if (count > INT32_MAX) return BAD_ARGUMENT;
-    merges->bucket_count = count + 1; /* With one pair a bucket on average, 2% of them are full. */
-    merges->buckets = allocate_table(merges->bucket_count * sizeof(PairBucket));
-    if (merges->buckets == NULL) return NO_MEMORY;
+    /* With one pair a bucket on average, 2% of them are full. */
+    size_t size = sizeof(Joins) + (count + 1) * sizeof(PairBucket);
+    uint8_t *table = allocate_table(size);
+    if (table == NULL) return NO_MEMORY;
+    use_table(merges, (Text){table, size});
+    merges->owns_table = true;
     for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_DISTANCE < count) {
             prefetch_merge(merges, rules[i + PREFETCH_DISTANCE].left, rules[i + PREFETCH_DISTANCE].right);
@@ -94,6 +122,7 @@ static Status fill(Merges *merges, const Vocabulary *vocabulary, const Rule *rul
 }
 
 Status merges_init(Merges *merges, const Vocabulary *vocabulary, const Tables *tables) {
+    if (tables->merge_table.size > 0) return take_table(merges, vocabulary, tables->merge_table);
     Buffer rules = {0};
     Buffer spelling = {0};
     Status status = tables->token_ranks.count > 0 ? derive_rules(vocabulary, tables->token_ranks, &rules)
@@ -105,5 +134,5 @@ Status merges_init(Merges *merges, const Vocabulary *vocabulary, const Tables *t
 }
 
 void merges_free(Merges *merges) {
-    free_table(merges->buckets, merges->bucket_count * sizeof(PairBucket));
+    if (merges->owns_table) free_table((void *)merges->table.bytes, merges->table.size);
 }

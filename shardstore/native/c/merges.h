@@ -22,16 +22,25 @@ typedef struct {
     Merge merges[PAIRS_IN_BUCKET];
 } PairBucket;
 
+/* Where in a word some merge may apply. */
 typedef struct {
-    PairBucket *buckets;
-    size_t bucket_count;
     /* By two bytes: whether any merge joins a token that ends with the first to one that starts with the second. */
-    bool joinable[256 * 256];
+    uint8_t by_bytes[256 * 256];
     /* The same by up to three bytes on each side, as hashed bits, for the merges before a character of three or more.
      */
     uint8_t surroundings[(1 << SURROUNDINGS_BITS) / 8];
+} Joins;
+
+/* A *merge table* is the `Joins`, and then the buckets. It has no pointers, so it can be saved and mapped. */
+typedef struct {
+    Text table;
+    bool owns_table;
+    Joins *joins;
+    PairBucket *buckets;
+    size_t bucket_count;
 } Merges;
 
+/* If `tables` has a merge table, this points into it. Otherwise it makes one. */
 Status merges_init(Merges *merges, const Vocabulary *vocabulary, const Tables *tables);
 void merges_free(Merges *merges);
 
@@ -75,7 +84,7 @@ static inline size_t surroundings_bit(uint32_t before, uint32_t after) {
 /* False only if no merge can join the word's bytes before `at`, which is not 0, to those from `at` on. */
 static inline bool may_merge_across(const Merges *merges, Text word, size_t at) {
     const uint8_t *place = word.bytes + at;
-    if (!merges->joinable[256 * place[-1] + place[0]]) return false;
+    if (!merges->joins->by_bytes[256 * place[-1] + place[0]]) return false;
     /* Between Chinese characters, two bytes tell little. A merge's halves may be 1, 2, or 3 or more bytes long. */
     if (place[0] < 0xE0 || at < 3 || word.size - at < 3) return true;
     uint32_t before = (uint32_t)place[-1] << 16 | place[-2] << 8 | place[-3];
@@ -84,7 +93,7 @@ static inline bool may_merge_across(const Merges *merges, Text word, size_t at) 
     for (int left_shift = 0; left_shift < 24; left_shift += 8) {
         for (int right_shift = 0; right_shift < 24; right_shift += 8) {
             size_t bit = surroundings_bit(before >> left_shift, after >> right_shift);
-            any |= merges->surroundings[bit / 8] >> bit % 8 & 1;
+            any |= merges->joins->surroundings[bit / 8] >> bit % 8 & 1;
         }
     }
     return any;

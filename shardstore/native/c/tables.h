@@ -1,6 +1,7 @@
 /* Everything that defines a tokenizer, as Python hands it over. Python's `Tables` explains each field.
  *
- * Nothing in it is trusted, and nothing is kept: `model_new` checks and copies what it needs.
+ * Nothing in it is trusted, and `model_new` checks what it needs. It copies all that, but for the merge table, which
+ * must outlive the model.
  */
 
 #pragma once
@@ -34,6 +35,7 @@ typedef struct {
 
     Texts merges;
     Numbers token_ranks;
+    Text merge_table;
     bool prefers_whole_words;
     bool drops_unknown_bytes;
 

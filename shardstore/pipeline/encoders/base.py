@@ -1,5 +1,6 @@
 """`Encoder`: the steps that all kinds of documents share."""
 
+import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -48,6 +49,14 @@ class Encoder(ABC):
     def characters(self) -> Counter[str]:
         """How many characters each engine has encoded."""
         return sum((engine.characters for engine in self.engines), Counter())
+
+    @contextlib.contextmanager
+    def audited_at_end(self) -> Iterator[None]:
+        """Have the engines check their samples together, when the block ends."""
+        with contextlib.ExitStack() as stack:
+            for engine in self.engines:
+                stack.enter_context(engine.audited_at_end())
+            yield
 
     def describe_markers(self) -> str:
         return describe_framing(self.tokenizer, self.framing.prefix, self.framing.suffix)

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from shardstore.errors import RecordError, TokenizerError
+from shardstore.errors import TokenizerError
 from shardstore.order import hash64
 from shardstore.ranges import offsets_of
 from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
-from shardstore.tokenizer.engines.native import NativeEngine, NativeResult
+from shardstore.tokenizer.engines.native import NativeEngine, NativeResult, first_difference
 
 ONE_IN = 1000
 # In bytes. The reference is far slower than the engine, so these keep the audit at about 5% of a build.
 WINDOW = 1 << 11  # of a longer text, one stretch of this size is checked
 LONG = 1 << 14  # a longer text counts as several
 FIRST_BYTES = 256  # of an auditor's first text, which is always checked
+MOST_WAITING = 1 << 15
 
 
 class AuditError(TokenizerError):
@@ -26,11 +27,13 @@ class Auditor:
         self.tokenizer = tokenizer
         self.parse = parse
         self.texts_seen = 0
+        self._texts: list[str] = []  # the samples that wait to be checked
+        self._rows: list[np.ndarray] = []  # the engine's ids for them
 
-    def check(self, texts: Texts, result: NativeResult) -> None:
-        """Check a sample of the texts, chosen by a hash of their number and size."""
+    def take_samples(self, texts: Texts, result: NativeResult) -> None:
+        """Choose some of the texts, by a hash of their number and size. They are checked once enough are waiting."""
         if not self.texts_seen:
-            self._check_stretch(texts, 0, 0, FIRST_BYTES)
+            self._take_stretch(texts, 0, 0, FIRST_BYTES)
         sizes = texts.sizes
         draws = hash64(sizes, np.arange(self.texts_seen, self.texts_seen + len(texts)))
         self.texts_seen += len(texts)
@@ -38,25 +41,31 @@ class Auditor:
         is_chosen[result.unproven] = False
         for i in np.flatnonzero(is_chosen).tolist():
             if sizes[i] > WINDOW:
-                self._check_stretch(texts, i, int(draws[i] >> 32) % int(sizes[i] - WINDOW), WINDOW)
+                self._take_stretch(texts, i, int(draws[i] >> 32) % int(sizes[i] - WINDOW), WINDOW)
             else:
                 start, stop = offsets_of(result.lengths)[i : i + 2]
-                self._compare(texts[i], result.ids[start:stop])
+                self._take(texts[i], result.ids[start:stop])
 
-    def _check_stretch(self, texts: Texts, i: int, offset: int, size: int) -> None:
-        """Encode a part of text i as a text of its own, both ways. The engine answers from the same cache."""
+    def _take_stretch(self, texts: Texts, i: int, offset: int, size: int) -> None:
+        """Encode a part of text i as a text of its own. The engine answers from the same cache."""
         start = texts.starts[i] + offset
         stretch = texts.data[start : min(start + size, texts.stops[i])].tobytes().decode(errors="ignore")
         result = self.engine.encode(Texts.of([stretch]))
         if not len(result.unproven):
-            self._compare(stretch, result.ids)
+            self._take(stretch, result.ids)
 
-    def _compare(self, text: str, ids: np.ndarray) -> None:
-        try:
-            is_same = np.array_equal(ids, self.tokenizer.encode_flat([text], self.parse)[0])
-        except RecordError:
-            is_same = False
-        if not is_same:
+    def _take(self, text: str, ids: np.ndarray) -> None:
+        self._texts.append(text)
+        self._rows.append(ids.copy())
+        if sum(map(len, self._texts)) >= MOST_WAITING:
+            self.check()
+
+    def check(self) -> None:
+        """Check the waiting samples. Each call may have to make a reduced model, so it pays to let many gather."""
+        texts, rows = self._texts, self._rows
+        self._texts, self._rows = [], []
+        text = first_difference(self.tokenizer, texts, rows, self.parse) if texts else None
+        if text is not None:
             raise AuditError(
                 f"The audit found that the native engine gives other ids than {self.tokenizer.library} for the text "
                 f"that starts {text[:60]!r}. Run again with --engine reference, and please report this."

@@ -1,7 +1,8 @@
 """`Engine`: send each text to the native engine if that is sure to be right for it, and else to the reference."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Engine:
         self.native = native_engine(tokenizer, parse) if fast else None
         self.characters: Counter[str] = Counter()
         self._auditor = Auditor(self.native, tokenizer, parse) if self.native else None
+        self._defers_audit = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {"tokenizer": self.tokenizer, "parse": self.parse, "fast": self.fast}
@@ -59,8 +61,21 @@ class Engine:
         assert self.native is not None
         assert self._auditor is not None
         result = self.native.encode(texts)
-        self._auditor.check(texts, result)
+        self._auditor.take_samples(texts, result)
+        if not self._defers_audit:
+            self._auditor.check()
         return result
+
+    @contextlib.contextmanager
+    def audited_at_end(self) -> Iterator[None]:
+        """Let the audit's samples gather until the block ends. Until then, none of the ids may count as final."""
+        self._defers_audit = True
+        try:
+            yield
+        finally:
+            self._defers_audit = False
+        if self._auditor is not None:
+            self._auditor.check()
 
     def _encode_bytes(self, texts: Texts) -> Flat:
         """Encode for the `bytes` tokenizer, which NumPy does without the GIL and without making strings."""

@@ -8,6 +8,7 @@ import tiktoken
 
 from shardstore.native.tables import Added, Algorithm, Behavior, WordModel
 from shardstore.texts import Texts
+from shardstore.tokenizer.engines.kept_model import kept_model
 from shardstore.tokenizer.engines.oracle import Oracle
 from shardstore.tokenizer.engines.patterns import KNOWN_TO_TIKTOKEN
 from shardstore.tokenizer.engines.recipe import AddedTokens, Recipe, by_id, require_that
@@ -42,22 +43,25 @@ def _splitting_of(pattern: str) -> WordSplitting:
     return WordSplitting.by_program(SplitProgram([keep_matches], _compile_class))
 
 
-def read(tokenizer: TiktokenTokenizer, parse: bool) -> Recipe:
-    pattern, ranks = tokenizer.pattern_and_ranks()
+def _model(tokenizer: TiktokenTokenizer) -> WordModel:
+    ranks = tokenizer.ranks
     require_that(_BYTES.keys() <= ranks.keys(), "some bytes have no token")
-    words = _splitting_of(pattern)
     ids = np.fromiter(ranks.values(), np.int64, len(ranks))
-    model = WordModel(
+    return WordModel(
         Algorithm.BYTE_BPE,
         by_id(Texts.of_bytes(list(ranks)), ids, tokenizer.vocab_size),
         token_ranks=np.arange(tokenizer.vocab_size, dtype=np.uint32),
         prefers_whole_words=True,
     )
+
+
+def read(tokenizer: TiktokenTokenizer, parse: bool) -> Recipe:
+    words = _splitting_of(tokenizer.pattern)
     return Recipe(
         oracle=Oracle(words.kind_of, sets_of=words.sets_of),
         raw_tokens=_special_tokens(tokenizer) if parse else {},
         cut_rules=words.cut_rules,
         splitting=words.splitting,
         split_steps=words.split_steps,
-        model=model,
+        model=kept_model(tokenizer) or _model(tokenizer),
     )

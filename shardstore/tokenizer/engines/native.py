@@ -1,5 +1,6 @@
 """The native engine for one tokenizer: load it once, check it on a probe, and lend each thread an encoder."""
 
+import contextlib
 import importlib
 import logging
 import threading
@@ -11,7 +12,9 @@ import numpy as np
 from shardstore import native
 from shardstore.errors import RecordError, warn
 from shardstore.texts import Texts
+from shardstore.tokenizer import compiled
 from shardstore.tokenizer.base import FINGERPRINT_TEXT, Tokenizer, unflatten
+from shardstore.tokenizer.engines.kept_model import model_to_keep
 from shardstore.tokenizer.engines.recipe import Recipe, UnsupportedError, check_vocab_size
 
 if TYPE_CHECKING:
@@ -57,6 +60,10 @@ class NativeEngine:
         except ValueError:
             raise UnsupportedError("a token is very long, or its vocabulary contradicts itself") from None
 
+    def to_compile(self) -> compiled.Contents:
+        """Return what a compiled file keeps of the engine. It points into the engine, so use it at once."""
+        return model_to_keep(self.recipe.model, native.extension.merge_table(self._model))
+
     def encode(self, texts: Texts) -> NativeResult:
         try:
             encoder = self._idle.pop()
@@ -78,6 +85,24 @@ def recipe_of(tokenizer: Tokenizer, parse: bool) -> Recipe:
     return reader.read(tokenizer, parse)
 
 
+def first_difference(tokenizer: Tokenizer, texts: list[str], rows: list[np.ndarray], parse: bool) -> str | None:
+    """Return the first text to which the reference doesn't give the ids in its row, or None if there is none.
+
+    A reduced model can only agree. If it doesn't, it may have lacked a token, so the whole one has the last word.
+    """
+    with contextlib.suppress(RecordError):
+        reduced = tokenizer.encode_reduced(texts, parse)
+        if reduced is not None and all(map(np.array_equal, rows, unflatten(reduced))):
+            return None
+    for text, row in zip(texts, rows):
+        try:
+            if not np.array_equal(row, tokenizer.encode_flat([text], parse)[0]):
+                return text
+        except RecordError:
+            return text
+    return None
+
+
 def _passes_probe(engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> bool:
     """Return whether the engine gives the reference's ids on some awkward texts.
 
@@ -86,36 +111,36 @@ def _passes_probe(engine: NativeEngine, tokenizer: Tokenizer, parse: bool) -> bo
     added = [*tokenizer.special_tokens, *engine.recipe.raw_tokens, *engine.recipe.normalized_tokens]
     texts = _PROBE + [f"{token}a {token} b{token}{token}\n" for token in dict.fromkeys(added[:16] + added[-16:])]
     ours = engine.encode(Texts.of(texts))
-    proven = [i for i in range(len(texts)) if i not in ours.unproven]
-    try:
-        theirs = unflatten(tokenizer.encode_flat([texts[i] for i in proven], parse))
-    except RecordError:
-        return False
     rows = unflatten((ours.ids, ours.lengths))
-    return all(np.array_equal(rows[i], row) for i, row in zip(proven, theirs))
+    proven = [i for i in range(len(texts)) if i not in ours.unproven]
+    return first_difference(tokenizer, [texts[i] for i in proven], [rows[i] for i in proven], parse) is None
 
 
-def _load(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
+def _keep(engine: NativeEngine, tokenizer: Tokenizer) -> None:
+    """Write the tokenizer's compiled file, if it lacks one and is large enough to gain from it."""
+    if tokenizer.compiled_path and not tokenizer.compiled and tokenizer.vocab_size >= compiled.SMALLEST_VOCABULARY:
+        compiled.save_compiled(tokenizer.compiled_path, tokenizer.to_compile() | engine.to_compile())
+
+
+def _load(tokenizer: Tokenizer, parse: bool) -> NativeEngine | str:
+    """Return the engine, or else the reason why there can be none."""
     try:
         engine = NativeEngine(recipe_of(tokenizer, parse), tokenizer.vocab_size)
     except UnsupportedError as error:
         log.info("%s runs on %s, not on the native engine, because %s.", tokenizer.name, tokenizer.library, error)
-        return None
+        return str(error)
     if not _passes_probe(engine, tokenizer, parse):
         warn(f"The native engine gave other ids than the reference for {tokenizer.name}, so the reference will run.")
-        return None
+        return "it failed its check"
+    _keep(engine, tokenizer)
     return engine
 
 
-_loaded: WeakKeyDictionary[Tokenizer, dict[bool, NativeEngine | None]] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Tokenizer, dict[bool, NativeEngine | str]] = WeakKeyDictionary()
 _loading = threading.Lock()
 
 
-def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
-    """Return the tokenizer's native engine, which is loaded only once, or None if it can't have one.
-
-    With `parse`, text that spells a special token becomes its id.
-    """
+def _loaded_once(tokenizer: Tokenizer, parse: bool) -> NativeEngine | str | None:
     if not native.IS_COMPILED or tokenizer.kind not in READERS:
         return None
     with _loading:
@@ -123,6 +148,24 @@ def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
         if parse not in engines:
             engines[parse] = _load(tokenizer, parse)
         return engines[parse]
+
+
+def native_engine(tokenizer: Tokenizer, parse: bool) -> NativeEngine | None:
+    """Return the tokenizer's native engine, which is loaded only once, or None if it can't have one.
+
+    With `parse`, text that spells a special token becomes its id.
+    """
+    engine = _loaded_once(tokenizer, parse)
+    return engine if isinstance(engine, NativeEngine) else None
+
+
+def warn_if_unsupported(tokenizer: Tokenizer, parse: bool) -> None:
+    reason = _loaded_once(tokenizer, parse)
+    if isinstance(reason, str):
+        warn(
+            f"Tokenizing will be many times slower than usual. {tokenizer.name} must run in {tokenizer.library}, and "
+            f"not on the native engine, because {reason}. To accept that without a warning, give --engine reference."
+        )
 
 
 def warn_if_not_compiled(*tokenizers: Tokenizer) -> None:

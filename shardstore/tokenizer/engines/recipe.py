@@ -1,5 +1,6 @@
 """`Recipe`: all that the native engine needs in order to run a tokenizer. The `from_...` modules each make one."""
 
+import operator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -77,7 +78,7 @@ class Recipe:
             normalized_tokens=AddedTable.of(self.normalized_tokens),
             splitter_spaces=self.splitter_spaces,
             ascii_kinds=self.oracle.ascii_kinds(),
-            cut_rules=self.cut_rules.to_bytes(),
+            cut_rules=bytes(map(operator.or_, self.cut_rules.to_bytes(), self.model.cut_rules)),
             splitting=self.splitting,
             split_steps=self.split_steps,
             model=self.model,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ import tokenizers
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer import structure
 from shardstore.tokenizer.base import ROLES, Flat, Tokenizer, flatten, is_failure
-from shardstore.tokenizer.kinds.huggingface_file import ADDED_FLAGS, load
+from shardstore.tokenizer.compiled import Contents, path_for
+from shardstore.tokenizer.kinds.huggingface_file import ADDED_FLAGS, added_token, check_library, load
+from shardstore.tokenizer.kinds.huggingface_reduced import outline_reference, reduced_reference, vocabulary_to_keep
 from shardstore.tokenizer.markers import assign_roles
 
 
@@ -32,44 +35,97 @@ class HuggingFaceTokenizer(Tokenizer):
     kind = "huggingface"
     library = "tokenizers"
     listed_added_tokens: int | None = None  # in the file; a pickle from version 0.1.0 doesn't say
+    _NOT_PICKLED = (*Tokenizer._NOT_PICKLED, "_read_piece", "renamed", "merges", "outline", "_model", "vocab")
 
     def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
         """Load the tokenizer.json in `data`.
 
         `config` has keys in the style of tokenizer_config.json, such as `eos_token`, `eos_token_id` or `chat_template`.
         """
+        check_library()
         self.data = data
         self.name = name
-        try:
-            spec = orjson.loads(data)
-        except orjson.JSONDecodeError as error:
-            raise TokenizerError(f"{name} is not a valid tokenizer.json: {error}") from None
-        reference = load(data, name, spec)
-        reference.encode_special_tokens = True
-        self._references: dict[bool, Any] = {False: reference}
-        self.spec = spec | {"truncation": None, "padding": None, "post_processor": None}
-        model = self.spec["model"]
-        model["type"] = type(reference.model).__name__
-        if model.get("dropout"):
-            model["dropout"] = None
-        self.listed_added_tokens = sum(bool(token["content"]) for token in self.spec.get("added_tokens", []))
-        # The library renumbers added tokens as it loads them, so its word counts, not the file's.
-        self.added = dict(sorted(reference.get_added_tokens_decoder().items()))
-        self.spec["added_tokens"] = [
-            {"id": token, "content": added.content, **{flag: getattr(added, flag) for flag in ADDED_FLAGS}}
-            for token, added in self.added.items()
-        ]
-        vocab = model["vocab"]
-        self.vocab: dict[str, int] = vocab if isinstance(vocab, dict) else {row[0]: i for i, row in enumerate(vocab)}
-        self.vocab_size = max([len(vocab) - 1, *self.vocab.values(), *self.added]) + 1
-        if not 0 < self.vocab_size <= 1 << 31:
-            raise TokenizerError(f"{name} has {self.vocab_size:,} ids; a store takes 1 to 2^31.")
+        self._references: dict[bool, Any] = {}
+        facts = self._facts = self.compiled["facts"] if self.compiled else self._load_facts()
+        self.spec = facts["spec"]  # the file, less its vocabulary and its merges
+        self.listed_added_tokens = facts["listed added tokens"]
+        self.vocab_size = facts["vocab size"]
+        self.added = {token["id"]: added_token(token) for token in self.spec["added_tokens"]}
         self.special_tokens = {added.content: token for token, added in self.added.items() if added.special}
         self.config = self._portable(config)
         self.chat_template = self.config.get("chat_template")
         self.tool_template = _templates_by_name(config).get("tool_use")
         self.special_ids = self._roles(config)
-        self.adds_bos = config.get("add_bos_token") is True or structure.starts_with_marker(spec)
+        self.adds_bos = config.get("add_bos_token") is True or facts["starts with marker"]
+
+    def _load_facts(self) -> dict[str, Any]:
+        """Load the whole file, and return the few things that a build needs to know of it."""
+        try:
+            whole = orjson.loads(self.data)
+        except orjson.JSONDecodeError as error:
+            raise TokenizerError(f"{self.name} is not a valid tokenizer.json: {error}") from None
+        reference = self._references[False] = load(self.data, self.name, whole)
+        reference.encode_special_tokens = True
+        self._model = whole["model"]
+        model = {key: value for key, value in self._model.items() if key not in ("vocab", "merges", "dropout")}
+        model["type"] = type(reference.model).__name__
+        # The library renumbers added tokens as it loads them, so its word counts, not the file's.
+        added = dict(sorted(reference.get_added_tokens_decoder().items()))
+        added_tokens = [
+            {"id": token, "content": value.content, **{flag: getattr(value, flag) for flag in ADDED_FLAGS}}
+            for token, value in added.items()
+        ]
+        vocab_size = max([len(self._model["vocab"]) - 1, *self.vocab.values(), *added]) + 1
+        if not 0 < vocab_size <= 1 << 31:
+            raise TokenizerError(f"{self.name} has {vocab_size:,} ids; a store takes 1 to 2^31.")
+        switched_off = {"truncation": None, "padding": None, "post_processor": None}
+        return {
+            "spec": whole | switched_off | {"model": model, "added_tokens": added_tokens},
+            "listed added tokens": sum(bool(token["content"]) for token in whole.get("added_tokens", [])),
+            "vocab size": vocab_size,
+            "unknown id": model.get("unk_id", self.vocab.get(model.get("unk_token", ""))),
+            "starts with marker": structure.starts_with_marker(whole),
+        }
+
+    @cached_property
+    def _model(self) -> structure.Spec:
+        """The file's model, with its vocabulary and its merges."""
+        return orjson.loads(self.data)["model"]
+
+    @cached_property
+    def vocab(self) -> dict[str, int]:
+        listed = self._model["vocab"]
+        return listed if isinstance(listed, dict) else {row[0]: i for i, row in enumerate(listed)}
+
+    @cached_property
+    def compiled_path(self) -> Path:
+        return path_for(self.data, tokenizers)
+
+    def to_compile(self) -> Contents:
+        facts = getattr(self, "_facts", None) or self._load_facts()  # A pickle of version 0.2.0 lacks them.
+        vocabulary = vocabulary_to_keep(self._model, self.vocab, self.merges) if self._can_be_reduced() else {}
+        return super().to_compile() | vocabulary | {"facts": facts}
+
+    def _can_be_reduced(self) -> bool:
+        return self.spec["model"]["type"] in ("BPE", "Unigram")  # No WordPiece vocabulary is large enough to need it.
+
+    @cached_property
+    def outline(self) -> Any:
+        """A `tokenizers.Tokenizer` that has this one's steps and settings, but may lack its vocabulary."""
+        return outline_reference(self.spec) if self.compiled else self.reference(parse=False)
+
+    def encode_reduced(self, texts: Sequence[str], parse: bool) -> Flat | None:
+        if parse in self._references or not self.compiled or not self._can_be_reduced():
+            return None
+        reference, true_ids = reduced_reference(self.spec, self.compiled, self.outline.normalizer, texts)
+        reference.encode_special_tokens = not parse
+        ids, lengths = self._encode_with(reference, texts)
+        return true_ids[ids], lengths
+
+    def id_of(self, spelling: str) -> int | None:
+        added_ids = (token for token, added in self.added.items() if added.content == spelling)
+        token = next(added_ids, None)
+        return self.reference(parse=False).token_to_id(spelling) if token is None else token
 
     @staticmethod
     def _portable(config: dict[str, Any]) -> dict[str, Any]:
@@ -94,15 +150,14 @@ class HuggingFaceTokenizer(Tokenizer):
         declared = {}
         for role in ROLES:
             spelling = self.config.get(f"{role}_token")
-            token = self.reference(False).token_to_id(spelling) if spelling else None
+            token = self.id_of(spelling) if spelling else None
             if token is None:
                 token = self._among(role, config.get(f"{role}_token_id"))
             if token is not None and role != "unk":  # GPT-2 declares an unknown token that it never emits
                 declared[role] = token
         added = {added.content: token for token, added in self.added.items()}
         roles = assign_roles(added, declared)
-        model = self.spec["model"]
-        unknown = model.get("unk_id", self.vocab.get(model.get("unk_token")))
+        unknown = self._facts["unknown id"]
         return roles if unknown is None or unknown in roles.values() else roles | {"unk": unknown}
 
     def _load(self, parse: bool) -> Any:
@@ -134,21 +189,18 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
-        kept = {key: value for key, value in vars(self).items() if key not in ("_read_piece", "renamed", "merges")}
-        return kept | {"_references": {}}
-
-    def __copy__(self) -> "HuggingFaceTokenizer":
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        return other
+        return super().__getstate__() | {"_references": {}}
 
     def files(self) -> dict[str, bytes]:
         config = orjson.dumps(self.config, option=orjson.OPT_INDENT_2)
         return {"tokenizer.json": self.data, "tokenizer_config.json": config}
 
     def encode_flat(self, texts: Sequence[str], parse: bool = False) -> Flat:
+        return self._encode_with(self.reference(parse), texts)
+
+    def _encode_with(self, reference: Any, texts: Sequence[str]) -> Flat:
         try:
-            encodings = self.reference(parse).encode_batch_fast(list(texts), add_special_tokens=False)
+            encodings = reference.encode_batch_fast(list(texts), add_special_tokens=False)
         except BaseException as error:
             if not is_failure(error):
                 raise
@@ -169,18 +221,20 @@ class HuggingFaceTokenizer(Tokenizer):
         return structure.piece_reader(self.spec)
 
     def piece(self, token: int) -> bytes:
+        if token in self.added and self.added[token].special:
+            return self.added[token].content.encode()
         spelling = self.reference(False).id_to_token(token)
         if spelling is None:
             return b""
         # An added token is matched as it is spelled, unless it only repeats a token that the model has anyway.
-        if token in self.added and (self.added[token].special or self.vocab.get(spelling) != token):
+        if token in self.added and self.vocab.get(spelling) != token:
             return spelling.encode()
         return self._read_piece(spelling)
 
     @cached_property
     def merges(self) -> list[str]:
         """The BPE merges, each as the string "left right", even if the file has them as pairs."""
-        merges = self.spec["model"].get("merges", [])
+        merges = self._model.get("merges", [])
         return merges if not merges or isinstance(merges[0], str) else list(map(" ".join, merges))
 
     def _has_a_character_for_each_byte(self) -> bool:
@@ -189,7 +243,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def all_pieces(self) -> list[bytes]:
         ids = list(self.vocab.values())
-        if len(set(ids)) != len(self.spec["model"]["vocab"]):
+        if len(set(ids)) != len(self._model["vocab"]):
             return super().all_pieces()
         read: Iterable[bytes] = map(self._read_piece, self.vocab)
         if self._has_a_character_for_each_byte() and (data := structure.bytes_of("".join(self.vocab))):
@@ -199,11 +253,10 @@ class HuggingFaceTokenizer(Tokenizer):
         return [pieces.get(token, b"") for token in range(self.vocab_size)]
 
     def _byte_lengths(self) -> np.ndarray:
-        model = self.spec["model"]
         ids = list(self.vocab.values())
         if self._has_a_character_for_each_byte():
             return self._lengths_of(ids, self.vocab)
-        if len(set(ids)) == len(model["vocab"]):
+        if len(set(ids)) == len(self._model["vocab"]):
             return self._lengths_of(ids, map(self._read_piece, self.vocab))
         return super()._byte_lengths()  # An id or a spelling stands twice, and the library says which counts.
 

@@ -30,6 +30,10 @@ def _merge_pairs(merges: list[Any]) -> list[Any]:
     return list(map(tuple, merges))
 
 
+def added_token(listed: Spec) -> Any:
+    return tokenizers.AddedToken(listed["content"], **{flag: listed[flag] for flag in ADDED_FLAGS})
+
+
 def _assemble_bpe(spec: Spec) -> Any:
     model = spec["model"]
     outline: Spec = spec | {"added_tokens": [], "model": model | {"vocab": {}, "merges": []}}
@@ -37,11 +41,7 @@ def _assemble_bpe(spec: Spec) -> Any:
     settings = {name: getattr(tokenizer.model, name) for name in (*_BPE_SETTINGS, "ignore_merges")}
     given = {name: value for name, value in settings.items() if value is not None}
     tokenizer.model = tokenizers.models.BPE(model["vocab"], _merge_pairs(model["merges"]), **given)
-    added_tokens = [
-        tokenizers.AddedToken(token["content"], **{flag: token[flag] for flag in ADDED_FLAGS})
-        for token in spec.get("added_tokens", [])
-    ]
-    tokenizer.add_tokens(added_tokens)
+    tokenizer.add_tokens(list(map(added_token, spec.get("added_tokens", []))))
     return tokenizer
 
 
@@ -50,12 +50,16 @@ def _is_bpe(spec: Any) -> bool:
     return isinstance(model, dict) and model.get("type", "BPE") == "BPE" and {"vocab", "merges"} <= model.keys()
 
 
+def load_spec(spec: Spec) -> Any:
+    """Return a `tokenizers.Tokenizer` for a spec that is known to be sound."""
+    return _assemble_bpe(spec) if _is_bpe(spec) else tokenizers.Tokenizer.from_buffer(orjson.dumps(spec))
+
+
 def load(data: bytes, name: str, spec: Spec | None = None) -> Any:
     """Return a `tokenizers.Tokenizer` with no padding, truncation, post-processor or dropout.
 
     `spec` is the parsed file, if the caller has that.
     """
-    check_library()
     try:
         tokenizer = _assemble_bpe(spec) if spec and _is_bpe(spec) else tokenizers.Tokenizer.from_buffer(data)
     except BaseException as error:

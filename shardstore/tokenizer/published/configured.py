@@ -63,7 +63,7 @@ def configured_huggingface(data: bytes, configuration: Configuration, name: str)
         numbered = HuggingFaceTokenizer(orjson.dumps(spec), configuration.settings, name)
         spec["added_tokens"] = numbered.spec["added_tokens"]
         tokenizer = HuggingFaceTokenizer(orjson.dumps(spec), configuration.settings, name)
-    _warn_of_other_ids(name, changed, tokenizer.reference(parse=False).token_to_id)
+    _warn_of_other_ids(name, changed, tokenizer.id_of)
     _warn_if_eos_is_replaced(tokenizer, configuration)
     return tokenizer
 

@@ -154,6 +154,7 @@ static void read_word_model(Arguments *arguments, PyObject *object, Tables *tabl
 
     tables->merges = texts_in(arguments, model, "merges");
     tables->token_ranks = numbers_in(arguments, model, "token_ranks");
+    tables->merge_table = buffer_in(arguments, model, "merge_table", sizeof(uint64_t));
     tables->prefers_whole_words = size_in(arguments, model, "prefers_whole_words");
     tables->drops_unknown_bytes = size_in(arguments, model, "drops_unknown_bytes");
 

@@ -43,6 +43,7 @@ static PyObject *raise_for(Status status) {
 
 static void destroy_model(PyObject *capsule) {
     model_free(PyCapsule_GetPointer(capsule, MODEL));
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
 }
 
 static PyObject *new_model(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -54,7 +55,15 @@ static PyObject *new_model(PyObject *Py_UNUSED(module), PyObject *object) {
     if (status != OK) return raise_for(status);
     PyObject *capsule = PyCapsule_New(model, MODEL, destroy_model);
     if (capsule == NULL) model_free(model);
+    if (capsule != NULL) PyCapsule_SetContext(capsule, Py_NewRef(object)); /* The model may point into the tables. */
     return capsule;
+}
+
+static PyObject *merge_table(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const Model *model = PyCapsule_GetPointer(capsule, MODEL);
+    if (model == NULL) return NULL;
+    Text table = model->bpe.merges.table;
+    return PyMemoryView_FromMemory(table.size > 0 ? (char *)table.bytes : "", (Py_ssize_t)table.size, PyBUF_READ);
 }
 
 typedef struct {
@@ -311,6 +320,7 @@ static PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef FUNCTIONS[] = {
     {"new_model", new_model, METH_O, NULL},
+    {"merge_table", merge_table, METH_O, NULL},
     {"new_encoder", new_encoder, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},
     {"read_jsonl", read_jsonl, METH_VARARGS, NULL},

@@ -7,6 +7,7 @@ from shardstore.native.tables import Algorithm, Kind, Pattern, Splitting, WordMo
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import cut_rules_of
 from shardstore.tokenizer.engines.from_huggingface.parts import Parts, character_normalizer
+from shardstore.tokenizer.engines.kept_model import kept_model
 from shardstore.tokenizer.engines.oracle import Oracle
 from shardstore.tokenizer.engines.recipe import Recipe, require_that
 
@@ -29,18 +30,21 @@ def _classifier(pre_tokenizer: Any) -> Callable[[str], Kind]:
     return kind_of
 
 
-def read(parts: Parts) -> Recipe:
-    steps = parts.pre_tokenizers
+def _model(parts: Parts) -> WordModel:
     vocab = parts.tokenizer.vocab
-    require_that(steps and all(step in _KNOWN_STEPS for step in steps), "its pre-tokenizer is not BERT's")
     require_that(parts.model.unk_token in vocab, "its unknown token has no id")
-    model = WordModel(
+    return WordModel(
         Algorithm.WORDPIECE,
         parts.by_id(Texts.of(vocab)),
         unknown_id=vocab[parts.model.unk_token],
         continuation_prefix=parts.model.continuing_subword_prefix.encode(),
         longest_word=parts.model.max_input_chars_per_word,
     )
+
+
+def read(parts: Parts) -> Recipe:
+    steps = parts.pre_tokenizers
+    require_that(steps and all(step in _KNOWN_STEPS for step in steps), "its pre-tokenizer is not BERT's")
     splitting = Splitting(Pattern.BERT)
     return Recipe(
         oracle=Oracle(_classifier(parts.reference.pre_tokenizer), character_normalizer(parts.normalizers)),
@@ -48,5 +52,5 @@ def read(parts: Parts) -> Recipe:
         normalized_tokens=parts.added_tokens(normalized=True),
         cut_rules=cut_rules_of(splitting),
         splitting=splitting,
-        model=model,
+        model=kept_model(parts.tokenizer) or _model(parts),
     )

@@ -5,9 +5,11 @@ import numpy as np
 from shardstore.native.tables import Algorithm, Prefix, SpaceRule, WordModel
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.from_huggingface.byte_splitting import splitting_of
-from shardstore.tokenizer.engines.from_huggingface.parts import Parts, Spellings, character_normalizer
+from shardstore.tokenizer.engines.from_huggingface.parts import Parts, character_normalizer
+from shardstore.tokenizer.engines.kept_model import kept_model
 from shardstore.tokenizer.engines.oracle import Oracle
 from shardstore.tokenizer.engines.recipe import Recipe, require_that
+from shardstore.tokenizer.spellings import Spellings
 from shardstore.tokenizer.structure import BYTE_OF
 
 _NOT_A_BYTE = 256
@@ -23,16 +25,19 @@ def _as_bytes(spellings: Spellings) -> Texts:
     return Texts(values.astype(np.uint8), spellings.starts, stops)
 
 
-def read(parts: Parts) -> Recipe:
-    require_that(parts.algorithm == "BPE", f"it is byte-level {parts.algorithm}")
-    words = splitting_of(parts.pre_tokenizers)
-    model = WordModel(
+def _model(parts: Parts) -> WordModel:
+    return WordModel(
         Algorithm.BYTE_BPE,
         parts.by_id(_as_bytes(Spellings.of(parts.tokenizer.vocab))),
         merges=_as_bytes(parts.merge_halves()),
         prefers_whole_words=parts.model.ignore_merges,
         drops_unknown_bytes=parts.model.unk_token is None and not parts.model.byte_fallback,
     )
+
+
+def read(parts: Parts) -> Recipe:
+    require_that(parts.algorithm == "BPE", f"it is byte-level {parts.algorithm}")
+    words = splitting_of(parts.pre_tokenizers)
     prefix = Prefix.IF_MISSING if parts.pre_tokenizers[0].get("add_prefix_space") else Prefix.NEVER
     return Recipe(
         oracle=Oracle(words.kind_of, character_normalizer(parts.normalizers), sets_of=words.sets_of),
@@ -42,5 +47,5 @@ def read(parts: Parts) -> Recipe:
         cut_rules=words.cut_rules,
         splitting=words.splitting,
         split_steps=words.split_steps,
-        model=model,
+        model=kept_model(parts.tokenizer) or _model(parts),
     )

@@ -16,9 +16,11 @@ from shardstore.native.tables import NO_ID, Added, Algorithm, Prefix, SpaceRule,
 from shardstore.ranges import offsets_of
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import BEFORE_SPACES, CutRules, apart_from, plain_kind
-from shardstore.tokenizer.engines.from_huggingface.parts import Parts, Spellings, character_normalizer, settings_of
+from shardstore.tokenizer.engines.from_huggingface.parts import Parts, character_normalizer, settings_of
+from shardstore.tokenizer.engines.kept_model import kept_model
 from shardstore.tokenizer.engines.oracle import Oracle
 from shardstore.tokenizer.engines.recipe import SPACE_MARK, AddedTokens, Recipe, require_that, with_plain_spaces
+from shardstore.tokenizer.spellings import Spellings
 from shardstore.tokenizer.structure import Spec
 
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
@@ -137,7 +139,7 @@ def _in_utf8(spellings: Spellings) -> Texts:
     return Texts(data, starts, np.where(has_real_space, starts, stops))
 
 
-def _bpe(parts: Parts) -> tuple[WordModel, CutRules]:
+def _bpe(parts: Parts) -> WordModel:
     vocab = parts.tokenizer.vocab
     require_that(parts.model.byte_fallback and not parts.model.ignore_merges, "it is BPE without byte fallback")
     require_that(SPACE_MARK in vocab, "a space is no token")
@@ -146,15 +148,16 @@ def _bpe(parts: Parts) -> tuple[WordModel, CutRules]:
     require_that(not _FALLBACK_IN_MERGE.search("\n".join(parts.tokenizer.merges)), "a merge takes in a fallback byte")
     fallback_ids = np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
     tokens = parts.by_id(_in_utf8(Spellings.of(vocab)))
-    model = WordModel(Algorithm.CHARACTER_BPE, tokens, fallback_ids, merges=_in_utf8(halves))
     last_of_left = halves.codes[halves.stops[::2] - 1]
     first_of_right = halves.codes[halves.starts[1::2]]
-    return model, apart_from(last_of_left, first_of_right)
+    cut_rules = apart_from(last_of_left, first_of_right).to_bytes()
+    return WordModel(Algorithm.CHARACTER_BPE, tokens, fallback_ids, cut_rules=cut_rules, merges=_in_utf8(halves))
 
 
 def _unigram(parts: Parts) -> WordModel:
+    """Return the model, which allows no cuts of its own: its sums are rounded differently if they start again."""
     # The reference reads many scores one bit off, and that bit decides ties. So take its scores, not the file's.
-    settings = settings_of(parts.model) or {}
+    settings = settings_of(parts.tokenizer.reference(parse=False).model) or {}
     spellings = [spelling for spelling, _ in settings["vocab"]]
     scores = np.array([score for _, score in settings["vocab"]], np.float64)
     unknown_id = settings["unk_id"]
@@ -171,20 +174,13 @@ def _unigram(parts: Parts) -> WordModel:
 def read(parts: Parts) -> Recipe:
     require_that(parts.algorithm in ("BPE", "Unigram"), f"its model is {parts.algorithm}")
     spaces = _Spaces(parts)
-    if parts.algorithm == "BPE":
-        model, cut_rules = _bpe(parts)
-    else:
-        model = _unigram(parts)
-        # Its sums are rounded differently if they start from zero again, so it is cut only where the reference cuts.
-        cut_rules = CutRules()
-    if spaces.splits_words:
-        cut_rules = CutRules(cut_rules.between | BEFORE_SPACES.between)
+    read_model = _bpe if parts.algorithm == "BPE" else _unigram
     return Recipe(
         oracle=Oracle(plain_kind, _normalizer(spaces), looks_at_neighbours=bool(spaces.character_steps)),
         raw_tokens=parts.added_tokens(normalized=False),
         normalizer_spaces=spaces.normalizer,
         normalized_tokens=_normalized_tokens(parts, spaces),
         splitter_spaces=spaces.splitter,
-        cut_rules=cut_rules,
-        model=model,
+        cut_rules=BEFORE_SPACES if spaces.splits_words else CutRules(),
+        model=kept_model(parts.tokenizer) or read_model(parts),
     )

@@ -1,17 +1,17 @@
 """The parts of a tokenizer.json that all families have: steps, added tokens, and perhaps merges."""
 
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import orjson
 import tokenizers
 
 from shardstore.native.tables import Added
-from shardstore.ranges import offsets_of
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.recipe import AddedTokens, by_id, require_that
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
+from shardstore.tokenizer.spellings import Spellings, code_points
 from shardstore.tokenizer.structure import LOCAL_NORMALIZERS, Spec, steps
 
 
@@ -33,37 +33,15 @@ def character_normalizer(chosen: list[Spec]) -> Callable[[str], str] | None:
     return tokenizers.Tokenizer.from_buffer(orjson.dumps(spec)).normalizer.normalize_str
 
 
-def code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
-
-
-class Spellings(NamedTuple):
-    """Many strings as one array, for NumPy: a loop over 500,000 of them would take longer than a small build."""
-
-    codes: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
-
-    @classmethod
-    def of(cls, strings: Collection[str]) -> "Spellings":
-        offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
-        return cls(code_points("".join(strings)), offsets[:-1], offsets[1:])
-
-    def containing(self, is_marked: np.ndarray) -> np.ndarray:
-        """Return for each string whether any of its characters is marked."""
-        marks_before = offsets_of(is_marked)
-        return marks_before[self.stops] > marks_before[self.starts]
-
-
 class Parts:
-    """A tokenizer's model, normalizers and pre-tokenizers, as the loaded reference has them."""
+    """A tokenizer's model, normalizers and pre-tokenizers, as the reference has them once it is loaded."""
 
     def __init__(self, tokenizer: HuggingFaceTokenizer, parse: bool) -> None:
         self.tokenizer = tokenizer
         self.parse = parse
         # Where the file lists a token twice, or two get one id, the reference keeps a trace of the first.
         require_that(tokenizer.listed_added_tokens in (None, len(tokenizer.added)), "its added tokens overlap")
-        self.reference = tokenizer.reference(parse=False)
+        self.reference = tokenizer.outline
         self.model = self.reference.model
         self.algorithm = type(self.model).__name__
         self.normalizers = steps({"normalizer": settings_of(self.reference.normalizer)}, "normalizer")
