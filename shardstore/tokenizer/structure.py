@@ -37,6 +37,7 @@ _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # Byte-level vocabularies spell each byte as one visible character.
 BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + i): byte for i, byte in enumerate(_HIDDEN)}
+_SPELLING_OF_BYTE = {byte: character for character, byte in BYTE_OF.items()}
 _FALLBACK = re.compile("<0x[0-9A-F]{2}>")
 
 
@@ -49,6 +50,11 @@ def bytes_of(spelled: str) -> bytes | None:
     if not BYTE_OF.keys() >= set(spelled):
         return None
     return spelled.translate({ord(character): byte for character, byte in BYTE_OF.items()}).encode("latin-1")
+
+
+def spelled(data: bytes) -> str:
+    """Return the bytes as a byte-level vocabulary spells them. This is the reverse of `bytes_of`."""
+    return data.decode("latin-1").translate(_SPELLING_OF_BYTE)
 
 
 def steps(spec: Spec, part: str) -> list[Spec]:

@@ -12,7 +12,7 @@ from shardstore.tokenizer.published.configuration import Configuration, read_fil
 
 # In the order of preference. A vocab.json needs its merges.txt.
 VOCABULARIES = ["tokenizer.json", "tiktoken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"]
-VOCABULARIES += ["spm.model", "tekken.json", "*.model.v[0-9]*", "merges.txt", "vocab.txt"]
+VOCABULARIES += ["spm.model", "tekken.json", "*.model.v[0-9]*", "merges.txt", "vocab.txt", "qwen.tiktoken"]
 _MODEL_NAME = re.compile(r".*\.(model(\.v\d\w*)?|tiktoken)", re.IGNORECASE)
 
 
