@@ -1,18 +1,18 @@
 """Divide the inputs into tasks. The division depends on the inputs and the options, never on the workers.
 
-1. Choose a task size: the total size over `TASKS`, but no less than 4 MB of text and no more than about two shards.
+1. Choose a task size: the total size over `TASKS`, but no less than 16 MB of text and no more than about two shards.
 2. Group consecutive small files into tasks of up to that size.
 3. Cut a large input into slices where its format allows: JSONL by bytes, Parquet by row groups, and a dataset by rows
    or by files. Each slice is a task.
 4. Stream whatever is still large. It is one task, which is cut into parts as it is read.
 
-With a task size of 4 MB:
+With a task size of 16 MB:
 
-    a.jsonl      1 MB     task 0   whole      a.jsonl and b.jsonl
-    b.jsonl      2 MB
-    c.jsonl      9 MB     task 1   whole      the lines that start in its first 4 MB
+    a.jsonl      4 MB     task 0   whole      a.jsonl and b.jsonl
+    b.jsonl      8 MB
+    c.jsonl      36 MB    task 1   whole      the lines that start in its first 16 MB
                           task 2   whole      the rest of its lines
-    d.jsonl.gz   20 MB    task 3   streamed   in parts of about 4 MB of text
+    d.jsonl.gz   80 MB    task 3   streamed   in parts of about 16 MB of text
 
 A part is the unit that gets a receipt, and that a resumed build skips. Under --shuffle, all the training inputs make
 one task, which is also cut into parts as it is read.
@@ -38,8 +38,9 @@ from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
-TASKS = 256  # to aim for: enough to keep a large machine busy to the end
-SMALLEST_TASK = 4 * READ_BYTES
+TASKS = 1024  # to aim for: enough to keep 200 workers busy to the end
+SMALLEST_TASK = 16 * READ_BYTES  # Each task leaves a shard and a receipt, and waits for the disk several times.
+SMALLEST_OTHER_TASK = 4 * READ_BYTES  # for chats and pairs, which take far longer, and under a budget
 EXPANSION = 3  # about how many times larger a text is than its compressed file
 
 
@@ -138,7 +139,10 @@ class _Divider:
         A budget may end anywhere, so under one the tasks start small, and grow with the text before them.
         """
         size = (self.text_so_far + further) // (TASKS // 2) if self.is_budgeted else self.total_size // TASKS
-        return min(max(size, SMALLEST_TASK), largest_task(self.options))
+        smallest = SMALLEST_TASK
+        if self.is_budgeted or not self.options.is_text:
+            smallest = min(smallest, SMALLEST_OTHER_TASK)
+        return min(max(size, smallest), largest_task(self.options))
 
     def add_task(self, sources: Sequence[Source], mode: Any) -> None:
         self.tasks.append(Task(self.split, tuple(sources), mode, self.task_size(), self.is_budgeted))
