@@ -31,6 +31,31 @@ void cache_free(Cache *cache) {
     free_table(cache->overflow, overflow_size(cache) + PADDING);
 }
 
+static inline void push_entry(Cache *cache, const Entry *entry) {
+    Entry *entries = bucket_of(cache, entry->key)->entries;
+    entries[1] = entries[0];
+    entries[0] = *entry;
+}
+
+void cache_grow_if_crowded(Cache *cache, unsigned bits) {
+    if (cache->bits >= bits || cache->stored < (size_t)2 << cache->bits) return;
+    cache->stored = 0; /* If there is no memory now, it tries again later. */
+    Cache larger = {0};
+    if (cache_init(&larger, bits) != OK) {
+        cache_free(&larger);
+        return;
+    }
+    for (size_t i = 0; i < (size_t)1 << cache->bits; i++) {
+        const Entry *entries = cache->buckets[i].entries;
+        if (entries[1].key.high != 0) push_entry(&larger, &entries[1]);
+        if (entries[0].key.high != 0) push_entry(&larger, &entries[0]);
+    }
+    memcpy(larger.overflow, cache->overflow, cache->overflow_used);
+    larger.overflow_used = cache->overflow_used;
+    cache_free(cache);
+    *cache = larger;
+}
+
 static inline uint64_t mix(uint64_t a, uint64_t b) {
     __uint128_t product = (__uint128_t)(a ^ 0x9E3779B97F4A7C15u) * (b ^ 0xD6E8FEB86659FD93u);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
@@ -104,7 +129,6 @@ void cache_store(Cache *cache, Key key, Text text, Text value) {
     } else {
         store_in_overflow(cache, &entry, text, value);
     }
-    Entry *entries = bucket_of(cache, key)->entries;
-    entries[1] = entries[0];
-    entries[0] = entry;
+    push_entry(cache, &entry);
+    cache->stored++;
 }

@@ -1,4 +1,4 @@
-/* A cache of fixed size, from short texts to bytes: from a piece of text to its ids, for example.
+/* A cache from short texts to bytes: from a piece of text to its ids, for example.
  *
  * A text's hash picks one bucket, which is one cache line with two entries, the latest used first. A new entry pushes
  * out the older of the two, so a look-up never takes more than two comparisons. Most texts and values fit inside
@@ -34,10 +34,15 @@ typedef struct {
     unsigned bits; /* There are 2^bits buckets. */
     uint8_t *overflow;
     size_t overflow_used;
+    size_t stored; /* texts so far */
 } Cache;
 
 Status cache_init(Cache *cache, unsigned bits);
 void cache_free(Cache *cache);
+
+/* Gives the cache 2^bits buckets, once it has been given more texts than it holds. Fresh memory is slow to get, so a
+ * cache starts small. */
+void cache_grow_if_crowded(Cache *cache, unsigned bits);
 
 Key key_of_long_text(Text text);
 

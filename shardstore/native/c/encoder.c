@@ -11,6 +11,7 @@ Status encoder_new(const Model *model, const Scanner *scanner, unsigned cache_bi
     if (encoder == NULL) return NO_MEMORY;
     encoder->model = model;
     encoder->scanner = scanner;
+    encoder->most_cache_bits = cache_bits + 3;
     unsigned small_bits = smaller(cache_bits, SMALL_CACHE_BITS);
     Status status = cache_init(&encoder->piece_ids, cache_bits);
     if (status == OK) status = cache_init(&encoder->normalizer_answers, small_bits);
@@ -133,6 +134,7 @@ Status encode_texts(Encoder *encoder, const Reference *reference, const Texts *t
                     size_t *characters) {
     encoder->reference = reference;
     encoder->lengths = lengths;
+    cache_grow_if_crowded(&encoder->piece_ids, encoder->most_cache_bits);
     Status status = encode_each(encoder, texts, characters);
     encoder->reference = NULL;
     release_work_buffers(encoder, LARGEST_IDLE_BUFFER);

@@ -36,6 +36,7 @@ typedef struct {
     const Scanner *scanner;
     const Reference *reference; /* during a call of `encode_texts` */
     Cache piece_ids;
+    unsigned most_cache_bits;
     Cache normalizer_answers;
 
     Buffer normalized;
@@ -51,7 +52,7 @@ typedef struct {
     Buffer ids; /* the result, in ids of `model->id_size` bytes */
 } Encoder;
 
-/* The cache of pieces takes 96 << cache_bits bytes. */
+/* The cache of pieces takes 96 << cache_bits bytes at first, and up to eight times that. */
 Status encoder_new(const Model *model, const Scanner *scanner, unsigned cache_bits, Encoder **encoder);
 void encoder_free(Encoder *encoder);
 
