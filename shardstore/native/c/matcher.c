@@ -15,6 +15,7 @@
 bool is_sound_program(const Instruction *program, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (program[i].operation > ACCEPT || program[i].target >= count) return false;
+        if (program[i].operation == FORK && program[i].target <= i) return false;
     }
     return count == 0 || program[count - 1].operation == ACCEPT;
 }
@@ -22,12 +23,6 @@ bool is_sound_program(const Instruction *program, size_t count) {
 static size_t give_up(Matcher *matcher) {
     matcher->effort_left = -1;
     return NO_MATCH;
-}
-
-static inline bool note_choice(Matcher *matcher, Choice choice) {
-    if (matcher->choice_count == MOST_CHOICES) return false;
-    matcher->choices[matcher->choice_count++] = choice;
-    return true;
 }
 
 /* The start of the character that ends at `at`, but not below `lowest`. */
@@ -38,74 +33,91 @@ static inline size_t previous_start(const Matcher *matcher, size_t at, size_t lo
     return at;
 }
 
-/* Takes up to `most` characters that are in the sets, and returns how many it took. */
-static inline size_t take(const Matcher *matcher, Sets sets, size_t most, size_t *at) {
-    size_t end = *at, count = 0;
-    for (; count < most; count++) {
-        Classified next = classify_at(matcher, end);
-        if (!(next.sets & sets)) break;
-        end += next.size;
+typedef struct {
+    size_t end, count;
+} Taken;
+
+/* Takes up to `most` characters that are in the sets. Nearly all are single bytes, which have a loop of their own. */
+static inline Taken take(const Matcher *matcher, Sets sets, size_t most, size_t at) {
+    const uint8_t *bytes = matcher->text.bytes;
+    const Sets *by_byte = matcher->by_byte;
+    size_t count = 0;
+    while (true) {
+        size_t start = at, stop = at + smaller(most - count, matcher->text.size - at);
+        while (at < stop && (by_byte[bytes[at]] & sets)) at++;
+        count += at - start;
+        if (at == stop || bytes[at] < 0x80 || matcher->reads_bytes) return (Taken){at, count};
+        Classified next = classify_at(matcher, at);
+        if (!(next.sets & sets)) return (Taken){at, count};
+        at += next.size;
+        count++;
     }
-    *at = end;
-    return count;
 }
 
-static size_t run(Matcher *matcher, size_t number, size_t at, size_t depth) {
-    if (depth > DEEPEST) return give_up(matcher);
-    size_t earlier_choices = matcher->choice_count; /* Those are the caller's. */
-    while (--matcher->effort_left >= 0) {
-        const Instruction *instruction = &matcher->program[number++];
-        bool holds = true;
-        switch ((Operation)instruction->operation) {
-        case TAKE:
-        case TAKE_FOR_GOOD: {
-            size_t start = at;
-            holds = take(matcher, instruction->sets, instruction->least, &at) == instruction->least;
-            size_t lowest = at;
-            if (holds) take(matcher, instruction->sets, instruction->most - instruction->least, &at);
-            matcher->effort_left -= (int64_t)(at - start);
-            bool may_give_back = at > lowest && instruction->operation == TAKE;
-            if (may_give_back && !note_choice(matcher, (Choice){number, at, lowest})) return give_up(matcher);
-            break;
-        }
-        case FORK:
-            if (instruction->sets != 0 && !(classify_at(matcher, at).sets & instruction->sets)) {
-                number = instruction->target;
-            } else if (!note_choice(matcher, (Choice){instruction->target, at, at})) {
-                return give_up(matcher);
-            }
-            break;
-        case JUMP: number = instruction->target; break;
-        case AHEAD:
-        case NOT_AHEAD:
-        case ATOMIC: {
-            size_t end = run(matcher, number, at, depth + 1);
-            holds = (end != NO_MATCH) != (instruction->operation == NOT_AHEAD);
-            if (instruction->operation == ATOMIC) at = end;
-            number = instruction->target;
-            break;
-        }
-        case BEHIND:
-        case NOT_BEHIND: {
-            bool is_behind = at > 0 && (classify_at(matcher, previous_start(matcher, at, 0)).sets & instruction->sets);
-            holds = is_behind == (instruction->operation == BEHIND);
-            break;
-        }
-        case ACCEPT: matcher->choice_count = earlier_choices; return at;
-        }
-        if (holds) continue;
+/* Passes over the alternatives that can't start with the next character. */
+static inline const Instruction *skip_forks(const Matcher *matcher, const Instruction *instruction, size_t at) {
+    Sets next = classify_at(matcher, at).sets;
+    while (instruction->operation == FORK && instruction->sets != 0 && !(instruction->sets & next)) {
+        instruction = &matcher->program[instruction->target];
+    }
+    return instruction;
+}
 
-        if (matcher->choice_count == earlier_choices) return NO_MATCH;
-        Choice *latest = &matcher->choices[matcher->choice_count - 1];
-        if (latest->at > latest->lowest) latest->at = previous_start(matcher, latest->at, latest->lowest);
-        if (latest->at == latest->lowest) matcher->choice_count--;
-        number = latest->instruction;
-        at = latest->at;
+static size_t run(Matcher *matcher, const Instruction *instruction, size_t at, Choice *choices, size_t depth);
+
+/* Runs one of the rarer instructions, and returns where the match then stands, or NO_MATCH. */
+static size_t look_around(Matcher *matcher, const Instruction *instruction, size_t at, Choice *choices, size_t depth) {
+    Operation operation = (Operation)instruction->operation;
+    if (operation == BEHIND || operation == NOT_BEHIND) {
+        bool is_behind = at > 0 && (classify_at(matcher, previous_start(matcher, at, 0)).sets & instruction->sets);
+        return is_behind == (operation == BEHIND) ? at : NO_MATCH;
+    }
+    size_t end = depth < DEEPEST ? run(matcher, instruction + 1, at, choices, depth + 1) : give_up(matcher);
+    if (operation == ATOMIC) return end;
+    return (end != NO_MATCH) == (operation == AHEAD) ? at : NO_MATCH;
+}
+
+/* `choices` is where this call may note its own. */
+static size_t run(Matcher *matcher, const Instruction *instruction, size_t at, Choice *choices, size_t depth) {
+    Choice *unused = choices;
+    while (--matcher->effort_left >= 0) {
+        if (instruction->operation == FORK) instruction = skip_forks(matcher, instruction, at);
+        if (unused == matcher->choices + MOST_CHOICES) return give_up(matcher);
+        if (instruction->operation == FORK) {
+            *unused++ = (Choice){&matcher->program[instruction->target], at, at};
+            if ((++instruction)->operation > TAKE_FOR_GOOD || unused == matcher->choices + MOST_CHOICES) continue;
+        }
+
+        if (instruction->operation <= TAKE_FOR_GOOD) {
+            Taken taken = take(matcher, instruction->sets, instruction->most, at);
+            matcher->effort_left -= (int64_t)taken.count;
+            /* Always written, and kept only if there is something to give back: a branch would be mispredicted. */
+            size_t lowest = at + instruction->least;
+            if (taken.end - at != taken.count) lowest = take(matcher, instruction->sets, instruction->least, at).end;
+            *unused = (Choice){instruction + 1, taken.end, lowest};
+            unused += (taken.count > instruction->least) & (instruction->operation == TAKE);
+            at = taken.count >= instruction->least ? taken.end : NO_MATCH;
+            instruction++;
+        } else if (instruction->operation == JUMP) {
+            instruction = &matcher->program[instruction->target];
+        } else if (instruction->operation != ACCEPT) {
+            at = look_around(matcher, instruction, at, unused, depth);
+            instruction = &matcher->program[instruction->target];
+        }
+
+        if (at == NO_MATCH) {
+            if (unused == choices) return NO_MATCH;
+            Choice *latest = unused - 1;
+            if (latest->at > latest->lowest) latest->at = previous_start(matcher, latest->at, latest->lowest);
+            unused -= latest->at == latest->lowest;
+            instruction = latest->instruction;
+            at = latest->at;
+        }
+        if (instruction->operation == ACCEPT) return at;
     }
     return NO_MATCH;
 }
 
 size_t match_at(Matcher *matcher, size_t entry, size_t at) {
-    matcher->choice_count = 0;
-    return run(matcher, entry, at, 0);
+    return run(matcher, &matcher->program[entry], at, matcher->choices, 0);
 }

@@ -22,7 +22,7 @@ typedef enum {
     AHEAD,         /* These three run the next instructions up to an ACCEPT, and then go to `target`. */
     NOT_AHEAD,
     ATOMIC,
-    BEHIND,        /* These two look at the character before. */
+    BEHIND,        /* These two look at the character before, and then go to `target`. */
     NOT_BEHIND,
     ACCEPT,
 } Operation;
@@ -36,7 +36,7 @@ typedef struct {
 
 /* Where to go on if what follows fails. After a TAKE, every character's start down to `lowest` is tried in turn. */
 typedef struct {
-    size_t instruction;
+    const Instruction *instruction;
     size_t at, lowest;
 } Choice;
 
@@ -45,12 +45,11 @@ typedef struct {
 
 typedef struct {
     const Instruction *program;
-    const Sets *by_byte;         /* for ASCII; or with `reads_bytes`, for all 256 */
+    const Sets *by_byte;         /* All 256. Without `reads_bytes`, those past ASCII are 0. */
     const _Atomic Sets *by_code; /* for the other characters */
     bool reads_bytes;            /* Each byte counts as a character. */
     Text text;
     int64_t effort_left; /* Once this is negative, the matcher has given up, and its results mean nothing. */
-    size_t choice_count;
     Choice choices[MOST_CHOICES];
 } Matcher;
 

@@ -11,11 +11,11 @@
 Status splitter_init(Splitter *splitter, const SplitTable *table) {
     size_t step_count = table->steps.size / sizeof(SplitStep), program_size = table->program.size / sizeof(Instruction);
     if (step_count == 0) return OK;
-    if (step_count > MOST_STEPS || table->ascii_sets.size != sizeof splitter->ascii_sets) return BAD_ARGUMENT;
+    if (step_count > MOST_STEPS || table->ascii_sets.size != 128 * sizeof(Sets)) return BAD_ARGUMENT;
     if (table->byte_sets.size != sizeof splitter->byte_sets) return BAD_ARGUMENT;
     splitter->step_count = step_count;
     memcpy(splitter->steps, table->steps.bytes, step_count * sizeof(SplitStep));
-    memcpy(splitter->ascii_sets, table->ascii_sets.bytes, sizeof splitter->ascii_sets);
+    memcpy(splitter->ascii_sets, table->ascii_sets.bytes, table->ascii_sets.size);
     memcpy(splitter->byte_sets, table->byte_sets.bytes, sizeof splitter->byte_sets);
     TRY(append(&splitter->program, table->program.bytes, table->program.size));
 

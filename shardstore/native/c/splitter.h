@@ -36,7 +36,7 @@ typedef struct {
     SplitStep steps[MOST_STEPS];
     size_t step_count;
     Buffer program;
-    Sets ascii_sets[128];
+    Sets ascii_sets[256];
     Sets byte_sets[256];
     _Atomic Sets *by_code; /* 0 until the reference has been asked. All threads share it. */
 } Splitter;

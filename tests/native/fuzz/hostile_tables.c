@@ -91,7 +91,7 @@ static Text draw_program(Input *input, size_t count) {
         program[i].sets = draw_byte(input);
         program[i].least = draw_below(input, 3);
         program[i].most = one_in(input, 2) ? draw_below(input, 4) : SIZE_MAX;
-        program[i].target = one_in(input, 8) ? draw_below(input, count + 1) : i + draw_below(input, count - i);
+        program[i].target = one_in(input, 8) ? draw_below(input, count + 1) : smaller(i + 1 + draw_below(input, 4), count - 1);
     }
     if (!one_in(input, 64)) program[count - 1].operation = ACCEPT;
     return (Text){(const uint8_t *)program, count * sizeof(Instruction)};

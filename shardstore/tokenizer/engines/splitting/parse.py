@@ -81,7 +81,7 @@ _WORD_EDGE = Alternatives(
 )
 _START, _END = Behind(_ANY, is_negative=True), Ahead(_ANY, is_negative=True)
 _SHARED_ANCHORS: dict[str, Node] = {r"\A": _START, r"\z": _END, r"\b": _WORD_EDGE}
-_ANCHORS = {
+_ANCHORS: dict[Dialect, dict[str, Node]] = {
     Dialect.ONIGURUMA: _SHARED_ANCHORS | {"$": Ahead(OneOf((r"[^\n]",)), is_negative=True)},  # the end of any line
     Dialect.RUST: _SHARED_ANCHORS | {"^": _START, "$": _END},
 }

@@ -5,7 +5,7 @@
     0  FORK a, to 4     Try the first alternative, but only if the next character is an "a".
     1  TAKE a
     2  TAKE b
-    3  JUMP to 5
+    3  ACCEPT
     4  TAKE c, 1 or more
     5  ACCEPT
 """
@@ -126,7 +126,7 @@ class _Compiler:
             case Ahead(inner, is_negative):
                 self.add_inner(Operation.NOT_AHEAD if is_negative else Operation.AHEAD, inner)
             case Behind(part, is_negative):
-                self.add(Operation.NOT_BEHIND if is_negative else Operation.BEHIND, self.sets_of(part))
+                self.lead_here(self.add(Operation.NOT_BEHIND if is_negative else Operation.BEHIND, self.sets_of(part)))
 
     def add_inner(self, operation: Operation, node: Node) -> None:
         outer = self.add(operation)
@@ -176,6 +176,12 @@ class _Compiler:
         entry = len(self.program)
         self.add_node(step.tree)
         self.add(Operation.ACCEPT)
+        for instruction in self.program[entry:]:  # This saves a step at the end of each alternative.
+            if (
+                instruction.operation is Operation.JUMP
+                and self.program[instruction.target].operation is Operation.ACCEPT
+            ):
+                instruction.operation = Operation.ACCEPT
         return entry, self.first_sets(step.tree), step.behavior, step.inverts, step.reads_bytes
 
 
