@@ -23,19 +23,21 @@ def merge_table(model: Model, /) -> memoryview:
     """Return the model's table of merges, which is empty unless it is BPE. Use it only while you hold the model."""
 
 def new_encoder(model: Model, cache_bits: int, portable: bool, /) -> Encoder:
-    """An encoder serves one call at a time. Its cache takes up to 96 << cache_bits bytes."""
+    """An encoder serves one call at a time. Its cache takes 96 << cache_bits bytes, and may grow eightfold."""
 
 def encode(encoder: Encoder, oracle: Oracle, texts: Texts, lengths: np.ndarray, /) -> tuple[bytes, int]:
     """Return the ids and how many characters they stand for. Fill `lengths` (int64), with -1 for an unproven text."""
 
-def read_jsonl(lines: bytes, path: Texts, out: np.ndarray, portable: bool, /) -> bytes | None:
-    """Fill `out` with each record's text. Return (line, start, stop) as int64 for each, or None if Python must look."""
+def read_jsonl(lines: bytes, path: Texts, out: np.ndarray, portable: bool, /) -> bytes:
+    """Fill `out` with each record's text. Return eight int64 for each record: the `Field` of c/jsonl.h."""
 
 def check_texts(texts: Texts, verdicts: np.ndarray, /) -> None:
     """Fill `verdicts` (uint8) with 0 for a good text, 1 for a blank one and 2 for invalid UTF-8."""
 
 def join_ranges(ranges: Texts, before: np.ndarray, after: np.ndarray, out: np.ndarray, /) -> None: ...
 def sum_by_id(table: np.ndarray, ids: np.ndarray, id_size: int, /) -> int: ...
+def find_places(tokens: Texts, wanted: Texts, places: np.ndarray, /) -> None: ...
+def count_lines(data: bytes, /) -> int: ...
 def find_spelled(spellings: Texts, sequences: Texts, id_size: int, needle: bytes, found: np.ndarray, /) -> None: ...
 def sum_blocks(data: Any, sums: np.ndarray, /) -> None: ...
 def permute(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray, out: np.ndarray, /) -> None: ...

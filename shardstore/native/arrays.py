@@ -37,6 +37,11 @@ def sum_by_id(table: np.ndarray, ids: np.ndarray) -> int:
     return sum(int(table.take(ids[start : start + _STEP]).sum()) for start in range(0, len(ids), _STEP))
 
 
+def count_lines(data: bytes) -> int:
+    """Return the number of line breaks."""
+    return native.extension.count_lines(data) if native.IS_COMPILED else data.count(b"\n")
+
+
 def find_spelled(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, needle: bytes) -> np.ndarray:
     """Return, for each range of `ids`, whether its spellings contain `needle` once they are joined.
 

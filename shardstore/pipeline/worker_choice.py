@@ -47,10 +47,13 @@ def load_engines(tokenizer: Tokenizer, tasks: list[Task], options: BuildOptions)
         warn_if_unsupported(side, parse=options.special_text == "parse")
 
 
-def _is_parsed_natively(source: Source) -> bool:
+def _is_parsed_natively(source: Source, options: BuildOptions) -> bool:
+    is_json_lines = format_by_name(source.path) == "jsonl"
+    if is_json_lines or options.further_fields:
+        return is_json_lines
     if source.input_slice or source.kind in ("saved", "object"):
         return True
-    return format_by_name(source.path) in ("jsonl", "parquet", "arrow")
+    return format_by_name(source.path) in ("parquet", "arrow")
 
 
 class WorkerChoice:
@@ -79,7 +82,7 @@ class WorkerChoice:
         sources = [source for task in self.tasks for source in task.sources]
         if not self._may_be_native() or any(source.kind in ("url", "hub") for source in sources):
             return False  # A thread that waits for the network couldn't be stopped.
-        is_parsed_natively = not self.options.further_fields and all(map(_is_parsed_natively, sources))
+        is_parsed_natively = all(_is_parsed_natively(source, self.options) for source in sources)
         if self.size > LARGEST_IN_PYTHON and not is_parsed_natively:
             return False
         return self.size <= LARGEST_FOR_FEW_THREADS or self._useful_workers() <= MOST_THREADS

@@ -19,6 +19,7 @@ from shardstore.tokenizer.compiled import Contents, load_compiled
 from shardstore.wording import join_names
 
 Flat = tuple[np.ndarray, np.ndarray]  # the ids of many texts, joined, and how many each text has
+_NOT_PICKLED = ("compiled", "compiled_path", "_spelled_bytes")  # They are found again where they are needed.
 ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
 
 # Part of the store format: its ids go into the fingerprint, so it can never change.
@@ -72,7 +73,6 @@ class Tokenizer(ABC):
     tool_template: str | None = None  # for conversations with tools, if the model has one. No store keeps it.
     adds_bos: bool | None = None  # whether the model's own configuration puts a BOS before a text, if it says
     cut_points: re.Pattern[str] | None = None  # a text may be cut after each match without changing its ids
-    _NOT_PICKLED: ClassVar[tuple[str, ...]] = ("compiled", "compiled_path", "_spelled_bytes")  # They are made again.
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
@@ -115,7 +115,7 @@ class Tokenizer(ABC):
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._NOT_PICKLED}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))

@@ -40,7 +40,7 @@ _PACKAGE = Path(__file__).parents[1]
 @cache
 def _own_code_hash() -> bytes:
     """Return a hash of all the code that decides what a file holds. A version number would miss a changed checkout."""
-    hasher = xxhash.xxh3_128(unicodedata.unidata_version)
+    hasher = xxhash.xxh3_128(unicodedata.unidata_version.encode())
     for path in sorted([*_PACKAGE.glob("tokenizer/**/*.py"), *_PACKAGE.glob("native/*.*")]):
         hasher.update(path.read_bytes())
     return hasher.digest()
@@ -49,7 +49,7 @@ def _own_code_hash() -> bytes:
 def path_for(data: bytes, library: Any) -> Path:
     """Return where the file belongs, for the tokenizer that is saved as `data` and run by the module `library`."""
     hasher = xxhash.xxh3_128(_own_code_hash())
-    hasher.update(f"{library.__name__} {getattr(library, '__version__', '')}\n")
+    hasher.update(f"{library.__name__} {getattr(library, '__version__', '')}\n".encode())
     hasher.update(data)
     return cache_folder() / "compiled" / hasher.hexdigest()
 

@@ -10,12 +10,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from shardstore import native
 from shardstore.ranges import numbers_in, offsets_of
+from shardstore.texts import Texts
 from shardstore.tokenizer.compiled import Contents
 
 _HASHED_CHARACTERS = 16  # A longer string counts as occurring if so many of its first characters do.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-_TABLE_BITS = 21
+_TABLE_BITS = 20
 
 
 def code_points(text: str) -> np.ndarray:
@@ -34,6 +36,23 @@ class Spellings(NamedTuple):
         offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
         return cls(code_points("".join(strings)), offsets[:-1], offsets[1:])
 
+    @classmethod
+    def of_merges(cls, merges: list[str]) -> Self:
+        """Return the halves of merges that are each written "left right": the first left, its right, and so on."""
+        codes = code_points(" ".join(merges))
+        separators = np.flatnonzero(codes == ord(" "))
+        count = len(separators) + bool(merges)
+        return cls(codes, np.append(0, separators + 1)[:count], np.append(separators, len(codes))[:count])
+
+    def _as_texts(self) -> Texts:
+        return Texts(self.codes.view(np.uint8), 4 * self.starts, 4 * self.stops)
+
+    def places_among(self, tokens: "Spellings") -> np.ndarray:
+        """Return for each string its place among the tokens, or -1."""
+        places = np.empty(len(self.starts), np.int32)
+        native.extension.find_places(tokens._as_texts(), self._as_texts(), places)  # noqa: SLF001 - of this class
+        return places
+
     def containing(self, is_marked: np.ndarray) -> np.ndarray:
         """Return for each string whether any of its characters is marked."""
         marks_before = offsets_of(is_marked)
@@ -41,7 +60,7 @@ class Spellings(NamedTuple):
 
     def strings(self, numbers: np.ndarray) -> list[str]:
         sizes = self.stops[numbers] - self.starts[numbers]
-        joined = self.codes[numbers_in(self.starts[numbers], sizes)].astype("<u4").tobytes().decode("utf-32-le")
+        joined = self.codes[numbers_in(self.starts[numbers], sizes)].tobytes().decode("utf-32-le")
         return [joined[start:stop] for start, stop in pairwise(offsets_of(sizes).tolist())]
 
     def hashes(self) -> np.ndarray:
@@ -81,20 +100,27 @@ class Substrings:
         return numbers[self._tables[1].take(_table_places(hashes[numbers], 1))]
 
 
-def to_contents(name: str, spellings: Spellings, hashes: np.ndarray) -> Contents:
-    """Return the arrays with which a compiled file keeps some strings, for `find_kept`."""
-    codes = spellings.codes.astype(np.min_scalar_type(spellings.codes.max(initial=0)))
-    offsets = np.append(spellings.starts, len(codes))
-    return {f"{name} codes": codes, f"{name} offsets": offsets, f"{name} hashes": hashes}
+def tokens_to_keep(vocab: dict[str, int]) -> Contents:
+    """Return the arrays with which a compiled file keeps a vocabulary, for `find_kept_tokens`."""
+    tokens = Spellings.of(vocab)
+    return {
+        "token codes": tokens.codes,
+        "token offsets": np.append(tokens.starts, len(tokens.codes)),
+        "token hashes": tokens.hashes(),
+        "token ids": np.fromiter(vocab.values(), np.int32, len(vocab)),
+    }
 
 
-def find_kept(contents: Contents, name: str, substrings: Substrings) -> tuple[np.ndarray, list[str]]:
-    """Return the numbers and the spellings of the kept strings that occur in a text.
+def kept_tokens(kept: Contents) -> Spellings:
+    offsets = kept["token offsets"]
+    return Spellings(kept["token codes"], offsets[:-1], offsets[1:])
 
-    >>> tokens = Spellings.of(["the", "hen", "then", "ten"])
-    >>> find_kept(to_contents("token", tokens, tokens.hashes()), "token", Substrings("and then"))
-    (array([0, 1, 2]), ['the', 'hen', 'then'])
+
+def find_kept_tokens(kept: Contents, substrings: Substrings) -> tuple[np.ndarray, list[str]]:
+    """Return the places in the vocabulary, and the spellings, of the tokens that occur in a text.
+
+    >>> find_kept_tokens(tokens_to_keep({"the": 7, "ten": 8, "hen": 9}), Substrings("and then"))
+    (array([0, 2]), ['the', 'hen'])
     """
-    numbers = substrings.find(contents[f"{name} hashes"])
-    offsets = contents[f"{name} offsets"]
-    return numbers, Spellings(contents[f"{name} codes"], offsets[:-1], offsets[1:]).strings(numbers)
+    numbers = substrings.find(kept["token hashes"])
+    return numbers, kept_tokens(kept).strings(numbers)

@@ -21,13 +21,12 @@ GOOD, BLANK, INVALID = range(3)
 
 
 def read_natively(lines, path, portable):
-    """The line number and the text of each record, or None."""
+    """The line number and the text of each record, or None if any is odd."""
     out = np.empty(len(lines), np.uint8)
-    fields = extension.read_jsonl(lines, Texts.of(path), out, portable)
-    if fields is None:
+    fields = np.frombuffer(extension.read_jsonl(lines, Texts.of(path), out, portable), np.int64).reshape(-1, 8)
+    if fields[:, -1].any():
         return None
-    rows = np.frombuffer(fields, np.int64).reshape(-1, 3).tolist()
-    return [(number, out[start:stop].tobytes()) for number, start, stop in rows]
+    return [(number, out[start:stop].tobytes()) for number, start, stop in fields[:, :3].tolist()]
 
 
 def read_with_python(lines, path):

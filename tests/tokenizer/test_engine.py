@@ -64,10 +64,10 @@ def test_a_too_new_tokenizers_library_is_named(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: made.with_pattern(r"\w+$|\s+|."), "split pattern"),
+        (lambda: made.with_pattern(r"(\w)\1|\s+|."), "split pattern"),
         (lambda: made.changed(made.byte_level("</s>"), normalizer=hf.normalizers.Replace("ab", "c")), "Replace"),
         (lambda: hf.Tokenizer(hf.models.WordLevel({"a": 0}, "a")), "WordLevel"),
-        (lambda: made.tiktoken_encoding(pattern=r"\S+|\s+"), "split pattern"),
+        (lambda: made.tiktoken_encoding(pattern=r"(?i)\S+|\s+"), "split pattern"),
         (lambda: made.sentencepiece_processor(byte_fallback=False), "without byte fallback"),
     ],
 )

@@ -20,8 +20,6 @@ Later, in a worker, `split_text` cuts a run of plain text into its documents.
 import re
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import (
     MAX_DOCUMENT,
@@ -35,6 +33,7 @@ from shardstore.inputs.raw import (
     UnreadableError,
 )
 from shardstore.inputs.streams import Blocks
+from shardstore.native.arrays import count_lines
 from shardstore.records.origins import Place
 
 _BLANK_LINES = re.compile(rb"(\r?\n(?:[ \t\r]*\n)+)")
@@ -79,13 +78,6 @@ def _separators(split_on: str, options: ReadOptions) -> re.Pattern[bytes]:
     return re.compile(b"(%b)" % re.escape(b"\n" if split_on == "line" else options.separator.encode()))
 
 
-def _count_lines(data: bytes) -> int:
-    """Count the line breaks. This goes in steps, so that the temporary array stays in the processor's cache."""
-    array = np.frombuffer(data, np.uint8)
-    step = 1 << 18
-    return sum(int(np.count_nonzero(array[at : at + step] == ord("\n"))) for at in range(0, len(array), step))
-
-
 class _Runs:
     """Makes the batches, and keeps count of the line that the next one starts on."""
 
@@ -96,7 +88,7 @@ class _Runs:
 
     def _passing(self, batch: RawBatch, data: bytes) -> RawBatch:
         """Count the lines of `data` as the batch's, move the place past them, and return the batch."""
-        batch.line_count = _count_lines(data)
+        batch.line_count = count_lines(data)
         self.place = self.place.at(self.place.number + batch.line_count)
         return batch
 

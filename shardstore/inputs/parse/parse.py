@@ -1,7 +1,7 @@
 """Parse a raw batch into documents. Every record either comes out or is counted.
 
-A batch of ordinary texts is checked by the native engine, and never becomes Python strings. If any of its records is
-unusual, the whole batch goes to `_RecordParser`, which is slower but explains each fault. Start at `parse`, at the end.
+Ordinary texts are found by the native engine, in natively.py. Any other record goes to `_RecordParser`, which is slower
+but explains each fault. Start at `parse`, at the end.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from shardstore import native
 from shardstore.errors import RecordError
 from shardstore.inputs.formats.lines import split_text
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.parse.fields import pick
+from shardstore.inputs.parse.natively import native_records
 from shardstore.inputs.parse.values import Cleaner, document_of, parse_json, parse_strictly
 from shardstore.inputs.raw import (
-    MAX_DOCUMENT,
     OUT_OF_MEMORY,
     USUAL_DEPTH,
     Lines,
@@ -30,41 +29,11 @@ from shardstore.inputs.raw import (
 from shardstore.inputs.tally import Tally
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.origins import Origins
-from shardstore.texts import Texts
 
 # Causes in the tally.
 BLANK = "blank documents"
 REPLACED = "documents with replaced characters"
-_GOOD, _INVALID = 0, 2  # two of the native engine's verdicts on a text; the third is blank
-
-
-def _checked(texts: Texts, origins: Origins, tally: Tally) -> DocumentBatch | None:
-    """Return the texts that aren't blank as documents, or None if some text is invalid or too large."""
-    verdicts = np.empty(len(texts), np.uint8)
-    native.extension.check_texts(texts, verdicts)
-    if (verdicts == _INVALID).any() or (texts.sizes > MAX_DOCUMENT).any():
-        return None
-    tally.count(BLANK, int((verdicts != _GOOD).sum()))
-    return DocumentBatch(texts, origins).where(verdicts == _GOOD)
-
-
-def _parse_natively(batch: RawBatch, options: ReadOptions, tally: Tally) -> DocumentBatch | None:
-    """Return the batch's documents from the native engine, or None if Python must parse them."""
-    if not native.IS_COMPILED or not options.is_text or options.extras:
-        return None
-    if isinstance(batch, Strings):
-        numbers = batch.first.number + np.arange(len(batch.texts))
-        return _checked(batch.texts, Origins.within(batch.first, numbers), tally)
-    if not isinstance(batch, Lines) or len(batch.keys) != 1:
-        return None
-    path = Texts.of_bytes([name.encode(errors="surrogatepass") for name in batch.keys[0]])
-    data = np.empty(len(batch.data), np.uint8)  # The engine puts the texts here, with their escapes undone.
-    fields = native.extension.read_jsonl(batch.data, path, data, False)
-    if fields is None:
-        return None
-    lines, starts, stops = np.frombuffer(fields, np.int64).reshape(-1, 3).T.copy()
-    origins = Origins.within(batch.first, batch.first.number + lines)
-    return _checked(Texts(data, starts, stops), origins, tally)
+_MOST_ODD_SHARE = 0.1  # With more, it is quicker for Python to parse the whole batch.
 
 
 class _RecordParser:
@@ -147,11 +116,20 @@ class _RecordParser:
 
 
 def _parse_records(batch: RawBatch, options: ReadOptions, tally: Tally) -> Iterator[DocumentBatch]:
-    documents = _parse_natively(batch, options, tally)
-    if documents is None:
+    """Yield the runs of ordinary records as the native engine found them, and have Python parse those in between."""
+    records = native_records(batch, options)
+    if records is None or records.is_odd.sum() > _MOST_ODD_SHARE * len(records.documents):
         yield from _RecordParser(batch, options, tally).batches()
-    elif len(documents):
-        yield documents
+        return
+    start, count = 0, len(records.documents)
+    for stop in [*np.flatnonzero(records.is_odd).tolist(), count]:
+        is_blank = records.is_blank[start:stop]
+        tally.count(BLANK, int(is_blank.sum()))
+        if not is_blank.all():
+            yield records.documents.between(start, stop).where(~is_blank)
+        if stop < count:
+            yield from _RecordParser(records.alone(stop), options, tally).batches()
+        start = stop + 1
 
 
 def _meeting_condition(documents: DocumentBatch, options: ReadOptions, tally: Tally) -> Iterable[DocumentBatch]:

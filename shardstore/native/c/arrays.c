@@ -1,4 +1,4 @@
-/* Joining ranges, and summing a table over ids. */
+/* Joining ranges, counting bytes, and summing a table over ids. */
 
 #include "arrays.h"
 
@@ -15,6 +15,13 @@ Status join_ranges(const Texts *ranges, Text before, Text after, uint8_t *out, s
         }
     }
     return size == out_size ? OK : BAD_ARGUMENT;
+}
+
+size_t count_byte(Text text, uint8_t byte) {
+    size_t count = 0;
+    const uint8_t *end = text.bytes + text.size;
+    for (const uint8_t *at = text.bytes; (at = memchr(at, byte, (size_t)(end - at))) != NULL; at++) count++;
+    return count;
 }
 
 /* It is called with a constant `id_size`, so the compiler makes one tight loop for each. */

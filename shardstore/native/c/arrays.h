@@ -9,3 +9,5 @@ Status join_ranges(const Texts *ranges, Text before, Text after, uint8_t *out, s
 
 /* The sum of table[id], over ids of 2 or 4 bytes. */
 Status sum_by_id(Numbers table, Text ids, size_t id_size, uint64_t *sum);
+
+size_t count_byte(Text text, uint8_t byte);

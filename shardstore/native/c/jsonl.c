@@ -18,6 +18,7 @@ typedef struct {
     uint8_t *out;
     size_t kept; /* how many bytes of `out` hold wanted strings */
     bool has_field;
+    size_t quote_start, quote_stop; /* of the wanted string, in the input */
 } Parser;
 
 static Status read_value(Parser *parser, size_t depth, size_t matched);
@@ -175,9 +176,10 @@ static Status read_other_value(Parser *parser, size_t depth, size_t matched) {
     if (peek(parser) == '"') return read_string(parser, &string);
     if (take(parser, '{')) return read_object(parser, depth, matched);
     if (take(parser, '[')) return read_array(parser, depth);
-    /* NaN isn't JSON, but Python writes it and reads it. */
     if (take_word(parser, "null") || take_word(parser, "true") || take_word(parser, "false")) return OK;
-    return take_word(parser, "NaN") ? OK : read_number(parser);
+    /* These aren't JSON, but Python writes them and reads them. */
+    if (take_word(parser, "NaN") || take_word(parser, "Infinity") || take_word(parser, "-Infinity")) return OK;
+    return read_number(parser);
 }
 
 /* Reads a value and the spaces around it. `matched` is how many names of the path lead to it, or OFF_PATH. */
@@ -186,7 +188,9 @@ static Status read_value(Parser *parser, size_t depth, size_t matched) {
     skip_spaces(parser);
     if (matched == parser->path->count) {
         Text text;
+        parser->quote_start = parser->at + 1;
         TRY(read_string(parser, &text));
+        parser->quote_stop = parser->at - 1;
         parser->kept += text.size;
         parser->has_field = true;
     } else {
@@ -200,16 +204,27 @@ static bool take_line_end(Parser *parser) {
     return take(parser, '\n') || parser->at == parser->input.size;
 }
 
+static void skip_line(Parser *parser, size_t line_start) {
+    const uint8_t *line_break = memchr(parser->input.bytes + line_start, '\n', parser->input.size - line_start);
+    parser->at = line_break == NULL ? parser->input.size : (size_t)(line_break - parser->input.bytes) + 1;
+}
+
 Status read_json_lines(const Scanner *scanner, Text lines, const Texts *path, uint8_t *out, Buffer *fields) {
     Parser parser = {.scanner = scanner, .path = path, .input = lines, .out = out};
     for (int64_t line = 0; parser.at < lines.size; line++) {
+        size_t line_start = parser.at, start = parser.kept;
         skip_spaces(&parser);
         if (take_line_end(&parser)) continue;
-        size_t start = parser.kept;
         parser.has_field = false;
-        TRY(read_value(&parser, 0, 0));
-        if (!parser.has_field || !take_line_end(&parser)) return UNPROVEN;
-        Field field = {line, (int64_t)start, (int64_t)parser.kept};
+        Status status = read_value(&parser, 0, 0);
+        if (status != OK && status != UNPROVEN) return status;
+        bool is_odd = status == UNPROVEN || !parser.has_field || !take_line_end(&parser);
+        if (is_odd) {
+            skip_line(&parser, line_start);
+            parser.kept = start;
+            parser.quote_start = parser.quote_stop = line_start;
+        }
+        Field field = {line, start, parser.kept, line_start, parser.at, parser.quote_start, parser.quote_stop, is_odd};
         TRY(append(fields, &field, sizeof field));
     }
     return OK;

@@ -61,6 +61,24 @@ Status vocabulary_init(Vocabulary *vocabulary, const Texts *tokens) {
     return OK;
 }
 
+static Status find_each(const Vocabulary *vocabulary, const Texts *wanted, uint32_t *places) {
+    for (size_t i = 0; i < wanted->count; i++) {
+        Text text;
+        TRY(text_at(wanted, i, &text));
+        places[i] = find_token(vocabulary, text);
+    }
+    return OK;
+}
+
+Status find_places(const Texts *tokens, const Texts *wanted, uint32_t *places) {
+    if (tokens->count >= (size_t)1 << ID_BITS) return BAD_ARGUMENT;
+    Vocabulary vocabulary = {0};
+    Status status = vocabulary_init(&vocabulary, tokens);
+    if (status == OK) status = find_each(&vocabulary, wanted, places);
+    vocabulary_free(&vocabulary);
+    return status;
+}
+
 void vocabulary_free(Vocabulary *vocabulary) {
     release(&vocabulary->bytes);
     free(vocabulary->offsets);

@@ -27,6 +27,9 @@ void vocabulary_free(Vocabulary *vocabulary);
 uint32_t find_token(const Vocabulary *vocabulary, Text text);
 void prefetch_token(const Vocabulary *vocabulary, Text text);
 
+/* Writes for each wanted text its place among the tokens, or NO_ID. */
+Status find_places(const Texts *tokens, const Texts *wanted, uint32_t *places);
+
 static inline Text token_text(const Vocabulary *vocabulary, uint32_t id) {
     return slice(text_of(&vocabulary->bytes), vocabulary->offsets[id], vocabulary->offsets[id + 1]);
 }

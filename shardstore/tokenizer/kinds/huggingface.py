@@ -1,6 +1,8 @@
 """A tokenizer.json, run by Hugging Face `tokenizers`."""
 
+import multiprocessing
 import re
+import threading
 from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -19,6 +21,11 @@ from shardstore.tokenizer.kinds.huggingface_file import ADDED_FLAGS, added_token
 from shardstore.tokenizer.kinds.huggingface_reduced import outline_reference, reduced_reference, vocabulary_to_keep
 from shardstore.tokenizer.markers import assign_roles
 
+_MOST_REDUCED = 20  # About this many reduced models take as long to make as the whole one.
+_SMALL_VOCABULARY = 1 << 16  # Its whole model takes little memory, even if every worker has one.
+_loading = threading.Lock()  # Two threads would each load a reference.
+_MADE_AGAIN = ("_read_piece", "renamed", "merges", "outline", "_model", "vocab")  # and so not pickled
+
 
 def spelling_of(value: Any) -> Any:
     return value.get("content") if isinstance(value, dict) else value
@@ -35,7 +42,7 @@ class HuggingFaceTokenizer(Tokenizer):
     kind = "huggingface"
     library = "tokenizers"
     listed_added_tokens: int | None = None  # in the file; a pickle from version 0.1.0 doesn't say
-    _NOT_PICKLED = (*Tokenizer._NOT_PICKLED, "_read_piece", "renamed", "merges", "outline", "_model", "vocab")
+    _reduced_count = 0
 
     def __init__(self, data: bytes, config: dict[str, Any], name: str) -> None:
         """Load the tokenizer.json in `data`.
@@ -117,6 +124,10 @@ class HuggingFaceTokenizer(Tokenizer):
     def encode_reduced(self, texts: Sequence[str], parse: bool) -> Flat | None:
         if parse in self._references or not self.compiled or not self._can_be_reduced():
             return None
+        self._reduced_count += 1
+        has_room = self.vocab_size <= _SMALL_VOCABULARY or multiprocessing.parent_process() is None
+        if has_room and self._reduced_count > _MOST_REDUCED:
+            return None
         reference, true_ids = reduced_reference(self.spec, self.compiled, self.outline.normalizer, texts)
         reference.encode_special_tokens = not parse
         ids, lengths = self._encode_with(reference, texts)
@@ -167,8 +178,9 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def reference(self, parse: bool) -> Any:
         """Return our own `tokenizers.Tokenizer`. Each value of `parse` has one, so that threads can share them."""
-        if parse not in self._references:
-            self._references[parse] = self._load(parse)
+        with _loading:
+            if parse not in self._references:
+                self._references[parse] = self._load(parse)
         return self._references[parse]
 
     @cached_property
@@ -189,7 +201,8 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled reference forgets `encode_special_tokens`, so it is loaded anew.
-        return super().__getstate__() | {"_references": {}}
+        kept = {name: value for name, value in super().__getstate__().items() if name not in _MADE_AGAIN}
+        return kept | {"_references": {}}
 
     def files(self) -> dict[str, bytes]:
         config = orjson.dumps(self.config, option=orjson.OPT_INDENT_2)

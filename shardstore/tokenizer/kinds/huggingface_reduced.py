@@ -10,64 +10,63 @@ import numpy as np
 
 from shardstore.tokenizer.compiled import Contents
 from shardstore.tokenizer.kinds.huggingface_file import load_spec
-from shardstore.tokenizer.spellings import Spellings, Substrings, find_kept, to_contents
-from shardstore.tokenizer.structure import BYTE_OF, Spec, is_byte_level
+from shardstore.tokenizer.spellings import Spellings, Substrings, find_kept_tokens, kept_tokens, tokens_to_keep
+from shardstore.tokenizer.structure import Spec, is_byte_level, spelled
 
-_SPELLING_OF_BYTE = {byte: character for character, byte in BYTE_OF.items()}
 _FALLBACK_TOKENS = "".join(f"<0x{byte:02X}>" for byte in range(256))
 
 
 def vocabulary_to_keep(model: Spec, vocab: dict[str, int], merges: list[str]) -> Contents:
     """Return what `reduced_reference` needs of a model."""
-    tokens = Spellings.of(vocab)
-    ids = np.fromiter(vocab.values(), np.int32, len(vocab))
-    contents = to_contents("token", tokens, tokens.hashes()) | {"token ids": ids}
+    contents = tokens_to_keep(vocab)
     if isinstance(model["vocab"], list):  # Unigram, whose lowest score decides that of the unknown token
         scores = np.array([score for _, score in model["vocab"]], np.float64)
         unknown, lowest = model["vocab"][model["unk_id"]][0], model["vocab"][scores.argmin()][0]
-        return contents | {"token scores": scores[ids], "always needed": unknown + lowest}
+        return contents | {"token scores": scores[contents["token ids"]], "always needed": unknown + lowest}
 
-    # A merge is needed where its two halves stand together, so its hash leaves out the space between them.
-    spaced = Spellings.of(merges)
-    spaces_before = np.arange(len(merges))
-    merged = Spellings(
-        spaced.codes[spaced.codes != ord(" ")], spaced.starts - spaces_before, spaced.stops - spaces_before - 1
-    )
+    halves, tokens = Spellings.of_merges(merges), kept_tokens(contents)
+    spaces_before = 2 * np.arange(len(merges))
+    starts, stops = halves.starts[::2] - spaces_before, halves.stops[1::2] - spaces_before - 1
+    results = Spellings(halves.codes[halves.codes != ord(" ")], starts, stops)
+    contents |= {"merge halves": halves.places_among(tokens), "merge results": results.places_among(tokens)}
     always_needed = (model.get("unk_token") or "") + (_FALLBACK_TOKENS if model.get("byte_fallback") else "")
-    return contents | to_contents("merge", spaced, merged.hashes()) | {"always needed": always_needed}
+    return contents | {"always needed": always_needed}
 
 
 def outline_reference(spec: Spec) -> Any:
     """Return a `tokenizers.Tokenizer` with all the steps and settings of this one, and no vocabulary."""
     is_unigram = spec["model"]["type"] == "Unigram"
-    empty = {"vocab": [], "unk_id": None} if is_unigram else {"vocab": {}, "merges": []}
+    empty: Spec = {"vocab": [], "unk_id": None} if is_unigram else {"vocab": {}, "merges": []}
     return load_spec(spec | {"added_tokens": [], "model": spec["model"] | empty})
 
 
 def _as_spelled(texts: Sequence[str], spec: Spec, normalizer: Any) -> str:
     """Return one text that has all of these as the vocabulary would spell them.
 
-    It may lack a stretch, such as a space that the reference puts after an added token. The reduced model then disagrees
-    with the native engine, and the whole one decides.
+    It may lack a stretch, such as a space that the reference puts after an added token. The reduced model then
+    disagrees with the native engine, and the whole one decides.
     """
     normalized = " " + " ".join(map(normalizer.normalize_str, texts) if normalizer else texts)
     if is_byte_level(spec):
-        return normalized.encode().decode("latin-1").translate(_SPELLING_OF_BYTE)
+        return spelled(normalized.encode())
     with_single_spaces = " " + " ".join(normalized.split())  # for those that take any whitespace as a space
     return (normalized + with_single_spaces).replace(" ", "\u2581")
 
 
 def _reduced_model(model: Spec, kept: Contents, substrings: Substrings) -> tuple[Spec, list[int]]:
     """Return the model with its tokens numbered anew, and the true id of each."""
-    numbers, tokens = find_kept(kept, "token", substrings)
+    numbers, tokens = find_kept_tokens(kept, substrings)
     true_ids = kept["token ids"][numbers].tolist()
     if model["type"] == "Unigram":
         scored = list(zip(tokens, kept["token scores"][numbers].tolist()))
         return model | {"vocab": scored, "unk_id": true_ids.index(model["unk_id"])}, true_ids
-    vocab = dict(zip(tokens, range(len(tokens))))
-    pairs = (merge.split(" ") for merge in find_kept(kept, "merge", substrings)[1])
-    merges = [(left, right) for left, right in pairs if left in vocab and right in vocab and left + right in vocab]
-    return model | {"vocab": vocab, "merges": merges}, true_ids
+
+    new_ids = np.full(len(kept["token ids"]), -1, np.int32)  # by a token's place in the whole vocabulary
+    new_ids[numbers] = np.arange(len(tokens))
+    is_needed = (new_ids >= 0).take(kept["merge results"])
+    halves = new_ids[kept["merge halves"].reshape(-1, 2)[np.flatnonzero(is_needed)]]
+    lefts, rights = np.array(tokens, object)[halves[(halves >= 0).all(axis=1)].T].tolist()
+    return model | {"vocab": dict(zip(tokens, range(len(tokens)))), "merges": list(zip(lefts, rights))}, true_ids
 
 
 def reduced_reference(spec: Spec, kept: Contents, normalizer: Any, texts: Sequence[str]) -> tuple[Any, np.ndarray]:

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import orjson
 
 from shardstore.checks import require
@@ -14,7 +13,7 @@ from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer.base import Flat, Tokenizer, flatten, is_failure
 from shardstore.tokenizer.compiled import Contents, path_for
 from shardstore.tokenizer.markers import assign_roles
-from shardstore.tokenizer.spellings import Spellings, Substrings, find_kept, to_contents
+from shardstore.tokenizer.spellings import Substrings, find_kept_tokens, tokens_to_keep
 
 
 def _encoding(pattern: str, ranks: dict[bytes, int], special_tokens: dict[str, int]) -> Any:
@@ -74,15 +73,13 @@ class TiktokenTokenizer(Tokenizer):
         return path_for(self.data, require("tiktoken", "tiktoken"))
 
     def to_compile(self) -> Contents:
-        tokens = Spellings.of([piece.decode("latin-1") for piece in self.ranks])
-        ids = np.fromiter(self.ranks.values(), np.int32, len(self.ranks))
-        vocabulary = to_contents("token", tokens, tokens.hashes()) | {"token ids": ids}
+        vocabulary = tokens_to_keep({piece.decode("latin-1"): token for piece, token in self.ranks.items()})
         return super().to_compile() | vocabulary | {"facts": self._load_facts()}
 
     def encode_reduced(self, texts: Sequence[str], parse: bool) -> Flat | None:
         if "encoding" in vars(self) or not self.compiled:
             return None
-        numbers, tokens = find_kept(self.compiled, "token", Substrings("".join(texts).encode().decode("latin-1")))
+        numbers, tokens = find_kept_tokens(self.compiled, Substrings("".join(texts).encode().decode("latin-1")))
         ids = self.compiled["token ids"][numbers].tolist()
         ranks = {spelling.encode("latin-1"): token for spelling, token in zip(tokens, ids)}
         return _encode_with(_encoding(self.pattern, ranks, self.special_tokens if parse else {}), texts, parse)

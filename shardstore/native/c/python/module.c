@@ -197,12 +197,7 @@ static PyObject *read_jsonl(PyObject *Py_UNUSED(module), PyObject *args) {
     Status status;
     RUN(status, arguments, size >= lines.size ? read_json_lines(scanner, lines, &path, out, &fields) : BAD_ARGUMENT);
 
-    PyObject *result;
-    if (status == OK) {
-        result = copy_to_bytes(text_of(&fields));
-    } else {
-        result = status == UNPROVEN ? Py_NewRef(Py_None) : raise_for(status);
-    }
+    PyObject *result = status == OK ? copy_to_bytes(text_of(&fields)) : raise_for(status);
     release(&fields);
     return result;
 }
@@ -256,6 +251,29 @@ static PyObject *sum(PyObject *Py_UNUSED(module), PyObject *args) {
     Status status;
     RUN(status, arguments, sum_by_id(table, ids, id_size, &total));
     return status == OK ? PyLong_FromUnsignedLongLong(total) : raise_for(status);
+}
+
+static PyObject *places_among(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *tokens_object, *wanted_object, *places_object;
+    if (!PyArg_ParseTuple(args, "OOO", &tokens_object, &wanted_object, &places_object)) return NULL;
+    Arguments arguments = {0};
+    Texts tokens = read_texts(&arguments, tokens_object);
+    Texts wanted = read_texts(&arguments, wanted_object);
+    size_t size;
+    uint32_t *places = (uint32_t *)read_writable(&arguments, places_object, sizeof(uint32_t), &size);
+    bool fits = size == wanted.count * sizeof(uint32_t);
+    Status status;
+    RUN(status, arguments, fits ? find_places(&tokens, &wanted, places) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static PyObject *count_lines(PyObject *Py_UNUSED(module), PyObject *object) {
+    Arguments arguments = {0};
+    Text text = read_buffer(&arguments, object, 1);
+    size_t count = 0;
+    Status status;
+    RUN(status, arguments, (count = count_byte(text, '\n'), OK));
+    return status == OK ? PyLong_FromSize_t(count) : raise_for(status);
 }
 
 static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -327,6 +345,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"check_texts", check_texts, METH_VARARGS, NULL},
     {"join_ranges", join, METH_VARARGS, NULL},
     {"sum_by_id", sum, METH_VARARGS, NULL},
+    {"count_lines", count_lines, METH_O, NULL},
+    {"find_places", places_among, METH_VARARGS, NULL},
     {"gather", gather_rows, METH_VARARGS, NULL},
     {"permute", permute_all, METH_VARARGS, NULL},
     {"sum_blocks", sum_blocks, METH_VARARGS, NULL},

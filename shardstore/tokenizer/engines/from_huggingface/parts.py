@@ -11,7 +11,7 @@ from shardstore.native.tables import Added
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.recipe import AddedTokens, by_id, require_that
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
-from shardstore.tokenizer.spellings import Spellings, code_points
+from shardstore.tokenizer.spellings import Spellings
 from shardstore.tokenizer.structure import LOCAL_NORMALIZERS, Spec, steps
 
 
@@ -57,14 +57,10 @@ class Parts:
         is_marked = self.model.continuing_subword_prefix or self.model.end_of_word_suffix
         require_that(not is_marked, "its BPE marks the start or the end of words")
         merges = self.tokenizer.merges
-        text = " ".join(merges)
-        require_that("#version" not in text, "a merge looks like the header of merges.txt")
-        codes = code_points(text)
-        separators = np.flatnonzero(codes == ord(" "))
-        require_that(len(separators) == 2 * len(merges) - 1 or not merges, "a merge holds a space")
-        starts = np.append(0, separators + 1)
-        stops = np.append(separators, len(codes))
-        return Spellings(codes, starts[: 2 * len(merges)], stops[: 2 * len(merges)])
+        require_that("#version" not in " ".join(merges), "a merge looks like the header of merges.txt")
+        halves = Spellings.of_merges(merges)
+        require_that(len(halves.starts) == 2 * len(merges), "a merge holds a space")
+        return halves
 
     def _flags(self, added: Any) -> Added:
         if added.special and not self.parse:
