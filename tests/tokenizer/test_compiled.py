@@ -3,6 +3,8 @@
 import os
 import pickle
 import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ import shardstore as ss
 from shardstore import native
 from shardstore.texts import Texts
 from shardstore.tokenizer import compiled
+from shardstore.tokenizer.engines import audit
 from shardstore.tokenizer.engines import native as engines
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds import huggingface
@@ -60,6 +63,7 @@ def test_the_second_load_needs_only_the_compiled_file(name):
     proven = [text for number, text in enumerate(texts) if number not in result.unproven]
     assert result.ids.tolist() == first.encode_flat(proven)[0].tolist()
     np.testing.assert_equal(second.encode_reduced(TEXTS, False), first.encode_flat(TEXTS))
+    assert Engine(second).encode(["", ""])[1].tolist() == [0, 0]
     assert not is_loaded_whole(second)
     for later in (second, pickle.loads(pickle.dumps(second))):
         assert later.all_pieces() == first.all_pieces()
@@ -143,3 +147,16 @@ def test_a_merge_table_that_is_full_or_has_unknown_ids_is_refused(theirs, change
     with_other_merges(tokenizer, change)
     with pytest.raises(ValueError, match="limits"):
         native.extension.new_model(engines.recipe_of(ss.load_tokenizer(theirs), False).tables(2))
+
+
+def test_threads_that_share_an_engine_pass_the_audit(theirs, monkeypatch):
+    monkeypatch.setattr(audit, "ONE_IN", 1)
+    engine = Engine(tokenizer := ss.load_tokenizer(theirs))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(engine.encode, [TEXTS] * 40))
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_equal(results, [tokenizer.encode_flat(TEXTS)] * 40)

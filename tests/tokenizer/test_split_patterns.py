@@ -96,6 +96,9 @@ COUNTS = [
     "{1,2}+",
     "{2}?",
     "{0,2}",
+    "{1}",
+    "{1}+",
+    "{1}?",
 ]
 characters = st.sampled_from(CHARACTERS)
 expressions = st.recursive(
@@ -116,20 +119,36 @@ LETTERS = "aaabbsS  \n11.\u00e9\u65e5\u00df\u017f\u212a\u00b2_"
 TEXTS = ["".join(_draw.choices(LETTERS, k=_draw.randint(1, 9))) for _ in range(120)]
 
 
-def check_pattern(pattern, library):
+def check_pattern(pattern, library, texts=TEXTS):
     """Return whether the native engine took the pattern. Whatever the reference refuses is no test."""
     try:
         if library == "tiktoken":
-            tokenizer = tiktoken_showing_words(pattern, TEXTS)
+            tokenizer = tiktoken_showing_words(pattern, texts)
         else:
-            tokenizer = showing_words(then_bytes(split(pattern)), TEXTS)
+            tokenizer = showing_words(then_bytes(split(pattern)), texts)
     except Exception:
         return False
     try:
-        assert_same_words(tokenizer, TEXTS)
+        assert_same_words(tokenizer, texts)
     except UnsupportedError:
         return False
     return True
+
+
+REWRITTEN = {
+    "tiktoken": [
+        *[r"\d+,?\d+|\d\D|[\s\S]", r"(?:\d+(?:\.\d+)?)+|[\s\S]", r"a+\.*a+", r"\w+ *\w+"],
+        *["a+a|a+b", "a+?b|a+?a", "ba?a|ba?b", "(?:a|ab)a|(?:a|ab)b"],
+    ],
+    "tokenizers": ["(?:ab){1}+", "(?:ab){1,1}+", "(?:ab){1}?", r"\b.*b", r"$.*\n"],
+}
+
+
+@pytest.mark.parametrize("pattern", [*REWRITTEN["tiktoken"], *REWRITTEN["tokenizers"]])
+def test_a_pattern_is_refused_only_for_the_library_that_rewrites_it(pattern):
+    texts = ["7a", "1.22.3", "aab", "baab", "abab", "abb", "aba", " ab", "a\nb\n", "a.a.a", "a b c", "aaa"]
+    for library, patterns in REWRITTEN.items():
+        assert check_pattern(pattern, library, texts) == (pattern not in patterns)
 
 
 @pytest.mark.slow
@@ -166,6 +185,7 @@ def test_a_text_that_makes_the_pattern_backtrack_goes_to_the_reference():
     [
         (r"(a)\1|.", "something that the native engine doesn't know"),
         ("(?i:ss)", "ignores case"),
+        ("a{00002}", "something that the native engine doesn't know"),
         ("(?:a*)+", "may be empty"),
         ("(?<=ab)c", "look-behind"),
         ("(?:(?:ab){100}){100}", "too large"),

@@ -1,5 +1,7 @@
 """Compare the native engine's ids with the reference's on a sample of the text, while a build runs."""
 
+import threading
+
 import numpy as np
 
 from shardstore.errors import TokenizerError
@@ -27,8 +29,8 @@ class Auditor:
         self.tokenizer = tokenizer
         self.parse = parse
         self.texts_seen = 0
-        self._texts: list[str] = []  # the samples that wait to be checked
-        self._rows: list[np.ndarray] = []  # the engine's ids for them
+        self._waiting: list[tuple[str, np.ndarray]] = []  # each sample that isn't checked yet, and the engine's ids
+        self._lock = threading.Lock()  # for `_waiting`, since threads may share an engine
 
     def take_samples(self, texts: Texts, result: NativeResult) -> None:
         """Choose some of the texts, by a hash of their number and size. They are checked once enough are waiting."""
@@ -55,16 +57,21 @@ class Auditor:
             self._take(stretch, result.ids)
 
     def _take(self, text: str, ids: np.ndarray) -> None:
-        self._texts.append(text)
-        self._rows.append(ids.copy())
-        if sum(map(len, self._texts)) >= MOST_WAITING:
+        with self._lock:
+            self._waiting.append((text, ids.copy()))
+            is_full = sum(len(text) for text, _ in self._waiting) >= MOST_WAITING
+        if is_full:
             self.check()
 
     def check(self) -> None:
         """Check the waiting samples. Each call may have to make a reduced model, so it pays to let many gather."""
-        texts, rows = self._texts, self._rows
-        self._texts, self._rows = [], []
-        text = first_difference(self.tokenizer, texts, rows, self.parse) if texts else None
+        with self._lock:
+            samples, self._waiting = self._waiting, []
+        if not samples:
+            return
+        texts = [text for text, _ in samples]
+        rows = [ids for _, ids in samples]
+        text = first_difference(self.tokenizer, texts, rows, self.parse)
         if text is not None:
             raise AuditError(
                 f"The audit found that the native engine gives other ids than {self.tokenizer.library} for the text "

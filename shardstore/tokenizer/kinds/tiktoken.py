@@ -79,7 +79,8 @@ class TiktokenTokenizer(Tokenizer):
     def encode_reduced(self, texts: Sequence[str], parse: bool) -> Flat | None:
         if "encoding" in vars(self) or not self.compiled:
             return None
-        numbers, tokens = find_kept_tokens(self.compiled, Substrings("".join(texts).encode().decode("latin-1")))
+        spelled = "".join(texts).encode().decode("latin-1") + " "  # tiktoken refuses an empty vocabulary.
+        numbers, tokens = find_kept_tokens(self.compiled, Substrings(spelled))
         ids = self.compiled["token ids"][numbers].tolist()
         ranks = {spelling.encode("latin-1"): token for spelling, token in zip(tokens, ids)}
         return _encode_with(_encoding(self.pattern, ranks, self.special_tokens if parse else {}), texts, parse)

@@ -7,8 +7,9 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from shardstore.native.tables import Behavior, Kind
 from shardstore.tokenizer.engines import patterns
 from shardstore.tokenizer.engines.recipe import UnsupportedError, require_that
-from shardstore.tokenizer.engines.splitting.parse import Dialect, OneOf, Repeat, literal, parse_expression
+from shardstore.tokenizer.engines.splitting.parse import Dialect, literal, parse_expression
 from shardstore.tokenizer.engines.splitting.program import CharacterTest, SplitProgram, Step
+from shardstore.tokenizer.engines.splitting.tree import OneOf, Repeat
 from shardstore.tokenizer.engines.splitting.words import WordSplitting
 from shardstore.tokenizer.structure import Spec
 

@@ -10,63 +10,28 @@ Anything whose meaning isn't certain raises `UnsupportedError`, and the referenc
 """
 
 import re
-from dataclasses import dataclass
 from enum import Enum
 from typing import NoReturn
 
 from shardstore.tokenizer.engines.recipe import UnsupportedError
+from shardstore.tokenizer.engines.splitting.quirks import check_for_tiktoken, check_for_tokenizers
+from shardstore.tokenizer.engines.splitting.tree import (
+    Ahead,
+    Alternatives,
+    Atomic,
+    Behind,
+    Node,
+    OneOf,
+    Repeat,
+    Sequence,
+    may_be_empty,
+)
 
 
 class Dialect(Enum):
     ONIGURUMA = "tokenizers"
     RUST = "tiktoken"
 
-
-@dataclass(frozen=True)
-class OneOf:
-    """One character that any of these expressions matches."""
-
-    sources: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Sequence:
-    parts: tuple["Node", ...]
-
-
-@dataclass(frozen=True)
-class Alternatives:
-    parts: tuple["Node", ...]  # The first that leads to a match wins.
-
-
-@dataclass(frozen=True)
-class Repeat:
-    part: "Node"
-    least: int
-    most: int | None
-    is_lazy: bool = False
-
-
-@dataclass(frozen=True)
-class Atomic:
-    """A part that keeps its first match, whatever follows. `a++` is the atomic `a+`."""
-
-    part: "Node"
-
-
-@dataclass(frozen=True)
-class Ahead:
-    part: "Node"
-    is_negative: bool = False
-
-
-@dataclass(frozen=True)
-class Behind:
-    part: OneOf
-    is_negative: bool = False
-
-
-Node = OneOf | Sequence | Alternatives | Repeat | Atomic | Ahead | Behind
 
 LONGEST_EXPRESSION = 100_000  # characters
 _DEEPEST = 20  # groups within one another
@@ -91,27 +56,11 @@ _ESCAPE = r"\\(?:[dDsSwWrntfv]|[pP]\{[\w^= -]+\}|x\{[0-9A-Fa-f]+\}|x[0-7][0-9A-F
 _CHARACTER = re.compile(rf"{_ESCAPE}|[^\\\[()|*+?{{^$]")
 _IN_CLASS = re.compile(rf"{_ESCAPE}|\\[<>]|\[:\^?[a-z]+:\]|(?P<opens>\[\^?+(?![\]:]))|(?P<closes>\])|[^\\\[]")
 _GROUP = re.compile(r"\((?:\?(:|i:|>|=|!|<=|<!)|(?![?*]))")
-_COUNT = re.compile(r"[?*+]|\{(\d{1,4})(,?)(\d{0,4})\}")
+_COUNT = re.compile(r"[?*+]|\{(\d{1,4})(?!\d)(,?)(\d{0,4})\}")
 _PLAIN_COUNTS: dict[str, tuple[int, int | None]] = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # Oniguruma lets one character match two, as "ß" does in (?i:ss). These rules keep out every way to get that.
 _CASELESS_SOURCE = re.compile(r"[ -\-/-\[\]-~]|\\[ -/:-@\[-`{-~]|\[[A-Za-z0-9'-]+\]")
 _FOLDED_PAIRS = ("ss", "st", "ff", "fi", "fl")
-
-
-def may_be_empty(node: Node) -> bool:
-    """Return whether the node can match without taking a character."""
-    match node:
-        case OneOf():
-            return False
-        case Sequence(parts):
-            return all(map(may_be_empty, parts))
-        case Alternatives(parts):
-            return any(map(may_be_empty, parts))
-        case Repeat(part, least):
-            return least == 0 or may_be_empty(part)
-        case Atomic(part):
-            return may_be_empty(part)
-    return True
 
 
 class _Parser:
@@ -221,6 +170,8 @@ class _Parser:
         repeat = Repeat(part, least, most)
         if self.dialect is Dialect.RUST or (count[2] and self.source.startswith("?", self.at)):
             return self.with_manner(repeat)
+        if most == 1 and least == 1 and _COUNT.match(self.source, self.at):
+            self.refuse("a count of one with another count after it")  # Oniguruma may apply that to the last letter.
         return self.repeated(repeat)  # To Oniguruma, "a{1,3}+" is "(?:a{1,3})+", and "a{3}?" is "(?:a{3})?".
 
     def with_manner(self, repeat: Repeat) -> Node:
@@ -237,6 +188,10 @@ def parse_expression(source: str, dialect: Dialect) -> Node:
     tree = parser.alternatives()
     if parser.at < len(source):
         parser.refuse("a bracket that closes nothing")
+    if dialect is Dialect.RUST:
+        check_for_tiktoken(tree)
+    else:
+        check_for_tokenizers(tree)
     return tree
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from shardstore.native.tables import MOST_SETS, MOST_STEPS, Behavior, Operation, SplitSteps
 from shardstore.tokenizer.engines.recipe import UnsupportedError, require_that
-from shardstore.tokenizer.engines.splitting.parse import (
+from shardstore.tokenizer.engines.splitting.tree import (
     Ahead,
     Alternatives,
     Atomic,
