@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.hub]
 CHATS = [
     [{"role": "user", "content": text[:30]}, {"role": "assistant", "content": text}] for text in real_texts(12, 40)
 ]
+VOCAB_SIZE = 1000
 QUIET = {"report_to": "none", "use_cpu": True, "bf16": False, "max_steps": 1, "save_strategy": "no"}
 
 
@@ -23,20 +24,22 @@ def tiny_model(seed=0):
 
     torch.manual_seed(seed)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    return LlamaForCausalLM(LlamaConfig(vocab_size=49152, initializer_range=0.5, **sizes))  # Context matters to it.
+    config = LlamaConfig(vocab_size=VOCAB_SIZE, initializer_range=0.5, **sizes)  # Context matters to it.
+    return LlamaForCausalLM(config)
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
+    """SmolLM2's template and markers. With its 49,152 ids, nearly all of a step's time would go to the logits."""
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(SMOL)
+    return AutoTokenizer.from_pretrained(SMOL).train_new_from_iterator(real_texts(), VOCAB_SIZE)
 
 
 @pytest.fixture(scope="module")
-def chats(tmp_path_factory):
+def chats(tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("chats")
-    build(write(folder / "in.jsonl", [{"m": turns} for turns in CHATS]), folder / "out", SMOL, messages_field="m")
+    build(write(folder / "in.jsonl", [{"m": turns} for turns in CHATS]), folder / "out", tokenizer, messages_field="m")
     return ss.open(folder / "out")
 
 
@@ -46,12 +49,12 @@ def test_the_first_loss_of_sft_is_that_of_the_conversations_unpacked(tmp_path, c
     from trl import SFTConfig, SFTTrainer
 
     model, total, count = tiny_model(), 0, 0
-    for row in ss.Padded(chats, 256, fields=["input_ids", "labels"]):
+    for row in ss.Padded(chats, 400, fields=["input_ids", "labels"]):
         scored = int((row["labels"] >= 0).sum())
         total += model(**{field: torch.tensor(values)[None] for field, values in row.items()}).loss.item() * scored
         count += scored
 
-    view = kind(chats, 256, ignore_index=-1)
+    view = kind(chats, 400, ignore_index=-1)
     assert (len(view) < len(CHATS) / 2) == (kind is ss.Packed)
     config = SFTConfig(
         str(tmp_path),
@@ -67,7 +70,7 @@ def test_the_first_loss_of_sft_is_that_of_the_conversations_unpacked(tmp_path, c
 def test_each_epoch_of_sft_reads_that_epoch_of_a_mixture(tmp_path, chats, tokenizer):
     from trl import SFTConfig, SFTTrainer
 
-    view = ss.Mixture({"a": ss.Padded(chats, 256, fields=["input_ids", "labels"])}, [1], rows=4)
+    view = ss.Mixture({"a": ss.Padded(chats, 400, fields=["input_ids", "labels"])}, [1], rows=4)
     seen = []
 
     class Noting(SFTTrainer):
@@ -84,20 +87,20 @@ def test_each_epoch_of_sft_reads_that_epoch_of_a_mixture(tmp_path, chats, tokeni
 
 
 def test_the_dataset_holds_no_tokens_and_pickles(chats):
-    dataset = ss.sft_dataset(ss.Packed(chats, 256))
+    dataset = ss.sft_dataset(ss.Packed(chats, 400))
     assert dataset.data.nbytes <= 8 * len(dataset)
     assert pickle.loads(pickle.dumps(dataset))[1] == dataset[1]
 
 
 def test_a_sample_of_packed_rows_warns_that_documents_would_see_each_other(chats):
-    packed = ss.Packed(chats, 256)
+    packed = ss.Packed(chats, 400)
     for view in (packed, ss.Mixture({"a": packed}, [1])):
         with pytest.warns(ss.ShardstoreWarning, match="sft_dataset"):
             ss.sample(view, 2, format="dataset", fields=["input_ids", "position_ids"])
     with pytest.warns(ss.ShardstoreWarning, match="position_ids"):
         ss.sample(packed, 2)
     assert len(ss.sample(packed, 2, fields=["input_ids", "labels", "position_ids"])) == 3
-    assert len(ss.sample(ss.Padded(chats, 256), 2, format="dataset")) == 2
+    assert len(ss.sample(ss.Padded(chats, 400), 2, format="dataset")) == 2
 
 
 def test_the_manuals_dpo_loss_is_that_of_trl(tmp_path, tokenizer):
@@ -105,7 +108,7 @@ def test_the_manuals_dpo_loss_is_that_of_trl(tmp_path, tokenizer):
 
     rows = [{"prompt": text[:20], "chosen": f" {text[20:]}", "rejected": " No."} for text in real_texts(4, 40)]
     fields = {f"{name}_field": name for name in rows[0]}
-    build(write(tmp_path / "in.jsonl", rows), tmp_path / "out", SMOL, **fields)
+    build(write(tmp_path / "in.jsonl", rows), tmp_path / "out", tokenizer, **fields)
     [batch] = ss.Loader(ss.Preferences(ss.open(tmp_path / "out"), 128), len(rows))
     recipe = {"torch": torch}
     exec(
