@@ -155,6 +155,7 @@ def test_every_way_of_reading_gives_the_same_batches(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("seq_len", [7, 1001])
+@pytest.mark.filterwarnings("ignore:Cutting the documents")
 def test_a_batch_too_large_for_the_cache_has_the_rows_of_small_ones(store, tmp_path, seq_len):
     """The gather writes it with other instructions, which take whole cache lines."""
     random = np.random.default_rng(0)

@@ -78,7 +78,7 @@ def test_a_build_that_dies_at_any_write_resumes_to_the_same_bytes(bucket, tmp_pa
 def test_a_killed_build_keeps_its_finished_shards(bucket, source, tmp_path):
     inputs = [write(tmp_path / f"{i}.jsonl", [f"{i} {text}" for text in TEXTS] * 3) for i in range(3)]
     url, has_finished_a_part = bucket.new_url(), threading.Event()
-    command = [*COMMAND, "build", *inputs, "-o", url, "-t", "bytes", "--workers", "1"]
+    command = [*COMMAND, "build", *inputs, "-o", url, "-t", "bytes", "--workers", "1", "--shard-size", "2MB"]
 
     def watch(method, path):
         if (

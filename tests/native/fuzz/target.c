@@ -111,10 +111,12 @@ static void compare_encoders(const Model *model, const Reference *reference, con
     Encoder *portable = new_encoder(model, &PORTABLE_SCANNER, TINY_CACHE_BITS);
     Encoder *larger = new_encoder(model, fastest_scanner(), LARGER_CACHE_BITS);
 
-    Encoded expected = encode(fastest, reference, texts);
-    CHECK(is_same_result(expected, encode(portable, reference, texts)));
+    /* This comes first. In invalid UTF-8, the matcher may step back onto a character that only a later text has, and
+     * the model learns of characters as it meets them. */
     Encoded from_empty_cache = encode(larger, reference, texts);
     Encoded from_full_cache = encode(larger, reference, texts);
+    Encoded expected = encode(fastest, reference, texts);
+    CHECK(is_same_result(expected, encode(portable, reference, texts)));
     if (is_orderly) {
         CHECK(is_same_result(expected, from_empty_cache));
         CHECK(is_same_result(expected, from_full_cache));
