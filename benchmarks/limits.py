@@ -1,15 +1,17 @@
 """What limits a build: single huge documents, ten times the input, and the work that doesn't run in parallel."""
 
 import base64
+import contextlib
 import json
 import random
 import statistics
 import subprocess
 import sys
+import time
 
-from common import report, total_memory
+from common import HERE, report, run, total_memory
 from corpus import DATA
-from write import TARGETS, build, build_command, prepare
+from write import OUT, TOKENIZERS, build, build_command, compile_tokenizer, cpu_seconds, first_build, prepare
 
 HUGE = DATA / "huge.jsonl"
 
@@ -24,7 +26,7 @@ def write_huge(kind: str, size: int) -> None:
 
 
 def huge_documents() -> list[dict]:
-    rows = {tokenizer: {"tokenizer": tokenizer, "peak MB": 0.0} for tokenizer in TARGETS}
+    rows = {tokenizer: {"tokenizer": tokenizer, "peak MB": 0.0} for tokenizer in TOKENIZERS}
     for kind in ("base64", "one word"):
         for megabytes in (5, 50):
             subprocess.run([sys.executable, __file__, "write", kind, str(megabytes * 10**6)], check=True)
@@ -74,10 +76,41 @@ def parallel_share(name: str) -> dict:
 def fixed_seconds() -> list[dict]:
     """A build of one short document is all start-up and commit."""
     HUGE.write_text('{"text": "one"}\n')
-    return [
-        {"tokenizer": tokenizer, "serial seconds": statistics.median(build(tokenizer, HUGE)[0] for _ in range(3))}
-        for tokenizer in TARGETS
-    ]
+    rows = []
+    for tokenizer in [*TOKENIZERS, "llama4"]:
+        compile_tokenizer(tokenizer)
+        runs = {"first run": first_build, "later runs": build}
+        seconds = {name: statistics.median(way(tokenizer, HUGE)[0] for _ in range(3)) for name, way in runs.items()}
+        rows.append({"tokenizer": tokenizer, **seconds})
+    return rows
+
+
+def on_processes(tokenizer: str) -> dict:
+    """Build 1 GB on five worker processes. Watch the parent's CPU time, and the memory that no worker shares."""
+    import psutil
+
+    subprocess.run([sys.executable, HERE / "web.py"], check=True)
+    compile_tokenizer(tokenizer)
+    own_bytes, parent_seconds = [0], [0.0]
+
+    def watch(process: subprocess.Popen) -> None:
+        parent = psutil.Process(process.pid)
+        while parent.status() != psutil.STATUS_ZOMBIE:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                memories = [child.memory_info() for child in parent.children(recursive=True)]
+                own_bytes.extend(memory.rss - memory.shared for memory in memories)
+            time.sleep(0.05)
+        parent_seconds.append(sum(parent.cpu_times()[:2]))
+
+    command = [*build_command(tokenizer, DATA / "web"), "--workers", 5]
+    seconds = cpu_seconds(lambda: run(command, {}, watch))
+    return {
+        "tokenizer": tokenizer,
+        "a worker's own MB": max(own_bytes) / 1e6,
+        "parent's CPU s": parent_seconds[-1],
+        "all CPU s": seconds,
+        "shards": len(list(OUT.glob("train/*.bin"))),
+    }
 
 
 if __name__ == "__main__":
@@ -88,6 +121,7 @@ if __name__ == "__main__":
     tables = {
         "serial": fixed_seconds,
         "gil": lambda: list(map(parallel_share, ["whole.jsonl", "whole.parquet"])),
+        "processes": lambda: list(map(on_processes, ["gpt2", "llama3", "llama4"])),
         "memory": memory_by_size,
         "huge": huge_documents,
     }

@@ -6,12 +6,14 @@ converts them to the form that the Hub has.
 
 import base64
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
+import tokenizers
 from corpus import DATA
 
 import shardstore as ss
@@ -60,13 +62,29 @@ def save_for_tiktoken(tokenizer: ss.Tokenizer, pattern: str, path: Path) -> None
 
 def save_all() -> set[str]:
     """Write each tokenizer's folder, and return the special tokens of them all."""
-    tokenizers = {name: ss.load_tokenizer(source) for name, source in HUB.items()}
-    tokenizers |= {"llama3": llama3(), "mistral": mistral()}
-    for name, tokenizer in tokenizers.items():
+    by_name = {name: ss.load_tokenizer(source) for name, source in HUB.items()}
+    by_name |= {"llama3": llama3(), "mistral": mistral()}
+    for name, tokenizer in by_name.items():
         (FOLDER / name).mkdir(parents=True, exist_ok=True)
         for file, data in tokenizer.files().items():
             (FOLDER / name / file).write_bytes(data)
         (FOLDER / name / "eos").write_text(str(tokenizer.special_ids["eos"]))
-    save_for_tiktoken(tokenizers["gpt2"], GPT2_PATTERN, FOLDER / "gpt2" / "ranks.json")
-    save_for_tiktoken(tokenizers["llama3"], PATTERNS["gpt4"], FOLDER / "llama3" / "ranks.json")
-    return {spelling for tokenizer in tokenizers.values() for spelling in tokenizer.special_tokens}
+    from_wheel("llama-models==0.3.0", "llama_models/llama4/tokenizer.model", FOLDER / "llama4/tokenizer.model")
+    save_for_tiktoken(by_name["gpt2"], GPT2_PATTERN, FOLDER / "gpt2" / "ranks.json")
+    save_for_tiktoken(by_name["llama3"], PATTERNS["gpt4"], FOLDER / "llama3" / "ranks.json")
+    return {spelling for tokenizer in by_name.values() for spelling in tokenizer.special_tokens}
+
+
+def save_with_pre_tokenizer(name: str, folder: Path) -> None:
+    """Save GPT-2's tokenizer with one of the published pre-tokenizers that the tests know."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support.split_patterns import PRE_TOKENIZERS
+
+    shutil.copytree(FOLDER / "gpt2", folder, dirs_exist_ok=True)
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.pre_tokenizer = PRE_TOKENIZERS[name]
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+if __name__ == "__main__":
+    save_with_pre_tokenizer(sys.argv[1], Path(sys.argv[2]))

@@ -1,21 +1,36 @@
-"""Building, as whole processes on two cores: beside the fastest loops, beside the data tools, and by kind of input."""
+"""Building, as whole processes on two cores: beside the fastest loops, beside the data tools, and by kind of input.
+
+A build finds its tokenizer compiled in the cache folder, unless it is called a first run.
+"""
 
 import argparse
 import compileall
+import resource
 import shutil
+import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from common import HERE, SHARDSTORE, medians, report, timed, total_memory
 from corpus import DATA, ensure
 
-# How many times as fast as the faster loop a build is meant to be, at least.
-TARGETS = {"gpt2": 1.7, "smollm2": 2.2, "llama3": 1.2, "mistral": 3, "bert": 4, "t5": 5}
+TOKENIZERS = ["gpt2", "smollm2", "llama3", "mistral", "bert", "t5"]
 LOOPS = {"tokenizers1": "tokenizers==1.0.*", "gigatoken": "gigatoken==0.10.*"}
 GIGATOKEN_RUNS = ("gpt2", "llama3", "mistral")  # It refuses the others.
+PRE_TOKENIZERS = [
+    "two digits",
+    "ling",
+    "seed-coder",
+    "kimi",
+    "bloom",
+    "tiny aya",
+    "deepseek-coder",
+    "falcon",
+    "superbpe",
+]
 TOOLS = ["nanogpt", "datatrove", "megatron", "litdata"]
 LONG = 30  # seconds; a peer's run that takes longer is timed once
 OUT = DATA / "out"
@@ -38,6 +53,16 @@ def build(tokenizer: str, *words: object) -> tuple[float, float]:
     return timed(build_command(tokenizer, *words))
 
 
+def first_build(tokenizer: str, *words: object) -> tuple[float, float]:
+    """Build with an empty cache folder."""
+    shutil.rmtree(DATA / "empty-cache", ignore_errors=True)
+    return timed(build_command(tokenizer, *words), SHARDSTORE_CACHE=str(DATA / "empty-cache"))
+
+
+def compile_tokenizer(tokenizer: str) -> None:
+    build(tokenizer, DATA / "tenth.jsonl")
+
+
 def installed_apart(loop: str) -> Path:
     """`tokenizers` 1.0 can't share an environment with the version that all else needs, so each loop has a folder."""
     folder = DATA / loop
@@ -47,10 +72,10 @@ def installed_apart(loop: str) -> Path:
     return folder
 
 
-def run_peer(peer: str, tokenizer: str) -> tuple[float, float]:
+def run_peer(peer: str, tokenizer: str, parts: Sequence[Path] = ()) -> tuple[float, float]:
     shutil.rmtree(OUT, ignore_errors=True)
     folder = DATA / "tokenizers" / tokenizer
-    arguments = [peer, folder, (folder / "eos").read_text(), OUT, *sorted((DATA / "halves").iterdir())]
+    arguments = [peer, folder, (folder / "eos").read_text(), OUT, *(parts or sorted((DATA / "halves").iterdir()))]
     environment = {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "2" if peer == "gigatoken" else "1"}
     if peer in LOOPS:
         environment["PYTHONPATH"] = str(installed_apart(peer))
@@ -74,17 +99,66 @@ def in_turns(runs: dict[str, Run], repeats: int, *, same_ids: bool) -> dict[str,
     return {name: medians(done) for name, done in results.items()}
 
 
-def beside_peers(tokenizer: str, peers: list[str], repeats: int) -> dict[str, dict]:
+def beside_peers(tokenizer: str, peers: list[str], repeats: int, *, with_first_run: bool = False) -> dict[str, dict]:
+    compile_tokenizer(tokenizer)
     runs: dict[str, Run] = {"shardstore": partial(build, tokenizer, DATA / "whole.jsonl")}
+    if with_first_run:
+        runs["first run"] = partial(first_build, tokenizer, DATA / "whole.jsonl")
     runs |= {peer: partial(run_peer, peer, tokenizer) for peer in peers}
     return in_turns(runs, repeats, same_ids=True)
 
 
 def beside_loops(tokenizer: str, repeats: int) -> dict:
     loops = list(LOOPS) if tokenizer in GIGATOKEN_RUNS else ["tokenizers1"]
-    seconds = {name: result["seconds"] for name, result in beside_peers(tokenizer, loops, repeats).items()}
+    results = beside_peers(tokenizer, loops, repeats, with_first_run=True)
+    seconds = {name: result["seconds"] for name, result in results.items()}
     lead = min(seconds[loop] for loop in loops) / seconds["shardstore"]
-    return {"tokenizer": tokenizer, **seconds, "times as fast": lead, "target": TARGETS[tokenizer]}
+    return {"tokenizer": tokenizer, **seconds, "times as fast": lead}
+
+
+def with_pre_tokenizer(name: str) -> Path:
+    """Make the tokenizer's folder in another process, whose memory isn't charged to the builds."""
+    folder = DATA / "tokenizers" / name.replace(" ", "-")
+    subprocess.run([sys.executable, HERE / "vocabularies.py", name, folder], check=True)
+    return folder
+
+
+def with_pattern(name: str, repeats: int) -> dict:
+    """GPT-2's vocabulary behind another pre-tokenizer. `tokenizers` 1.0 refuses Falcon's."""
+    folder = with_pre_tokenizer(name)
+    loops = [] if name == "falcon" else ["tokenizers1"]
+    seconds = {tool: result["seconds"] for tool, result in beside_peers(folder.name, loops, repeats).items()}
+    lead = {"times as fast": seconds["tokenizers1"] / seconds["shardstore"]} if loops else {}
+    return {"pre-tokenizer": name, **seconds, **lead}
+
+
+def cpu_seconds(run: Run) -> float:
+    def so_far() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = so_far()
+    run()
+    return so_far() - before
+
+
+def marginal_rates(tokenizer: str, repeats: int) -> dict:
+    """What each further megabyte costs, from 250 MB to 1 GB of web-like text. That leaves out every start-up."""
+    subprocess.run([sys.executable, HERE / "web.py"], check=True)
+    long = sorted((DATA / "web").glob("*.jsonl"))
+    short = long[:2]
+    megabytes = sum(path.stat().st_size for path in long[2:]) / 1e6
+    compile_tokenizer(tokenizer)
+    tools = {
+        "shardstore": [partial(build, tokenizer, *parts) for parts in (short, long)],
+        "gigatoken": [partial(run_peer, "gigatoken", tokenizer, parts) for parts in (short, long)],
+    }
+    rounds = [{tool: list(map(cpu_seconds, runs)) for tool, runs in tools.items()} for _ in range(repeats)]
+    row: dict = {"tokenizer": tokenizer}
+    for tool in tools:
+        on_short, on_long = map(statistics.median, zip(*(seconds[tool] for seconds in rounds)))
+        row |= {f"{tool}, CPU s for 1 GB": on_long, f"{tool}, MB a CPU s": megabytes / (on_long - on_short)}
+    return row | {"times as fast": row["shardstore, MB a CPU s"] / row["gigatoken, MB a CPU s"]}
 
 
 def beside_tools(repeats: int) -> list[dict]:
@@ -98,6 +172,9 @@ def by_input(repeats: int) -> list[dict]:
     requests = {name: [DATA / name] for name in ("whole.jsonl", "whole.jsonl.zst", "whole.parquet", "tenth.jsonl")}
     requests["whole.jsonl, --max-tokens 54e6"] = [DATA / "whole.jsonl", "--max-tokens", "54e6"]
     requests["whole.jsonl, --val 0.01"] = [DATA / "whole.jsonl", "--val", "0.01"]
+    requests["whole.jsonl, --keep source"] = [DATA / "whole.jsonl", "--keep", "source"]
+    requests["whole.jsonl, --where"] = [DATA / "whole.jsonl", "--where", "source != 'none'"]
+    compile_tokenizer("gpt2")
     runs: dict[str, Run] = {name: partial(build, "gpt2", *words) for name, words in requests.items()}
     seconds = {name: result["seconds"] for name, result in in_turns(runs, repeats, same_ids=False).items()}
     return [
@@ -113,14 +190,18 @@ def by_input(repeats: int) -> list[dict]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help="loops, tools or inputs (default: all)")
-    parser.add_argument("--tokenizers", nargs="+", default=list(TARGETS), choices=TARGETS)
+    parser.add_argument("tables", nargs="*", help="long, loops, patterns, tools or inputs (default: all)")
+    parser.add_argument("--tokenizers", nargs="+", default=TOKENIZERS, choices=TOKENIZERS)
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    tables, repeats = arguments.tables or ["loops", "tools", "inputs"], arguments.repeats
+    tables, repeats = arguments.tables or ["long", "loops", "patterns", "tools", "inputs"], arguments.repeats
     prepare()
+    if "long" in tables:
+        report("long", [marginal_rates(tokenizer, repeats) for tokenizer in ("gpt2", "llama3")])
     if "loops" in tables:
         report("loops", [beside_loops(tokenizer, repeats) for tokenizer in arguments.tokenizers])
+    if "patterns" in tables:
+        report("patterns", [with_pattern(name, repeats) for name in PRE_TOKENIZERS])
     if "tools" in tables:
         report("writing", beside_tools(repeats))
     if "inputs" in tables:
