@@ -99,6 +99,11 @@ def in_turns(runs: dict[str, Run], repeats: int, *, same_ids: bool) -> dict[str,
     return {name: medians(done) for name, done in results.items()}
 
 
+def digest_of(run: Run) -> bytes:
+    run()
+    return subprocess.check_output([sys.executable, HERE / "writers.py", "digest", OUT])
+
+
 def beside_peers(tokenizer: str, peers: list[str], repeats: int, *, with_first_run: bool = False) -> dict[str, dict]:
     compile_tokenizer(tokenizer)
     runs: dict[str, Run] = {"shardstore": partial(build, tokenizer, DATA / "whole.jsonl")}
@@ -124,12 +129,20 @@ def with_pre_tokenizer(name: str) -> Path:
 
 
 def with_pattern(name: str, repeats: int) -> dict:
-    """GPT-2's vocabulary behind another pre-tokenizer. `tokenizers` 1.0 refuses Falcon's."""
-    folder = with_pre_tokenizer(name)
-    loops = [] if name == "falcon" else ["tokenizers1"]
-    seconds = {tool: result["seconds"] for tool, result in beside_peers(folder.name, loops, repeats).items()}
-    lead = {"times as fast": seconds["tokenizers1"] / seconds["shardstore"]} if loops else {}
-    return {"pre-tokenizer": name, **seconds, **lead}
+    """GPT-2's vocabulary behind another pre-tokenizer. `tokenizers` 1.0 refuses Falcon's, and misreads some others."""
+    tokenizer = with_pre_tokenizer(name).name
+    tenth = DATA / "tenth.jsonl"
+    expected = digest_of(partial(build, tokenizer, tenth, "--engine", "reference"))
+    if digest_of(partial(build, tokenizer, tenth)) != expected:
+        sys.exit(f"With {name}, the native engine's ids are not the reference's.")
+    runs: dict[str, Run] = {"shardstore": partial(build, tokenizer, DATA / "whole.jsonl")}
+    if name != "falcon":
+        runs["tokenizers1"] = partial(run_peer, "tokenizers1", tokenizer)
+    row: dict = {tool: result["seconds"] for tool, result in in_turns(runs, repeats, same_ids=False).items()}
+    if "tokenizers1" in row:
+        row["times as fast"] = row["tokenizers1"] / row["shardstore"]
+        row["its ids are right"] = digest_of(partial(run_peer, "tokenizers1", tokenizer, [tenth])) == expected
+    return {"pre-tokenizer": name, **row}
 
 
 def cpu_seconds(run: Run) -> float:
