@@ -8,7 +8,7 @@ import pytest
 from support.helpers import ROOT, run_python, write
 
 LAYERS = [
-    {"wording", "moved"},
+    {"wording", "moved", "callers"},
     {"errors"},
     {"checks"},
     {"device", "cache", "ranges"},

@@ -28,6 +28,8 @@ class _Rows:
         have_accelerate_pass_epochs()  # TRL looks at a row before its first epoch.
         epoch = 0 if self.original_view is None else self.original_view.epoch
         batch = self.view.take(numbers["input_ids"], epoch)
+        if self.original_view is not None:
+            self.original_view.watch_sampler(numbers["input_ids"])
         labels = np.where(batch["labels"] == self.view.ignore_index, _IGNORED, batch["labels"])
         rows: dict[str, list[list[int]]] = {"input_ids": [], "labels": [], "seq_lengths": []}
         for row, size in enumerate(batch["attention_mask"].sum(axis=1).tolist()):

@@ -98,6 +98,12 @@ class SplitReader:
             self.contents = replace(contents, split=_selected_split(contents.split, chosen, self.stream.length))
 
     @property
+    def has_known_framing(self) -> bool:
+        """Whether `framing` tells all. A chat's markers come from its template, and other tools record none."""
+        is_plain_text = self.contents.format == "shardstore" and not self._stored_stream.has_mask
+        return is_plain_text or bool(self.framing.prefix or self.framing.suffix)
+
+    @property
     def boundaries(self) -> Boundaries:
         return self._selected_boundaries or self._known_boundaries or self._stored_boundaries
 

@@ -52,7 +52,7 @@ class View(ABC):
 
     def __copy__(self) -> Self:
         other = type(self).__new__(type(self))
-        vars(other).update(vars(self), _epoch=SharedEpoch(self.epoch))
+        vars(other).update(vars(self), _epoch=self._epoch.copy())
         return other
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -108,6 +108,7 @@ class View(ABC):
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Return several rows. torch's DataLoader calls this with a whole batch's indices."""
         batch = self.take(indices, self.epoch)
+        self.watch_sampler(indices)
         return [{field: values[i] for field, values in batch.items()} for i in range(len(indices))]
 
     def __repr__(self) -> str:
@@ -117,6 +118,12 @@ class View(ABC):
     # of a user's own view.
 
     FIELDS: ClassVar[tuple[str, ...]] = ()  # all that the class can make, if that is more than `fields`
+
+    def watch_sampler(self, indices: Sequence[int], epoch: SharedEpoch | None = None) -> None:
+        """Note that another library has chosen these rows, in the epoch of this view or of one that wraps it."""
+        innermost = self.without_transforms()
+        if innermost is not self:
+            innermost.watch_sampler(indices, self._epoch)
 
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
         """Say where the rows come from, without reading them. Each gets a row of numbers that starts (index, epoch)."""
@@ -190,6 +197,12 @@ class View(ABC):
         return fields
 
 
+def check_unchanged(view: View, name: str, value: Any, fixed: tuple[str, ...]) -> None:
+    """Refuse to change an attribute from which one of our views has worked out its rows. A subclass knows best."""
+    if name in fixed and vars(view).get(name, value) != value and type(view).__module__.startswith("shardstore."):
+        raise OptionError(f"The {name} of a {type(view).__name__} can't be changed. Make a new one.")
+
+
 class StoreView(View):
     """A view of one store."""
 
@@ -201,6 +214,10 @@ class StoreView(View):
         self.ignore_index = check_int("ignore_index", ignore_index, -(1 << 31))
         self._special_ids = store.reader.special_ids
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_unchanged(self, name, value, ("store", "seq_len", "stride", "window", "tail", "overflow"))
+        super().__setattr__(name, value)
 
     def _check_store(self, store: Store) -> None:
         store.reader.check_not_preferences()

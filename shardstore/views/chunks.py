@@ -48,8 +48,8 @@ class Chunks(CausalView):
         spare = store.num_tokens - self._width  # tokens after the first row
         least = self._width - self.seq_len + 1  # tokens that a padded row needs
         store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)
-        if window is not None:
-            self.window = check_int("window", window)
+        self.window = None if window is None else check_int("window", window)
+        if self.window is not None:
             if self.window % self.seq_len or self.stride != self.seq_len or tail != "drop":
                 raise OptionError(f'A window needs a seq_len that divides it, no stride and tail="drop"; got {window}.')
             store.reader.check_length(self.window + 1, self.window)

@@ -7,16 +7,27 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
+from shardstore.callers import calling_frame
+
+_NEVER_SET = -1
+
 
 class SharedEpoch:
     """A view's epoch, kept in shared memory, because a DataLoader's persistent workers copy the view only once."""
 
-    def __init__(self, epoch: int = 0, cell: Any = None, owner: int | None = None) -> None:
+    def __init__(self, epoch: int = _NEVER_SET, cell: Any = None, owner: int | None = None) -> None:
         self._cell = RawValue("q", epoch) if cell is None else cell
         self._owner = owner or os.getpid()
 
     def get(self) -> int:
-        return self._cell.value
+        return max(self._cell.value, 0)
+
+    @property
+    def was_set(self) -> bool:
+        return self._cell.value != _NEVER_SET
+
+    def copy(self) -> "SharedEpoch":
+        return SharedEpoch(self._cell.value)
 
     def set(self, epoch: int) -> None:
         if self._owner == os.getpid():
@@ -26,7 +37,7 @@ class SharedEpoch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:  # Only a process that is being started can be handed the memory.
-            return SharedEpoch, (self.get(),)
+            return SharedEpoch, (self._cell.value,)
         return SharedEpoch, (0, self._cell, self._owner)
 
 
@@ -44,8 +55,11 @@ def _wrap_set_epoch(loader_class: Any) -> None:
 
     @functools.wraps(original)
     def set_epoch(loader: Any, epoch: int) -> None:
+        view = _view_behind(loader.dataset)
+        if view is not None and calling_frame("transformers.trainer", "Trainer.evaluation_loop"):
+            epoch = 0  # With persistent workers, each evaluation would count as an epoch, and see other rows.
         original(loader, epoch)
-        if (view := _view_behind(loader.dataset)) is not None:
+        if view is not None:
             view.set_epoch(epoch)
 
     loader_class.set_epoch = set_epoch

@@ -6,6 +6,7 @@ import numbers
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +19,10 @@ from shardstore.order import hash64, permute
 from shardstore.ranges import offsets_of
 from shardstore.read.rows import RowReader
 from shardstore.read.store import Store
-from shardstore.views.base import Batch, Spans, View
-from shardstore.views.epoch import have_accelerate_pass_epochs
+from shardstore.views.base import Batch, Spans, View, check_unchanged
+from shardstore.views.epoch import SharedEpoch, have_accelerate_pass_epochs
 from shardstore.views.quota import Quota
+from shardstore.views.sampler_watch import SamplerWatch
 from shardstore.wording import join_names
 
 Weights = Mapping[str, float] | Sequence[float]
@@ -49,6 +51,45 @@ def _stores_held_by(view: View) -> list[Store]:
     return stores
 
 
+def _by_first_row(weights: Any) -> list[tuple[int, Any]]:
+    """Return each stage's first row and its weights, in order.
+
+    >>> _by_first_row({"web": 3, "code": 1})
+    [(0, {'web': 3, 'code': 1})]
+    >>> _by_first_row({"800": [0, 1], "0": [3, 1]})  # as JSON gives the stages back
+    [(0, [3, 1]), (800, [0, 1])]
+    """
+    if not isinstance(weights, Mapping) or not weights:
+        return [(0, weights)]
+    stages = {}
+    for row, shares in weights.items():
+        if isinstance(row, str) and not (row.isdecimal() and isinstance(shares, Mapping | list | tuple)):
+            return [(0, weights)]
+        first_row = check_int("A stage's first row", int(row) if isinstance(row, str) else row, 0)
+        if first_row in stages:
+            raise OptionError(f"Two stages start at row {first_row:,}.")
+        stages[first_row] = shares
+    if 0 not in stages:
+        raise OptionError(f"The first stage must start at row 0; the stages start at {join_names(stages)}.")
+    return sorted(stages.items())
+
+
+def _warn_of_framing(sources: Mapping[str, View]) -> None:
+    """Warn if the sources put different ids around their documents."""
+    names_by_framing: dict[str, str] = {}
+    for name, view in sources.items():
+        for store in view.backing_stores():
+            if store.reader.has_known_framing:
+                framing = store.reader.framing
+                names_by_framing.setdefault(f"{framing.prefix} before a document and {framing.suffix} after it", name)
+    if len(names_by_framing) > 1:
+        sides = "; ".join(f"{name} has the ids {framing}" for framing, name in names_by_framing.items())
+        warn(
+            f"The sources of this Mixture are framed differently: {sides}. A model can tell them apart by that, and "
+            "learns two ways to begin or end a text. Build them with the same --bos and --eos."
+        )
+
+
 class Mixture(View):
     """One endless stream, in which each source runs through its own shuffled epochs and gets its quota of the rows.
 
@@ -61,7 +102,7 @@ class Mixture(View):
     def __init__(
         self,
         sources: Mapping[str, View],
-        weights: Weights | Mapping[int, Weights],
+        weights: Weights | Mapping[int, Weights] | Mapping[str, Weights],
         seed: int = 0,
         *,
         rows: int | None = None,
@@ -76,19 +117,20 @@ class Mixture(View):
                 )
             self.sources[name] = view
         self._check_alike()
+        _warn_of_framing(self.sources)
         first = next(iter(self.sources.values()))
         self.seq_len, self.fields = first.seq_len, first.fields
         self.ignore_index, self.pad_id = first.ignore_index, first.pad_id
         self.seed = check_int("seed", seed, 0)
         self._rows = sum(map(len, sources.values())) if rows is None else check_int("rows", rows)
-        staged: Any = weights
-        if not isinstance(weights, Mapping) or not weights or any(isinstance(key, str) for key in weights):
-            staged = {0: weights}
-        if 0 not in staged:
-            raise OptionError(f"The first stage must start at row 0; the stages start at {join_names(staged)}.")
-        self._set_stages(
-            [(check_int("A stage's first row", row, 0), self._named(staged[row])) for row in sorted(staged)]
-        )
+        self._set_stages([(row, self._named(shares)) for row, shares in _by_first_row(weights)])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_unchanged(self, name, value, ("seq_len",))
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sampler_watch"}
 
     def _check_alike(self) -> None:
         views = self.sources
@@ -223,6 +265,13 @@ class Mixture(View):
     def __len__(self) -> int:
         have_accelerate_pass_epochs()  # A Trainer asks for the length before its first epoch.
         return self._rows
+
+    @cached_property
+    def _sampler_watch(self) -> SamplerWatch:
+        return SamplerWatch(len(self), [start for start, _ in self._stages])
+
+    def watch_sampler(self, indices: Sequence[int], epoch: SharedEpoch | None = None) -> None:
+        self._sampler_watch.note(indices, epoch or self._epoch)
 
     def locate(self, indices: np.ndarray, epoch: int | np.ndarray) -> np.ndarray:
         """Return each row's index in its source, its epoch in that source, and the source's number."""

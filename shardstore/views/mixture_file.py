@@ -16,7 +16,7 @@ from shardstore.views.mixture import Mixture
 from shardstore.views.packed import Packed, Padded
 from shardstore.wording import join_names
 
-_VIEWS: dict[str, tuple[Any, list[str]]] = {
+VIEWS: dict[str, tuple[Any, list[str]]] = {
     "chunks": (Chunks, ["stride", "tail", "cross_documents", "window"]),
     "packed": (Packed, ["overflow"]),
     "padded": (Padded, ["overflow"]),
@@ -33,8 +33,8 @@ def _table(value: Any, name: str, keys: Collection[str] | None = None) -> dict[s
 
 def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str, Any], options_of_storage: Any) -> View:
     kind = str(_table(entry, f"[sources.{name}]").get("view", "chunks")).lower()
-    check_choice(f"The view of {name}", kind, _VIEWS)
-    view, options = _VIEWS[kind]
+    check_choice(f"The view of {name}", kind, VIEWS)
+    view, options = VIEWS[kind]
     _table(entry, f"[sources.{name}]", ["path", "split", "weight", "view", "where", *options])
     path = entry.get("path")
     if not isinstance(path, str):

@@ -118,3 +118,19 @@ def test_unlike_sources_and_bad_weights_are_refused(tmp_path, views):
     ):
         with pytest.raises(ss.ShardstoreError):
             ss.Mixture(views, weights)
+
+
+def test_stages_survive_json_and_sources_may_have_numbers_for_names(store):
+    sources = {name: ss.Chunks(store, 8) for name in ("0", "12")}
+    stages = {0: [1, 0], 100: {"0": 0, "12": 1}, 20: [1, 1]}
+    from_json = ss.Mixture(sources, json.loads(json.dumps(stages)))
+    assert from_json.saved_stages() == ss.Mixture(sources, stages).saved_stages()
+    assert ss.Mixture(sources, {"0": 3, "12": 1}).saved_stages() == [(0, {"0": 3, "12": 1})]
+    with pytest.raises(ss.OptionError, match="Two stages"):
+        ss.Mixture(sources, {0: [1, 0], "0": [0, 1]})
+
+
+def test_sources_that_are_framed_differently_warn(store, tmp_path):
+    without_bos = store_of(tmp_path, ["some more text"], bos=False)
+    with pytest.warns(ss.ShardstoreWarning, match=r"a has the ids \[1\] before.*b has the ids \[\] before"):
+        ss.Mixture({"a": ss.Chunks(store, 8), "b": ss.Chunks(without_bos, 8)}, [1, 1])
