@@ -30,11 +30,12 @@ LINE_WIDTH = 100
 # Members that have no underscore because other modules of the package use them. An entry also holds for subclasses.
 INTERNAL = {
     "Chunks": "with_started_row",
+    "Loader": "batch_sampler dataset steps_into_run",
     "Mixture": "counts in_lanes lanes resumed rows_of_sources saved_stages",
     "Store": "reader",
     "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
     "View": """FIELDS backing_stores has_windows locate may_read_in_background read_located row_readers rows_in_window
-        spans take_located with_fields with_same_transforms without_transforms""",
+        spans take_located watch_sampler with_fields with_same_transforms without_transforms""",
 }
 MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Store", "Summary", "Tokenizer", "View"}  # so no constructor is shown
 

@@ -8,28 +8,41 @@ batches that it hands out. The rest is done by:
     row_order    which row stands at each place
     prefetch     making the batches, several steps at a time
     background   doing that on another thread
+
+For other people's trainers, there are `dataloader`, `checkpointable` and `misuse`.
 """
 
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.device import AS_NUMPY, Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, warn
+from shardstore.loader import misuse
 from shardstore.loader.background import Background
+from shardstore.loader.checkpointable import Checkpointable, Stateful, check_loaded_whole
 from shardstore.loader.prefetch import Block, RankReader, pad_rows
-from shardstore.loader.ranks import Ranks
-from shardstore.loader.row_order import order_of
-from shardstore.loader.schedule import START, Cursor, History, Loop, Pace, continued, find_step, must_stop
+from shardstore.loader.ranks import Ranks, place_in
+from shardstore.loader.row_order import RowOrder, order_of
+from shardstore.loader.schedule import (
+    START,
+    Cursor,
+    History,
+    Loop,
+    Pace,
+    continued,
+    find_step,
+    first_step_of,
+    must_stop,
+)
 from shardstore.loader.trace import documents_of_rows
 from shardstore.views.base import View
 
-T = TypeVar("T")
+_SHUFFLES = (True, False, "blocks", "lanes")
 
 
 def _check_output(numpy: bool, device: Any) -> None:
@@ -42,21 +55,34 @@ def _check_output(numpy: bool, device: Any) -> None:
             raise MissingExtraError(f"{error} Or pass numpy=True, for NumPy batches.") from None
 
 
-class _Setting(Generic[T]):
-    """An attribute of the Loader that one of its parts holds."""
+def _checked_order(view: View, shuffle: bool | str, seed: int) -> RowOrder:
+    if not isinstance(view, View):
+        raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
+    check_choice("shuffle", shuffle, _SHUFFLES)
+    order = order_of(view, shuffle, check_int("seed", seed, 0))
+    order.warn_of_unused_options()
+    return order
 
-    def __init__(self, part: str) -> None:
-        self.part = part
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+def _checked_pace(view: View, batch_size: int, world_size: int, tail: str) -> Pace:
+    check_choice("tail", tail, ("drop", "pad"))
+    pace = Pace(check_int("batch_size", batch_size) * world_size, len(view), tail)
+    if not pace.steps_from(0):
+        raise OptionError(
+            f'The view has {pace.length} rows, and a step takes {pace.batch}. Lower that, or use tail="pad".'
+        )
+    return pace
 
-    def __get__(self, loader: Any, owner: type) -> T:
-        return cast(T, self) if loader is None else getattr(getattr(loader, self.part), self.name)
 
-    def __set__(self, loader: Any, value: T) -> None:
-        setattr(getattr(loader, self.part), self.name, value)
-        loader._ahead = None  # noqa: SLF001 - the Loader's own
+def _refusal_to_change(name: str) -> OptionError:
+    return OptionError(
+        f"Changing the Loader's {name} at this point of the run would repeat some rows and skip others. Change it "
+        "after a loop has ended. For a Mixture, make a new Loader, and load this one's state."
+    )
+
+
+class _Sampler(NamedTuple):
+    set_epoch: Callable[[int], None]
 
 
 @dataclass
@@ -72,12 +98,17 @@ class _Ahead:
 class Loader:
     """Shuffles a view's rows, shares them among the ranks, and yields batches as dicts of int64 tensors on `device`.
 
-    `batch_size` is per rank, and `rank` is the data-parallel rank. `shuffle` is True, False, "blocks", or for a store
-    in a bucket "lanes". With `epochs=None` it never ends. `tail="pad"` fills an epoch's last step with rows that take
-    no loss. With `numpy=True`, batches hold NumPy arrays. A loop goes on from where the last one stopped.
+    `batch_size` is per rank, and `rank` is the data-parallel rank. It can also come from `group`, which is a DeviceMesh
+    or a process group. `shuffle` is True, False, "blocks", or for a store in a bucket "lanes". With `epochs=None` it
+    never ends. `tail="pad"` fills an epoch's last step with rows that take no loss. With `numpy=True`, batches hold
+    NumPy arrays.
 
-    A thread reads up to 64 MB of batches ahead, unless `background` is False.
+    A loop goes on from where the last one stopped. With `restart=True`, which is for validation, every loop starts
+    from the first row. A thread reads up to 64 MB of batches ahead, unless `background` is False.
     """
+
+    _ahead: _Ahead | None
+    _latest_loop: Loop | None  # the one that took the latest batch since the Loader was made or moved
 
     def __init__(
         self,
@@ -93,55 +124,169 @@ class Loader:
         device: Any = None,
         numpy: bool = False,
         background: bool = True,
+        restart: bool = False,
+        group: Any = None,
     ) -> None:
-        if not isinstance(view, View):
-            raise OptionError(f"A Loader takes a view, such as Chunks(store, seq_len); got a {type(view).__name__}.")
-        check_choice("shuffle", shuffle, (True, False, "blocks", "lanes"))
-        check_choice("tail", tail, ("drop", "pad"))
+        if group is not None:
+            if (rank, world_size) != (None, None):
+                raise OptionError("Give either group, or rank and world_size.")
+            rank, world_size = place_in(group)
         self._ranks = Ranks(rank, world_size)
+        self._order = _checked_order(view, shuffle, seed)
+        self._pace = _checked_pace(view, batch_size, self.world_size, tail)
+        self._order.set_lanes(self._pace.batch)
         self.numpy = check_flag("numpy", numpy)
         self.device = device
         _check_output(self.numpy, device)
+        self.epochs = epochs
         self._background = check_flag("background", background)
-        self.batch_size = check_int("batch_size", batch_size)
-        self.epochs = None if epochs is None else check_int("epochs", epochs)
-        self._order = order_of(view, shuffle, check_int("seed", seed, 0))
-        self._order.warn_of_unused_options()
-        self._pace = self._checked_pace(tail)
-        self._order.set_lanes(self._pace.batch)
+        self._restart = check_flag("restart", restart)
         self._was_measured = False  # by len()
         self._go_to(START, [])
+        misuse.have_accelerate_warn_of(Loader)
 
-    view = _Setting[View]("_order")
-    shuffle = _Setting[bool | str]("_order")
-    seed = _Setting[int]("_order")
-    rank = _Setting[int]("_ranks")
-    world_size = _Setting[int]("_ranks")
+    # The settings. Assigning to one takes effect at the next batch, and is refused if it would repeat or skip rows.
 
-    def _checked_pace(self, tail: str) -> Pace:
-        pace = Pace(self.batch_size * self.world_size, len(self.view), tail)
-        if not pace.steps_from(0):
-            raise OptionError(
-                f'The view has {pace.length} rows, and a step takes {pace.batch}. Lower that, or use tail="pad".'
-            )
-        return pace
+    @property
+    def batch_size(self) -> int:
+        """The number of rows that this rank gets in a step. To change it during a run, assign to it on every rank."""
+        return self._pace.batch // self.world_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int) -> None:
+        self._follow_group()
+        self._set_pace(_checked_pace(self.view, batch_size, self.world_size, self.tail))
+
+    @property
+    def tail(self) -> str:
+        """What happens to an epoch's last rows if they don't fill a step."""
+        return self._pace.tail
+
+    @tail.setter
+    def tail(self, tail: str) -> None:
+        self._set_pace(_checked_pace(self.view, self.batch_size, self.world_size, tail))
+
+    @property
+    def rank(self) -> int:
+        """The data-parallel rank of this process."""
+        return self._ranks.rank
+
+    @rank.setter
+    def rank(self, rank: int) -> None:
+        self._follow_group()
+        self._set_ranks(Ranks(rank, self.world_size))
+
+    @property
+    def world_size(self) -> int:
+        """The number of data-parallel ranks."""
+        return self._ranks.world_size
+
+    @world_size.setter
+    def world_size(self, world_size: int) -> None:
+        self._follow_group()
+        self._set_ranks(Ranks(self.rank, world_size))
+
+    @property
+    def epochs(self) -> int | None:
+        """The number of epochs in a run, or None if it never ends."""
+        return self._epochs
+
+    @epochs.setter
+    def epochs(self, epochs: int | None) -> None:
+        self._epochs = None if epochs is None else check_int("epochs", epochs)
+
+    @property
+    def restart(self) -> bool:
+        """Whether every loop starts from the first row. It can't be changed."""
+        return self._restart
+
+    @property
+    def seed(self) -> int:
+        """The seed of the shuffle. It can be changed only between epochs."""
+        return self._order.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._set_shuffle("seed", self.shuffle, check_int("seed", seed, 0))
+
+    @property
+    def shuffle(self) -> bool | str:
+        """The kind of shuffle. It can be changed only between epochs, and never to or from "lanes"."""
+        return self._order.shuffle
+
+    @shuffle.setter
+    def shuffle(self, shuffle: bool | str) -> None:
+        check_choice("shuffle", shuffle, _SHUFFLES)
+        if (shuffle == "lanes") != (self.shuffle == "lanes"):
+            raise OptionError('shuffle can\'t be changed to or from "lanes". Make a new Loader.')
+        self._set_shuffle("shuffle", shuffle, self.seed)
+
+    @property
+    def view(self) -> View:
+        """The view that is read. It can be changed only between epochs, and to or from a Mixture only before a run."""
+        return self._order.view
+
+    @view.setter
+    def view(self, view: View) -> None:
+        if view is self.view:
+            return
+        order = _checked_order(view, self.shuffle, self.seed)
+        pace = _checked_pace(view, self.batch_size, self.world_size, self.tail)
+        is_at_edge = self._is_between_epochs() and (self._cursor.position == 0 or pace == self._pace)
+        if self._cursor != START and not (is_at_edge and order.has_epochs and self._order.has_epochs):
+            raise _refusal_to_change("view")
+        order.set_lanes(pace.batch)
+        self._order, self._pace = order, pace
+        self._forget_earlier_steps()
+
+    def _is_between_epochs(self) -> bool:
+        return self._cursor.position == 0 or not self._pace.steps_from(self._cursor.position)
+
+    def _forget_earlier_steps(self) -> None:
+        """Keep `seek` and `inspect` from going back to steps that were taken in another order."""
+        self._history = continued([], self._cursor, self._pace)
+        self._ahead = None
+
+    def _set_shuffle(self, name: str, shuffle: bool | str, seed: int) -> None:
+        if self._order.has_epochs and (shuffle, seed) != (self.shuffle, self.seed):
+            if not self._is_between_epochs():
+                raise _refusal_to_change(name)
+            self._forget_earlier_steps()
+        self._order.shuffle, self._order.seed = shuffle, seed
+        self._order.warn_of_unused_options()
+
+    def _set_ranks(self, ranks: Ranks) -> None:
+        pace = _checked_pace(self.view, self.batch_size, ranks.world_size, self.tail)
+        self._ranks = ranks
+        self._set_pace(pace)
+
+    def _set_pace(self, pace: Pace) -> None:
+        self._pace = pace
+        if self._cursor == START and not self._order.has_saved_lanes:
+            self._order.set_lanes(pace.batch)
+        self._history = continued(self._history, self._cursor, pace)
+        self._ahead = None
 
     def _follow_group(self) -> None:
         """Take up the rank of a process group that was made after the Loader."""
-        if not self._ranks.follow_group():
+        ranks = self._ranks.in_awaited_group()
+        if ranks is None:
+            return
+        if (ranks.rank, ranks.world_size) == (self.rank, self.world_size):
+            self._ranks = ranks
             return
         if self._latest_loop is not None:
             warn("The Loader gave batches before the process group was made, and every rank got the same ones.")
-        self._pace = self._checked_pace(self._pace.tail)
-        if self._latest_loop is None and not self._order.has_saved_lanes:
-            self._order.set_lanes(self._pace.batch)
-        self._go_to(self._cursor, self._history)
+        self._set_ranks(ranks)
+        self._latest_loop = None
+
+    # Handing out batches.
 
     def _go_to(self, cursor: Cursor, history: History) -> None:
         self._cursor = cursor
         self._history = continued(history, cursor, self._pace)
-        self._ahead: _Ahead | None = None
-        self._latest_loop: Loop | None = None  # the one that took the latest batch since the Loader was made or moved
+        self._ahead = None
+        self._latest_loop = None
 
     def __len__(self) -> int:
         """Return the number of steps in a whole run."""
@@ -210,12 +355,20 @@ class Loader:
                 "Loader's run, so it yields nothing. Raise `epochs`, or iterate again for the next epoch."
             )
 
+    def _warn_of_first_loop(self) -> None:
+        self._ranks.warn_of_missing_group()
+        self._warn_of_state_past_end()
+        self._order.warn_of_requests(self._pace.batch)
+        misuse.warn_of_lightning(restart=self.restart, is_endless=self.epochs is None)
+        misuse.warn_of_dividing_twice(self._ranks)
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self._follow_group()
+        if self.restart:
+            self._go_to(START, [])
         if self._latest_loop is None:
-            self._ranks.warn_of_missing_group()
-            self._warn_of_state_past_end()
-            self._order.warn_of_requests(self._pace.batch)
+            self._warn_of_first_loop()
+        misuse.warn_of_workers(self._ranks)
         destination = self._destination()
         loop = Loop(batches=0, steps_of_run=self._steps_of_run(), knows_length=False)
         while self._pace.steps_from(self._cursor.position) or self._enter_next_epoch(loop):
@@ -246,22 +399,14 @@ class Loader:
     def _steps_of_run(self) -> int:
         return (self.epochs or 0) * self._pace.steps_from(0)
 
-    @property
-    def sampler(self) -> Any:
-        """A hook for Lightning, which calls `sampler.set_epoch` before each of its epochs.
-
-        That tells a Loader which resumed at the last batch of a run whether to end that run or to begin the next.
-        """
-
-        def set_epoch(run: int) -> None:
-            if must_stop(self._cursor, self._pace, self.epochs) and run * (self.epochs or 0) > self.epoch:
-                self._cursor = self._cursor.in_next_epoch()
-
-        return SimpleNamespace(set_epoch=set_epoch)
+    # Moving about, saving and resuming.
 
     def seek(self, step: int) -> None:
         """Make `step` the next one, at once."""
         step = check_int("step", step, 0)
+        if self.restart:
+            raise OptionError("With restart=True, every loop starts from the first row, so seek would do nothing.")
+        self._follow_group()
         if step == self._history[0][0].step:
             self._go_to(START if step == 0 and not self._order.starts else self._history[0][0], [])
             return
@@ -305,11 +450,70 @@ class Loader:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from `state`. The world size and the batch size may differ, and so may a Mixture's weights.
 
-        A Mixture may also have new sources.
+        A Mixture may also have new sources. A Loader with `restart=True` has no place to resume, and stays as it is.
         """
+        if self.restart:
+            return
         self._follow_group()
+        check_loaded_whole(state)
         loaded = self._order.resume(state)
         self._go_to(loaded.cursor, loaded.history)
+
+    # For other people's trainers.
+
+    def checkpointable(self) -> Stateful:
+        """Return an object that saves and loads this Loader's state under one fixed key.
+
+        Give this to `torch.distributed.checkpoint`, which can't follow a state whose keys depend on the mixture.
+        """
+        return Checkpointable(self)
+
+    def as_dataloader(self, collate_fn: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+        """Return a real torch DataLoader with this Loader's batches and state, for accelerate, Fabric and litgpt.
+
+        It has no workers, and those trainers don't divide its rows again. `collate_fn` is applied to each batch.
+        """
+        import_torch()
+        from shardstore.loader.dataloader import dataloader_of
+
+        return dataloader_of(self, collate_fn)
+
+    @property
+    def sampler(self) -> Any:
+        """A hook for Lightning, which calls `sampler.set_epoch` before each of its epochs."""
+        return _Sampler(set_epoch=self._enter_run)
+
+    def _enter_run(self, run: int) -> None:
+        """Begin this run, if the Loader is new or stands at the end of an earlier one.
+
+        Lightning may make a new Loader for each of its epochs. And a Loader that resumed at a run's last batch can't
+        tell by itself whether to end that run or to begin the next.
+        """
+        if self.restart or run * (self.epochs or 0) <= self.epoch:
+            return
+        if self._cursor == START:
+            self._follow_group()
+            self.seek(run * self._steps_of_run())
+        if must_stop(self._cursor, self._pace, self.epochs):
+            self._cursor = self._cursor.in_next_epoch()
+
+    # What follows isn't public.
+
+    batch_sampler = None  # Lightning expects this of whatever has a `sampler`.
+
+    @property
+    def dataset(self) -> NoReturn:
+        raise AttributeError(
+            "A Loader has no dataset. Give loader.as_dataloader() to a function that takes a DataLoader, such as "
+            "accelerate's skip_first_batches, or resume with load_state_dict."
+        )
+
+    def steps_into_run(self) -> int:
+        """Return how many steps of the present run lie before the next loop's first batch."""
+        if self.restart:
+            return 0
+        first_epoch = self.epoch - self.epoch % self.epochs if self.epochs else 0
+        return self.step - first_step_of(self._history, first_epoch, self.step)
 
 
 def _from_old_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -327,8 +531,6 @@ def _from_old_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
 
     loop = Loop(batches=1, steps_of_run=0, knows_length=take("_goes_on", False))
     latest_loop = loop if take("_has_handed_out", False) else None
-    return (
-        {"_was_measured": False, "_background": True}
-        | attributes
-        | {"_order": order, "_ranks": ranks, "_latest_loop": latest_loop}
-    )
+    take("batch_size")  # The pace has it.
+    translated = {"_order": order, "_ranks": ranks, "_latest_loop": latest_loop, "_epochs": take("epochs")}
+    return {"_was_measured": False, "_background": True, "_restart": False} | attributes | translated

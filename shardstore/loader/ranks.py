@@ -2,9 +2,14 @@
 
 import os
 import sys
+from typing import Any
 
 from shardstore.checks import check_int
 from shardstore.errors import OptionError, warn
+
+# The usual names of a DeviceMesh's dimensions.
+_DIVIDING_ROWS = ("dp", "dp_replicate", "dp_shard", "replicate", "shard", "data", "batch")
+_SHARING_ROWS = ("tp", "cp", "pp", "sp", "tensor", "context", "pipeline")
 
 
 def process_group() -> tuple[int, int] | None:
@@ -33,6 +38,41 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
     return rank, world_size
 
 
+def _place_in_mesh(mesh: Any) -> tuple[int, int]:
+    """Return the rank and the size along a mesh's data-parallel dimensions.
+
+    In a mesh of dp_replicate=2, dp_shard=3 and tp=8, the process at (1, 2, 5) is rank 1 * 3 + 2 of 6.
+    """
+    names = mesh.mesh_dim_names or (None,) * mesh.ndim
+    dividing = [dimension for dimension, name in enumerate(names) if name not in _SHARING_ROWS]
+    is_clear = mesh.ndim == 1 or all(names[dimension] in _DIVIDING_ROWS for dimension in dividing)
+    if not dividing or not is_clear:
+        raise OptionError(f"Can't tell which of the mesh's dimensions {names} are data-parallel. Give mesh[\"NAME\"].")
+    rank, size = 0, 1
+    for dimension in dividing:
+        rank = rank * mesh.size(dimension) + mesh.get_local_rank(dimension)
+        size *= mesh.size(dimension)
+    return rank, size
+
+
+def place_in(group: Any) -> tuple[int, int]:
+    """Return this process's data-parallel rank and their number, from a DeviceMesh or a process group."""
+    if hasattr(group, "mesh_dim_names"):
+        return _place_in_mesh(group)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not isinstance(group, distributed.ProcessGroup):
+        raise OptionError(f"group takes a DeviceMesh, or a process group that this process is in; got {group!r}.")
+    return group.rank(), group.size()
+
+
+def _has_fellows() -> bool:
+    """Return whether a launcher or JAX says that this process is one of several."""
+    jax = sys.modules.get("jax")
+    if jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1:
+        return True
+    return any(os.environ.get(name, "1") not in ("", "1") for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
+
+
 class Ranks:
     """A Loader's rank and world size.
 
@@ -43,20 +83,15 @@ class Ranks:
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self.rank, self.world_size = rank_and_world_size(rank, world_size)
         self.awaits_group = rank is None and world_size is None and process_group() is None
+        self.given_in_process = None if rank is None else os.getpid()  # The user chose the rank there.
 
-    def follow_group(self) -> bool:
-        """Take the numbers of the awaited group, if it has come. Return whether they changed."""
-        if not self.awaits_group or (group := process_group()) is None:
-            return False
-        self.awaits_group = False
-        has_changed = group != (self.rank, self.world_size)
-        self.rank, self.world_size = group
-        return has_changed
+    def in_awaited_group(self) -> "Ranks | None":
+        """Return the numbers in the awaited group, if it has come."""
+        return Ranks(None, None) if self.awaits_group and process_group() is not None else None
 
     def warn_of_missing_group(self) -> None:
         """Warn if a launcher started several processes, and each still takes itself for the only one."""
-        has_fellows = any(os.environ.get(name, "1") not in ("", "1") for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
-        if self.awaits_group and self.world_size == 1 and has_fellows:
+        if self.awaits_group and self.world_size == 1 and _has_fellows():
             warn(
                 "Several processes were started, but there is no process group, so each gets the same rows. Make the "
                 "group first, or give rank and world_size. If they are separate runs, give world_size=1."

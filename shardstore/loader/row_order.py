@@ -9,7 +9,7 @@ epochs only say where a loop ends.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -32,6 +32,8 @@ from shardstore.views.mixture import Mixture, Stages
 
 class RowOrder(ABC):
     """The order of a view's rows. `order_of` makes the right kind."""
+
+    has_epochs: ClassVar[bool]  # whether each epoch has an order of its own, which the seed and the shuffle decide
 
     def __init__(self, view: View, shuffle: bool | str, seed: int) -> None:
         self.declared_view = view  # as the user made it
@@ -127,6 +129,8 @@ class RowOrder(ABC):
 class EpochOrder(RowOrder):
     """The order of any view but a mixture."""
 
+    has_epochs = True
+
     def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         indices = cursor.position + offsets
         key = hash64(self.seed, cursor.epoch)
@@ -176,6 +180,8 @@ class EpochOrder(RowOrder):
 
 class MixtureOrder(RowOrder):
     """The order of a mixture, with or without transforms around it."""
+
+    has_epochs = False
 
     @staticmethod
     def _mixture_in(view: View) -> Mixture:

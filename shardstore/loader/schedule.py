@@ -9,6 +9,7 @@ With 10 rows and a batch of 4, the steps begin at these cursors:
     3      epoch 1, position 4, rows 12 epoch 1, position 0, rows 10
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,9 +80,17 @@ def continued(history: History, cursor: Cursor, pace: Pace) -> History:
 def find_step(history: History, step: int) -> tuple[Cursor, Pace]:
     """Return where a past or future step begins, and the pace at which it is taken."""
     if step < history[0][0].step:
-        raise OptionError(f"The steps before {history[0][0].step:,} had another seq_len. Load a state of that time.")
+        raise OptionError(
+            f"The steps before {history[0][0].step:,} had another seq_len or order. Load a state of then."
+        )
     start, pace = next((start, pace) for start, pace in reversed(history) if start.step <= step)
     return pace.at(start, step), pace
+
+
+def first_step_of(history: History, epoch: int, last_step: int) -> int:
+    """Return the step at which an epoch began, looking no further than `last_step`."""
+    steps = range(history[0][0].step, last_step)
+    return steps.start + bisect_left(steps, epoch, key=lambda step: find_step(history, step)[0].epoch)
 
 
 @dataclass(slots=True)

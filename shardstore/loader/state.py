@@ -5,6 +5,7 @@ state has too. So whatever can grow during a run is a list with no dict in it, w
 breaks that rule, but must keep its keys so that old checkpoints load. So several stages stand again in `history`.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardstore.checks import check_int
@@ -54,6 +55,11 @@ class State(NamedTuple):
         starts = {name: Start(rows, used) for name, rows, used in listed_starts}
         lanes = check_int("lanes", state["lanes"]) if "lanes" in state else None
         return cls(cursor, history, stages, seq_len, starts, lanes)
+
+
+def has_stages_in_history(state: Mapping[str, Any]) -> bool:
+    """Return whether a state has the second copy of its stages, which is then the one that counts."""
+    return "history" in state and len(state["history"][0]) > _HISTORY_FIELDS
 
 
 def check_identity(saved: dict[str, Any], present: dict[str, Any]) -> None:

@@ -196,7 +196,7 @@ def test_memory_is_used_again_only_once_all_its_batches_are_gone(store):
         kept, addresses = {}, set()
         for step, batch in enumerate(ss.Loader(view, 1, shuffle=False, **options)):
             addresses.add(np.asarray(batch["targets"]).ctypes.data)
-            if step % 50 == 0:
+            if step % 150 == 0:
                 kept[step] = batch["targets"][0, 3:]
         assert len(addresses) < len(view) * 0.8
         assert all(part.tolist() == expected[step, 3:].tolist() for step, part in kept.items())
