@@ -30,7 +30,7 @@ def logged(path):
 def test_lightning(counting, tmp_path):
     for last_step in (4, 12, -1):  # killed within an epoch, and then at the end of one
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-        [result] = run_together(SCRIPTS / "with_lightning.py", [counting.path, tmp_path, last_step], [address])
+        [result] = run_together(SCRIPTS / "killed_under_lightning.py", [counting.path, tmp_path, last_step], [address])
         assert (result.status == 0) == (last_step < 0), result.err
     for rank in range(2):
         unbroken = ss.Loader(ss.Chunks(counting, 1), 4, epochs=3, rank=rank, world_size=2)
@@ -38,14 +38,14 @@ def test_lightning(counting, tmp_path):
 
 
 def test_trainer(counting, tmp_path):
-    run_ranks(2, SCRIPTS / "with_trainer.py", counting.path, tmp_path)
+    run_ranks(2, SCRIPTS / "trainer_with_workers.py", counting.path, tmp_path)
     unbroken = [logged(tmp_path / f"unbroken{rank}") for rank in range(2)]
     assert sorted(token for steps in unbroken for step in steps for token in step) == list(range(3, 51))
     assert [logged(tmp_path / f"resumed{rank}") for rank in range(2)] == [steps[3:] for steps in unbroken]
 
 
 def test_distributed_checkpoints(counting, tmp_path):
-    assert run_ranks(2, SCRIPTS / "with_checkpoints.py", counting.path, tmp_path).count("same batches") == 2
+    assert run_ranks(2, SCRIPTS / "bare_checkpoints.py", counting.path, tmp_path).count("same batches") == 2
 
 
 @pytest.mark.parametrize("start", ["spawn", "fork"])
