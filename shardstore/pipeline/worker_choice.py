@@ -20,7 +20,8 @@ from shardstore.storage.url import register_storage_options, storage_options_for
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.native import native_engine, warn_if_unsupported
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
-from shardstore.workers.pool import Pool, usable_cores
+from shardstore.workers.limits import default_workers
+from shardstore.workers.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class WorkerChoice:
         for task in self.tasks:
             if task.mode != "whole":
                 parts += 2 * _total_size([task]) // task.part_size
-        return min(self.options.workers or usable_cores(), parts)
+        return min(self.options.workers or default_workers(), parts)
 
     def _may_be_native(self) -> bool:
         options = self.options

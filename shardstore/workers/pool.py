@@ -53,13 +53,6 @@ def free_core() -> None:
         _this_thread.cores.release()
 
 
-def usable_cores() -> int:
-    """Return how many cores this process may use, by its affinity and its container's quota."""
-    import loky
-
-    return int(loky.cpu_count())
-
-
 class _Inline(Executor):
     """An executor that runs each call at once, in the caller's thread."""
 

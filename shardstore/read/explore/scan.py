@@ -14,7 +14,7 @@ import numpy as np
 from shardstore.ranges import runs_of_equal
 from shardstore.read.files.protocol import Pending
 from shardstore.read.split import SplitReader
-from shardstore.workers.pool import usable_cores
+from shardstore.workers.limits import usable_cores
 from shardstore.workers.progress import Bar
 
 T = TypeVar("T")
