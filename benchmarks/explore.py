@@ -126,6 +126,20 @@ def memory_of_a_document() -> list[dict]:
     return [{"job": name, "bytes a document": 1e6 * (peaks[1][name] - peaks[0][name]) / more} for name in peaks[0]]
 
 
+def shuffling() -> list[dict]:
+    """`convert --shuffle` of tiny documents with origins and a column, into shards that make each part small."""
+    rows = []
+    for count in (2_000_000, 20_000_000):
+        lines, store = STORES / "short.jsonl", STORES / "short"
+        with lines.open("w") as file:
+            file.writelines(f'{{"text": "This is line {number:09}.", "id": {number}}}\n' for number in range(count))
+        timed([*SHARDSTORE, "build", lines, "-o", store, "-t", "bytes", "--keep", "id", "--overwrite"])
+        options = ["--shuffle", 0, "--shard-size", "64MB", "--overwrite"]
+        seconds, _ = timed([*SHARDSTORE, "convert", store, "-o", STORES / "shuffled", *options])
+        rows.append({"documents": count, "seconds": seconds, "µs a document": 1e6 * seconds / count})
+    return rows
+
+
 def cost_of_details(repeats: int) -> list[dict]:
     options = {"--no-origins": ["--no-origins"], "origins": [], "origins, --keep source": ["--keep", "source"]}
     runs = {name: partial(build, "gpt2", ensure(), *words) for name, words in options.items()}
@@ -150,6 +164,7 @@ def main() -> None:
     report("search", [beside_decoding(small, text) for text in QUERIES])
     report("exploring", at_ten_times(small, large))
     report("memory of a document", memory_of_a_document())
+    report("shuffling", shuffling())
     report("details", cost_of_details(21))
     shutil.rmtree(STORES)
 

@@ -32,7 +32,7 @@ INTERNAL = {
     "Chunks": "with_started_row",
     "Loader": "batch_sampler dataset steps_into_run",
     "Mixture": "counts in_lanes lanes resumed rows_of_sources saved_stages",
-    "Store": "reader",
+    "Store": "as_stored reader",
     "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
     "View": """FIELDS backing_stores has_windows locate may_read_in_background read_located row_readers rows_in_window
         spans take_located watch_sampler with_fields with_same_transforms without_transforms""",

@@ -1,15 +1,25 @@
 """The exceptions and the warning. A message names the place and the fix."""
 
 import warnings
+from typing import Any
 
-from shardstore.wording import printable
+from shardstore.wording import one_line
+
+HOW_TO_MEND = (
+    "`shardstore verify` lists all bad files. To mend them, run `shardstore copy GOOD_COPY STORE --overwrite`, or "
+    "build the store again with --overwrite."
+)
 
 
 class ShardstoreError(Exception):
     """Something that the caller can fix."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+    def __init__(self, message: str, *further_lines: str) -> None:
+        # A line break within one of these comes from a user's text, and mustn't start a line that looks like ours.
+        super().__init__("\n".join(map(one_line, (message, *further_lines))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self.args[0].split("\n")), vars(self)
 
 
 class OptionError(ShardstoreError, ValueError):
@@ -53,4 +63,4 @@ class ShardstoreWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(printable(message), ShardstoreWarning, stacklevel=3)
+    warnings.warn(one_line(message), ShardstoreWarning, stacklevel=3)

@@ -53,8 +53,10 @@ def join_names(names: Collection[object], most: int = MOST_LISTED) -> str:
     return shown or "none"
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any], labels: tuple[str, str] = ("was", "now")) -> str:
-    """Show both sides of each key that differs, one a line."""
+def differences(
+    before: Mapping[str, Any], now: Mapping[str, Any], labels: tuple[str, str] = ("was", "now")
+) -> list[str]:
+    """Return a line for each key that differs, with both its values."""
     keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
     lines = [
         f"  {key}: {labels[0]} {before.get(key)!r:.200}, {labels[1]} {now.get(key)!r:.200}"
@@ -62,4 +64,4 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any], labels: tuple
     ]
     if len(keys) > MOST_LISTED:
         lines.append(f"  and {len(keys) - MOST_LISTED:,} more")
-    return "\n".join(lines)
+    return lines

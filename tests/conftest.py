@@ -1,14 +1,17 @@
+import contextlib
+import functools
 import gc
 import os
 from types import SimpleNamespace
 
+import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
-from support.bucket import running_proxy
+from support.bucket import MINIO, SECRET, running_proxy
 from support.helpers import real_texts, store_of
 
 from shardstore.cli.main import run
-from shardstore.storage import retries
+from shardstore.storage import endpoint, retries
 from shardstore.tokenizer.published import hub
 
 os.environ.update(
@@ -101,21 +104,29 @@ def unsharded(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _proxy():
-    with running_proxy() as proxy:
-        yield proxy
+def _proxy_for():
+    """Each server starts when a test first needs it."""
+    with contextlib.ExitStack() as running:
+        yield functools.cache(lambda kind: running.enter_context(running_proxy(kind)))
 
 
-@pytest.fixture
-def bucket(_proxy, monkeypatch):
-    """The usual credentials are dummies too, and lead to the same server."""
+@pytest.fixture(params=["moto", "minio"])
+def bucket(request, _proxy_for, monkeypatch):
+    """The usual credentials are dummies too, and lead to the same server. Only MinIO checks them."""
+    if request.param == "minio" and MINIO is None:
+        pytest.skip("MinIO isn't installed.")
+    proxy = _proxy_for(request.param)
+    monkeypatch.setattr(endpoint, "_endpoints", {})
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    settings = {"ENDPOINT_URL": _proxy.endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "usual"}
+    secret = "usual" if proxy.kind == "moto" else SECRET
+    settings = {"ENDPOINT_URL": proxy.endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": secret}
     settings |= {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
     for name, value in (settings | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setattr(retries, "WAITS", (0,) * 6)
-    _proxy.reset()
-    return _proxy
+    monkeypatch.setattr(retries, "pause", lambda seconds: None)
+    monkeypatch.setenv("SHARDSTORE_PATIENCE", "31")  # which makes seven tries
+    proxy.reset()
+    return proxy

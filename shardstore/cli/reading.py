@@ -5,23 +5,25 @@ import sys
 from typing import Any
 
 from shardstore.cli.flags import add_foreign, command, foreign
-from shardstore.wording import counted, join_names, printable
+from shardstore.wording import counted, join_names, one_line
 
 
-def _bytes_line(split: dict[str, Any]) -> str:
+def _bytes_lines(split: dict[str, Any]) -> list[str]:
     """Describe the size of a split's text, and how closely the token byte table matches it."""
     size, table = split["bytes"], split["table_bytes"]
     if not size:
-        return "the size of the text is unknown"
+        return ["the size of the text is unknown"]
     line = f"{size:,} bytes of text, {size / split['tokens']:.2f} per token"
     if split["bytes_exact"]:
-        return f"{line}; the token byte table matches it exactly"
+        return [f"{line}; the token byte table matches it exactly"]
     if table is None:
-        return line
-    return (
-        f"{line}\n    the token byte table sums to {table:,}, off by {table - size:+,} ({table / size - 1:+.3%}): the "
-        "tokenizer adds or drops text\n    (normalizing, unknown tokens, a dummy prefix), which skews BitsPerByte"
-    )
+        return [line]
+    difference = f"off by {table - size:+,} ({table / size - 1:+.3%})"
+    return [
+        line,
+        f"the token byte table sums to {table:,}, {difference}: the tokenizer adds or drops text",
+        "(normalizing, unknown tokens, a dummy prefix), which skews BitsPerByte",
+    ]
 
 
 def _info(arguments: Any) -> None:
@@ -47,14 +49,14 @@ def _info(arguments: Any) -> None:
             "of preference pairs": facts["preferences"],
         }
         described = ", ".join(sizes + [note for note, applies in notes.items() if applies])
-        lines += [f"  {name}: {described}", f"    {_bytes_line(split)}"]
+        lines += [f"  {name}: {described}", *(f"    {line}" for line in _bytes_lines(split))]
         if split["columns"]:
             lacking = split["documents_without_columns"]
             note = f"; {counted(lacking, 'documents')} came without them" if lacking else ""
             lines.append(f"    columns: {join_names(split['columns'], 30)}{note}")
     if facts["counts"]:
         lines.append(f"  skipped or changed: {', '.join(f'{what}: {n:,}' for what, n in facts['counts'].items())}")
-    print(printable("\n".join(lines)))
+    print("\n".join(map(one_line, lines)))
 
 
 def _verify(arguments: Any) -> int:
@@ -63,7 +65,8 @@ def _verify(arguments: Any) -> int:
     faults = verify(arguments.store, add_checksums=arguments.add_checksums)
     print("\n".join(faults) or f"{arguments.store} is whole.")
     if faults:
-        print(f"Bad files: {len(faults):,}. Restore them, or build again with --overwrite.", file=sys.stderr)
+        mending = "`shardstore copy GOOD_COPY STORE --overwrite` mends them, and so does a build with --overwrite."
+        print(f"Bad files: {len(faults):,}. {mending}", file=sys.stderr)
     elif unchecked := unchecked_shards(arguments.store):
         print(f"Readers can't check {counted(unchecked, 'shards')} of it. Give --add-checksums.", file=sys.stderr)
     return 1 if faults else 0

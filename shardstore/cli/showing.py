@@ -15,7 +15,7 @@ def _print(facts: dict[str, Any], documents: int) -> None:
         heading += f", from {described_origin(facts['origin'])}"
     if facts["masked"]:
         heading += "; [[...]] takes loss"
-    print(printable(heading), file=sys.stderr)
+    print(one_line(heading), file=sys.stderr)
     for name, value in facts.get("columns", {}).items():
         print(one_line(f"  {name}: {value!s:.200}"), file=sys.stderr)
     print(printable(facts["text"]) if "text" in facts else " ".join(map(str, facts["ids"])), flush=True)

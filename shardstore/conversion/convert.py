@@ -67,7 +67,9 @@ def convert(
     if workers and to != "store":
         warn("An export is written by one process, so workers is ignored.")
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
-    splits = open_all(sources, split, storage_options, tokenizer=tokenizer, dtype=dtype, bos_id=bos_id, eos_id=eos_id)
+    known = {"tokenizer": tokenizer, "dtype": dtype, "bos_id": bos_id, "eos_id": eos_id}
+    io = "pread" if seed is None else "mmap"  # A shuffle reads many short spans, and a system call for each is slow.
+    splits = open_all(sources, split, storage_options, io=io, **known)
     all_stores = [store for stores in splits.values() for store in stores]
     index = common_index(all_stores)
     vocab_size = max(map(vocab_size_of, all_stores))

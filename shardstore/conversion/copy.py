@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int
-from shardstore.errors import OptionError, StoreError
-from shardstore.format.index import DTYPES, INDEX, Index, Shard
-from shardstore.format.metadata import read_metadata_file, with_metadata_files
+from shardstore.errors import BuildError, OptionError, StoreError
+from shardstore.format.index import DTYPES, INDEX, Index, MetadataFiles, Shard
+from shardstore.format.metadata import (
+    metadata_file_faults,
+    metadata_list_bytes,
+    read_metadata_file,
+    with_metadata_files,
+)
 from shardstore.format.seekable import FrameWriter
-from shardstore.format.serialize import checksum, json_bytes
-from shardstore.format.stored import hash_files, read_history, read_index, read_listed
+from shardstore.format.serialize import checksum
+from shardstore.format.stored import hash_files, read_history, read_if_there, read_index, read_listed
 from shardstore.format.sums import SUMS
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
@@ -22,8 +27,9 @@ from shardstore.workers.progress import Bar
 from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
+from shardstore.write.metadata import read_columns
 from shardstore.write.summary import Summary, totals
-from shardstore.write.transaction import Transaction, leftovers
+from shardstore.write.transaction import Transaction, history_bytes, leftovers
 
 WORKERS = 8
 
@@ -31,11 +37,23 @@ WORKERS = 8
 class _Copier:
     """Copies shards from `source` into `folder`. Several threads may call `copy` at once."""
 
-    def __init__(self, source: Storage, folder: Folder, itemsize: int, compress: str | None) -> None:
+    def __init__(
+        self, source: Storage, folder: Folder, itemsize: int, compress: str | None, old: Index | None, *, mends: bool
+    ) -> None:
         self.source = source
         self.folder = folder
         self.itemsize = itemsize
         self.compress = compress
+        self.mends = mends  # whether to read the files that the destination has, and replace any that is damaged
+        self.zstd_sizes = {shard.file("bin"): shard.zstd_size for shard in old.shards()} if old else {}
+        self.has_copied = False
+
+    def _is_whole(self, shard: Shard) -> bool:
+        target = self.folder.storage
+        try:
+            return hash_files(target, shard, self.itemsize) == (shard.checksums, target.read(shard.file(SUMS)))
+        except StoreError:  # A frame can't be decoded.
+            return False
 
     def _finished(self, shard: Shard) -> Shard | None:
         """Return the shard as the destination holds it, if an earlier run copied it. Otherwise return None.
@@ -50,7 +68,8 @@ class _Copier:
         for extension in (SUMS, *shard.checksums):
             if target.size_fault(shard.file(extension), shard.size(extension, self.itemsize)):
                 return None
-        return shard
+        is_resized = self.zstd_sizes.get(shard.file("bin"), shard.zstd_size) != shard.zstd_size
+        return None if is_resized or (self.mends and not self._is_whole(shard)) else shard
 
     def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> None:
         """Write the shard's files to `drafts`, and raise if one doesn't match its checksum.
@@ -77,11 +96,14 @@ class _Copier:
                 raise StoreError(f"{self.source.locate(shard.file(extension))} doesn't match its checksum. Restore it.")
 
     def _copy_metadata_files(self, shard: Shard) -> None:
+        target = self.folder.storage
+        is_damaged = self.mends and metadata_file_faults(target, shard)
         for name in shard.metadata_files():
-            if not self.folder.storage.exists(name):  # Its name holds its checksum.
+            if is_damaged or not target.exists(name):  # Its name holds its checksum.
+                self.has_copied = True
                 draft = scratch_name(self.folder.scratch / "metadata")
                 write_atomically(draft, read_metadata_file(self.source, name))
-                self.folder.storage.put(draft, name)
+                target.put(draft, name)
 
     def copy(self, shard: Shard) -> Shard:
         """Copy one shard unless it is there already, and return its entry for the new index."""
@@ -90,6 +112,7 @@ class _Copier:
         self._copy_metadata_files(shard)
         if finished := self._finished(copied):
             return finished
+        self.has_copied = True
         drafts = {extension: scratch_name(self.folder.scratch / extension) for extension in (*shard.checksums, SUMS)}
         try:
             self._download(shard, drafts, compresses)
@@ -128,6 +151,31 @@ def _has_same_data(old: Index, new: Index) -> bool:
     return described(old) == described(new)
 
 
+def _lost_by_copying(old: Index, new: Index, source: Storage, target: Storage) -> str | None:
+    """Name something that the destination knows of its documents, and that the source doesn't, or knows otherwise."""
+    for there, here in zip(old.shards(), new.shards()):
+        had, has = there.metadata or MetadataFiles(), here.metadata or MetadataFiles()
+        if had.origins and (had.origins, had.lines_before) != (has.origins, has.lines_before):
+            return "origins"
+        if had.columns and had.columns != has.columns:
+            old_table, new_table = read_columns(target, there), read_columns(source, here)
+            for name in old_table.column_names:
+                if new_table is None or name not in new_table.column_names or not _are_same(old_table, new_table, name):
+                    return f"values in the column {name!r}"
+    return None
+
+
+def _are_same(one: Any, other: Any, name: str) -> bool:
+    """Compare a column of two tables. `equals` alone would take a NaN for a difference."""
+    return one[name].equals(other[name]) or repr(one[name].to_pylist()) == repr(other[name].to_pylist())
+
+
+def _has_files_of(target: Storage, old: Index, new: Index) -> bool:
+    """Return whether the destination already lists the same metadata, and has the tokenizer's files whole."""
+    are_whole = all(checksum(read_if_there(target, name) or b"") == digest for name, digest in new.files.items())
+    return are_whole and metadata_list_bytes(old) == metadata_list_bytes(new)
+
+
 def copy(
     source: Any,
     destination: Any,
@@ -141,7 +189,8 @@ def copy(
     """Copy a store to another folder or bucket. If the copy is interrupted, call this again to resume it.
 
     `compress` changes how the shards are stored; by default they stay as they are. `storage_options` serve whichever
-    side is a URL. `workers` shards are on their way at once, each through the local disk.
+    side is a URL. `workers` shards are on their way at once, each through the local disk. With `overwrite`, the files
+    that the destination has already are checked, and any that is damaged is replaced.
     """
     check_choice("compress", compress, (None, "zstd", "none"))
     overwrite = check_flag("overwrite", overwrite)
@@ -157,16 +206,18 @@ def copy(
         transaction.recover()
         old = transaction.check_room()
         transaction.check_no_unfinished_build()
-        if not (old and _has_same_data(old, index)):
+        had_files = False
+        if old and _has_same_data(old, index):
+            if not overwrite and (lost := _lost_by_copying(old, index, storage, folder.storage)):
+                raise BuildError(f"{folder.path} has {lost} that {storage.root} lacks. To lose them, give --overwrite.")
+            had_files = _has_files_of(folder.storage, old, index)
+        else:
             transaction.check_free()
         transaction.begin({name: read_listed(storage, name, digest) for name, digest in index.files.items()})
-        copier = _Copier(storage, folder, DTYPES[index.dtype].itemsize, compress)
+        copier = _Copier(storage, folder, DTYPES[index.dtype].itemsize, compress, old, mends=overwrite)
         new = _copy_shards(copier, index, workers, progress)
 
         index_bytes = storage.read(INDEX) if new == index == read_index(storage) else new.to_bytes()
-        if history:  # build.json names the index that it belongs to.
-            history[-1]["index"] = checksum(index_bytes)
-        deletions = leftovers(old, new)
-        build_bytes = json_bytes({"builds": history})
-        folder.commit(Commit(new, index_bytes, build_bytes, moves=[], has_new_files=True, deletions=deletions))
-    return Summary(folder.path, totals(new.splits), repeated=new == old)
+        build_bytes = history_bytes(history, index_bytes)
+        folder.commit(Commit(new, index_bytes, build_bytes, [], has_new_files=True, deletions=leftovers(old, new)))
+    return Summary(folder.path, totals(new.splits), repeated=had_files and not copier.has_copied)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardstore.conversion import gather
-from shardstore.errors import OptionError, StoreError, warn
+from shardstore.errors import HOW_TO_MEND, OptionError, StoreError, warn
 from shardstore.format.index import Index
 from shardstore.format.stored import is_store
 from shardstore.ranges import offsets_of
@@ -34,11 +34,12 @@ def _verify_first(path: Any, *, trusts_blocks: bool) -> None:
     if trusts_blocks and not unchecked_shards(path):
         return
     if faults := verify(path):
-        raise StoreError(f"{faults[0]}. Restore it first; `shardstore verify` lists all faults.")
+        raise StoreError(f"{faults[0].rstrip('.')}. {HOW_TO_MEND}")
 
 
 def _checked(store: Store) -> Store:
     """Return an open store, once it is sure that no damage in it can reach the copy."""
+    store.reader.forget_metadata()
     if store.format == "shardstore":
         is_read_sparingly = isinstance(store.path, Url) or store.reader.chosen is not None
         _verify_first(store.path, trusts_blocks=is_read_sparingly and store.reader.checks_blocks)
@@ -52,17 +53,32 @@ def _open_splits(source: Any, split: str | None, storage_options: Any, known: di
     if is_store(storage):
         _verify_first(storage.root, trusts_blocks=isinstance(storage.root, Url))
     names = [name for name in split_names(storage) if split in (None, name)]
-    return [open_store(storage.root, name, io="pread", **known) for name in names]
+    return [open_store(storage.root, name, **known) for name in names]
+
+
+def _warn_of_other_splits(stores: list[Store], splits: Splits) -> None:
+    """Warn if an open store, which is one split, has another that the output won't have."""
+    for store in stores:
+        names = split_names(store.reader.storage) if store.format == "shardstore" else []
+        if absent := [name for name in names if name not in splits]:
+            warn(
+                f"An open store is a single split, so the output lacks the {absent[0]} split of {store.path}. Add "
+                f"shardstore.open(path, {absent[0]!r}) to the sources, or give split={store.split!r} if you mean that."
+            )
+            return
 
 
 def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any) -> Splits:
-    """Open and check the sources, and return them by split. `known` is what other tools' files don't record."""
+    """Open and check the sources, and return them by split. `known` has the further arguments of `open`."""
     splits: Splits = {}
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
+    sources = sources if isinstance(sources, list | tuple) else [sources]
+    for source in sources:
         for store in _open_splits(source, split, storage_options, known):
             splits.setdefault(store.split, []).append(store)
     if not splits:
         raise OptionError(f"No source has a split {split!r}." if split else "Give at least one source.")
+    if split is None:
+        _warn_of_other_splits([source for source in sources if isinstance(source, Store)], splits)
     return dict(sorted(splits.items()))
 
 
@@ -75,8 +91,9 @@ def common_index(stores: list[Store]) -> Index:
         if found != expected:
             changes = differences(expected, found, ("one has", "the other"))
             raise OptionError(
-                f"Can't merge {first.path} and {store.path}:\n{changes}\n"
-                "They need the same tokenizer and framing. For another tool's files, give -t, --eos-id or --bos-id."
+                f"Can't merge {first.path} and {store.path}:",
+                *changes,
+                "They need the same tokenizer and framing. For another tool's files, give -t, --eos-id or --bos-id.",
             )
     return first.reader.index
 
@@ -86,7 +103,7 @@ def vocab_size_of(store: Store) -> int:
     if store.vocab_size:
         return store.vocab_size
     framing = store.reader.framing
-    chunks = gather.tokens([store], seed=None, vocab_size=1 << 31, dtype=np.dtype("<i4"))
+    chunks = gather.tokens([store], vocab_size=1 << 31, dtype=np.dtype("<i4"))
     largest_ids = [int(ids.max()) for ids in chunks]
     return max([*largest_ids, *framing.prefix, *framing.suffix]) + 1
 
@@ -117,7 +134,8 @@ def _first_copies(stores: list[Store], progress: bool, left_out: Counter[str]) -
     firsts = offsets_of(np.array([store.num_documents for store in stores]))
     is_kept = np.ones(firsts[-1], bool)
     hashes = np.concatenate([hashes_of(store.reader, progress) for store in stores])
-    is_kept[later_copies(hashes)] = False
+    is_muted = np.concatenate([store.reader.muted_documents() for store in stores])
+    is_kept[later_copies(hashes, is_muted)] = False
     left_out["duplicates"] += int((~is_kept).sum())
     return _keeping(stores, np.split(is_kept, firsts[1:-1]))
 

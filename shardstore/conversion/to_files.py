@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from shardstore.conversion import gather
+from shardstore.conversion.shuffle import catalog_of
 from shardstore.conversion.sources import Splits
 from shardstore.errors import BuildError, OptionError, warn
 from shardstore.format.foreign import llmc_header
@@ -90,17 +91,17 @@ def to_files(
             total = sum(store.num_tokens for store in stores)
             shards_before = len(list(draft.glob("*.bin")))
             if to == "megatron":
-                batches = gather.documents(stores, seed, vocab_size, dtype)
+                batches = _documents(stores, seed, vocab_size, dtype, draft)
                 _write_megatron(draft, split, bar.following(batches, lambda batch: batch.ids.nbytes), dtype)
             else:
-                chunks = bar.following(gather.tokens(stores, seed, vocab_size, dtype), lambda ids: ids.nbytes)
+                chunks = bar.following(_tokens(stores, seed, vocab_size, dtype, draft), lambda ids: ids.nbytes)
                 if to == "llmc":
                     _write_llmc(draft, split, chunks, total, dtype, size)
                 else:
                     _write_nanogpt(draft, split, chunks)
             written[split] = {"tokens": total, "shards": len(list(draft.glob("*.bin"))) - shards_before}
 
-        names = sorted(path.name for path in draft.iterdir())
+        names = sorted(path.name for path in draft.iterdir() if path.is_file())
         write_atomically(draft / unfinished.name, json_bytes(sorted({*names, *listed_names})))
         (draft / unfinished.name).replace(unfinished)
         new = [(draft / name).replace(folder.path / name) for name in names]
@@ -125,6 +126,26 @@ def _draft_folder(folder: Folder) -> Iterator[Path]:
         yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _documents(
+    stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype, draft: Path
+) -> Iterator[TokenBatch]:
+    positions = range(sum(store.num_documents for store in stores))
+    if seed is None:
+        yield from gather.InOrder(stores).documents(positions, vocab_size, dtype)
+        return
+    (draft / "scratch").mkdir(exist_ok=True)
+    with catalog_of(stores, seed, draft / "scratch" / stores[0].split, with_metadata=False) as catalog:
+        yield from catalog.documents(positions, vocab_size, dtype)
+
+
+def _tokens(
+    stores: list[Store], seed: int | None, vocab_size: int, dtype: np.dtype, draft: Path
+) -> Iterator[np.ndarray]:
+    if seed is None:  # This needs no document boundaries, which some sources lack.
+        return gather.tokens(stores, vocab_size, dtype)
+    return (batch.ids for batch in _documents(stores, seed, vocab_size, dtype, draft))
 
 
 def _write_nanogpt(folder: Path, split: str, chunks: Iterator[np.ndarray]) -> None:

@@ -5,6 +5,7 @@
 3. Join the parts' shards, and commit them.
 """
 
+import contextlib
 import dataclasses
 import os
 from collections import Counter
@@ -12,12 +13,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardstore import __version__
-from shardstore.conversion import gather
+from shardstore.conversion.gather import InOrder
+from shardstore.conversion.shuffle import Catalog, catalog_of
 from shardstore.conversion.sources import Splits, chat_format_of
 from shardstore.errors import BuildError, StoreError, warn
 from shardstore.format.fingerprint import join_by_name
@@ -31,7 +34,8 @@ from shardstore.records.tokens import TokenBatch
 from shardstore.storage.disk import read_json
 from shardstore.storage.url import Url, register_storage_options, storage_options_for_workers
 from shardstore.workers.dispatch import Dispatcher
-from shardstore.workers.pool import Pool, usable_cores
+from shardstore.workers.limits import default_workers
+from shardstore.workers.pool import Pool
 from shardstore.workers.progress import Bar, Progress
 from shardstore.write.folder import Folder
 from shardstore.write.receipts import ReceiptFile
@@ -50,9 +54,8 @@ class _Part(NamedTuple):
     """A run of one split's documents, which one worker copies into shards of its own."""
 
     split: str
-    stores: list[Store]
+    order: InOrder | Catalog
     positions: range  # of documents, in the order of the output
-    seed: int | None
 
     @property
     def label(self) -> str:
@@ -131,12 +134,18 @@ def _divide(stores: list[Store], capacity: int, *, is_shuffled: bool) -> list[ra
     return [range(first, stop) for first, stop in pairwise([*cuts, documents])]
 
 
-def _divide_all(splits: Splits, capacity: int, seed: int | None) -> list[_Part]:
-    return [
-        _Part(name, stores, positions, seed)
-        for name, stores in splits.items()
-        for positions in _divide(stores, capacity, is_shuffled=seed is not None)
-    ]
+@contextlib.contextmanager
+def _parts_of(splits: Splits, capacity: int, seed: int | None, scratch: Path) -> Iterator[list[_Part]]:
+    """Yield the parts of all splits. Those of a shuffle need their catalogs, which last until the block ends."""
+    with contextlib.ExitStack() as catalogs:
+        parts = []
+        for name, stores in splits.items():
+            order: InOrder | Catalog = InOrder(stores)
+            if seed is not None:
+                order = catalogs.enter_context(catalog_of(stores, seed, scratch / name, with_metadata=True))
+            divided = _divide(stores, capacity, is_shuffled=seed is not None)
+            parts += [_Part(name, order, positions) for positions in divided]
+        yield parts
 
 
 def _is_framed(documents: TokenBatch, framing: Framing) -> np.ndarray:
@@ -153,10 +162,10 @@ def _write_part(part: _Part, target: _Target, progress: Progress) -> _Copied:
     """Write the part's documents to shards, less the empty ones."""
     index = target.index
     counts = Counter[str]()
-    metadata = gather.metadata_at(part.stores, part.seed, part.positions)
+    metadata = part.order.metadata(part.positions)
     documents_done = 0
     with SplitWriter(target.folder, part.label, index, target.token_bytes, target.form) as writer:
-        for batch in gather.documents(part.stores, part.seed, index.vocab_size, DTYPES[index.dtype], part.positions):
+        for batch in part.order.documents(part.positions, index.vocab_size, DTYPES[index.dtype]):
             progress.add(batch.ids.nbytes)
             has_tokens = np.diff(batch.token_offsets) > 0
             counts["empty documents"] += int((~has_tokens).sum())
@@ -188,7 +197,7 @@ def _copy_part(part: _Part, target: _Target, progress: Progress) -> _Copied:
 def _copy_all(parts: list[_Part], stores: list[Store], target: _Target, options: BuildOptions) -> list[_Copied]:
     """Copy the parts on a pool of workers, and return their results in order."""
     tokens = sum(store.num_tokens for store in stores)
-    workers = min(options.workers or usable_cores(), len(parts))
+    workers = min(options.workers or default_workers(), len(parts))
     with Pool() as pool:
         if tokens <= SMALLEST_PART:
             pool.start_inline()
@@ -277,10 +286,10 @@ def to_store(
     target = _Target(folder, index, token_bytes, form)
     target = dataclasses.replace(target, request=_request_key(record, stores, target))
     capacity = max(options.shard_bytes // target.id_size, 1)
-    parts = _divide_all(splits, capacity, seed)
     try:
         _begin_or_resume(transaction, files, target.request)
-        copied = _copy_all(parts, stores, target, options)
+        with _parts_of(splits, capacity, seed, folder.scratch) as parts:
+            copied = _copy_all(parts, stores, target, options)
     except BaseException as error:
         is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, Url)  # and not a bucket out of reach
         if is_damaged or not any(folder.receipts.glob("*.json")):  # nothing worth keeping

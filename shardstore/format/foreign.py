@@ -9,6 +9,7 @@ import numpy as np
 
 from shardstore.errors import StoreError
 from shardstore.format import idx
+from shardstore.storage.local import exists
 
 LLMC_HEADER = 1024  # bytes
 # The dtype of an llm.c shard, by the magic number and the version in its header.
@@ -30,9 +31,10 @@ class TokenFile:
     mask: str | None = None  # a .mask with a bit for each token, or a .ds.loss with a byte
     checksums: dict[str, str] | None = None  # of a store's own shard, by extension
     zstd_size: int | None = None  # If it is set, `path` is a .bin.zst.
+    has: tuple[str, ...] = ()  # as in the index of a store
 
     def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
-        defaults = {"checksums": None, "zstd_size": None}  # A pickle from version 0.1.0 has neither.
+        defaults = {"checksums": None, "zstd_size": None, "has": ()}  # Earlier versions' pickles lack these.
         for name, value in (defaults | state[1]).items():
             setattr(self, name, value)
 
@@ -64,7 +66,7 @@ def _head(path: str, size: int) -> bytes:
 
 
 def _existing(path: str) -> str | None:
-    return path if os.path.exists(path) else None
+    return path if exists(path) else None
 
 
 def _megatron(path: str, index: str) -> tuple[np.dtype, TokenFile]:

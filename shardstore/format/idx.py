@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")  # the magic, the version, the dtype's code, the sequences, and the documents plus one
@@ -46,7 +46,7 @@ def idx_bytes(dtype: np.dtype, lengths: np.ndarray, counts: np.ndarray) -> bytes
 
 
 def _damaged(path: str, reason: str) -> StoreError:
-    return StoreError(f"{path} is damaged: {reason}. Restore it, or build again.")
+    return StoreError(f"{path} is damaged: {reason}. {HOW_TO_MEND}")
 
 
 def parse_idx(data: Any, path: str) -> Idx:

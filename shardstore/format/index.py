@@ -22,6 +22,7 @@ WORK = ".shardstore-build"
 DTYPES: dict[str, np.dtype] = {"uint16": np.dtype("<u2"), "int32": np.dtype("<i4")}
 # How a split's documents relate to their neighbours in the input, from most faithful to least.
 ORDERS = ("input", "gaps", "scattered", "shuffled")
+METADATA_KINDS = frozenset({"origins", "columns"})
 SHARD_NAME = re.compile(r"(?<![^/])(\d{8})-([0-9a-f]{16})\.bin$")
 _INSIDE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 
@@ -42,6 +43,10 @@ class MetadataFiles:
     def extensions(self) -> list[str]:
         return [extension for extension in (self.origins, self.columns) if extension]
 
+    def kinds(self) -> set[str]:
+        """Return which of the words "origins" and "columns" apply, as in a shard's `has`."""
+        return {kind for kind in METADATA_KINDS if getattr(self, kind)}
+
 
 @dataclass(slots=True)
 class Shard:
@@ -54,6 +59,13 @@ class Shard:
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
     zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
     metadata: MetadataFiles | None = field(default=None, compare=False)
+    has: tuple[
+        str, ...
+    ] = ()  # the further files that it surely has: "columns", "origins" and "sums". It may have more.
+
+    def record_files(self, *kinds: str) -> None:
+        """Add these kinds to `has`, and those of the shard's present metadata files."""
+        self.has = tuple(sorted({*self.has, *kinds, *(self.metadata.kinds() if self.metadata else ())}))
 
     def file(self, extension: str) -> str:
         """Return the path of the shard's file with this extension."""
@@ -155,11 +167,16 @@ class Index:
             del shard["metadata"]
             if shard["zstd_size"] is None:
                 del shard["zstd_size"]
+            if not shard["has"]:
+                del shard["has"]
         return {"format_version": FORMAT_VERSION, "requires": requires, **fields}
 
     def checksum(self) -> str:
         """Return a checksum of what the index says, so that other keys and other spacing don't change it."""
-        return checksum(orjson.dumps(self._fields(), option=orjson.OPT_SORT_KEYS))
+        fields = self._fields()
+        for shard in (shard for split in fields["splits"].values() for shard in split["shards"]):
+            shard.pop("has", None)  # Version 0.2.0 checks this checksum, and doesn't know that key.
+        return checksum(orjson.dumps(fields, option=orjson.OPT_SORT_KEYS))
 
     def to_bytes(self) -> bytes:
         return json_bytes(self._fields() | {"checksum": self.checksum()})
@@ -209,6 +226,8 @@ def _parse_shard(raw: Any) -> Shard:
     shard = Shard(_inside(_get(raw, "path", str)), *counts, _get(raw, "checksums", dict))
     if raw.get("zstd_size") is not None:
         shard.zstd_size = _get(raw, "zstd_size", int)
+    if "has" in raw:
+        shard.has = tuple(map(str, _get(raw, "has", list)))
     if not shard.path.endswith(".bin") or not shard.tokens or not 0 < shard.documents <= shard.sequences:
         raise ValueError(f"the entry for {shard.path} is impossible")
     shard.checksums = {key: _get(shard.checksums, key, str) for key in ("bin", "idx", "mask") if key in shard.checksums}
@@ -281,4 +300,4 @@ def parse_index(data: bytes, path: str) -> Index:
         return _parse(raw)
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it lacks the key {error}" if isinstance(error, KeyError) else error
-        raise StoreError(f"{path} is damaged or not a store's: {reason}. Restore it, or build again.") from None
+        raise StoreError(f"{path} is damaged or not a store's: {reason}. Restore it.") from None

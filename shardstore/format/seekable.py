@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.ranges import offsets_of
 
 FRAME = 1 << 16  # raw bytes in each frame but the last. A reader decodes a whole frame for one row.
@@ -76,7 +76,7 @@ class Frames:
             raise self._damaged("its table of frames is wrong")
 
     def _damaged(self, reason: str) -> StoreError:
-        return StoreError(f"{self.path} is damaged: {reason}. Restore it, or build again.")
+        return StoreError(f"{self.path} is damaged: {reason}. {HOW_TO_MEND}")
 
     def read(self, start: int, stop: int) -> bytes:
         """Return the raw bytes from `start` up to `stop`, by decoding the frames that hold them."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.format.index import BUILD, INDEX, WORK, Index, Shard, parse_index
 from shardstore.format.seekable import Frames
 from shardstore.format.serialize import checksum
@@ -34,11 +34,21 @@ def read_index(storage: Storage) -> Index:
         raise StoreError(f"Can't read {storage.locate(INDEX)}: {error.strerror}.") from error
 
 
+def read_if_there(storage: Storage, name: str) -> bytes | None:
+    """Return a file's bytes, or None if there is no such file. Any other failure raises `StoreError`."""
+    try:
+        return storage.read(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise StoreError(f"Can't read {storage.locate(name)}: {error.strerror}.") from error
+
+
 def read_build_file(storage: Storage) -> dict[str, Any] | None:
     """Return the contents of build.json, or None if it is missing or damaged. A store opens without it."""
     try:
-        fields = json.loads(storage.read(BUILD))
-    except (OSError, ValueError):
+        fields = json.loads(read_if_there(storage, BUILD) or b"null")
+    except ValueError:
         return None
     return fields if isinstance(fields, dict) else None
 
@@ -50,19 +60,16 @@ def read_history(storage: Storage) -> list[dict[str, Any]]:
     """
     try:
         builds = (read_build_file(storage) or {})["builds"]
-        return builds if builds[-1]["index"] == checksum(storage.read(INDEX)) else []
-    except (OSError, KeyError, IndexError, TypeError):
+        return builds if builds[-1]["index"] == checksum(read_if_there(storage, INDEX) or b"") else []
+    except (KeyError, IndexError, TypeError):
         return []
 
 
 def read_listed(storage: Storage, name: str, expected: str) -> bytes:
     """Read a file of `Index.files`. While an overwrite is being committed, it stands under NAME.CHECKSUM."""
     for candidate in (name, f"{name}.{expected}", name):
-        try:
-            data = storage.read(candidate)
-        except OSError:
-            continue
-        if checksum(data) == expected:
+        data = read_if_there(storage, candidate)
+        if data is not None and checksum(data) == expected:
             return data
     raise StoreError(
         f"{storage.locate(name)} is missing or doesn't match its checksum. "
@@ -80,9 +87,7 @@ def check_sizes(storage: Storage, shards: list[Shard], itemsize: int) -> None:
     for shard in shards:
         for extension in shard.checksums:
             if fault := storage.size_fault(shard.file(extension), shard.size(extension, itemsize)):
-                raise StoreError(
-                    f"{fault}. Restore it, or build again with --overwrite; `shardstore verify` lists all faults."
-                )
+                raise StoreError(f"{fault}. {HOW_TO_MEND}")
 
 
 def raw_blocks(storage: Storage, shard: Shard, extension: str, itemsize: int) -> Iterator[bytes]:

@@ -12,11 +12,12 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain
+from typing import IO
 
 from shardstore.errors import InputError
 from shardstore.inputs import streams
 from shardstore.inputs.context import ReadContext
-from shardstore.inputs.download import download
+from shardstore.inputs.download import download, opened_by_range
 from shardstore.inputs.find.find import file_source
 from shardstore.inputs.find.folders import select
 from shardstore.inputs.find.names import format_by_name, is_named_compressed
@@ -136,24 +137,26 @@ def _read_stream(blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:
         is_in_place = is_local and (kind == "tar" or not is_compressed)
         yield from _read_archive(kind, None if is_in_place else blocks, context)
     elif kind := detect.columnar_format(head, source.path, context.options):
+        if kind == "parquet" and source.kind == "url" and not is_compressed:
+            blocks = iter(())  # This ends the download, which has shown the format.
+            yield from _read_remote_parquet(context)
+            return
         yield from _read_columnar(kind, None if is_local and not is_compressed else blocks, context)
     else:
         yield from _read_text(head, blocks, context)
 
 
 @contextlib.contextmanager
-def _as_file(blocks: Blocks | None, source: Source) -> Iterator[str]:
-    """Copy `blocks` to a temporary file and yield its path, for a format that can't be read in one pass.
+def _as_file(blocks: Blocks | None, source: Source) -> Iterator[IO[bytes]]:
+    """Copy `blocks` to a temporary file, for a format that can't be read in one pass. Without them, open the source.
 
-    If `blocks` is None, yield the source's own path.
+    The copy has no name, so it vanishes however the process ends.
     """
-    if blocks is None:
-        yield source.path
-        return
-    with tempfile.NamedTemporaryFile(prefix="shardstore-") as copy:
-        copy.writelines(blocks)
-        copy.flush()
-        yield copy.name
+    with open(source.path, "rb") if blocks is None else tempfile.TemporaryFile() as file:
+        if blocks is not None:
+            file.writelines(blocks)
+            file.seek(0)
+        yield file
 
 
 def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Iterator[RawBatch]:
@@ -163,13 +166,13 @@ def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Ite
     if context.depth >= MOST_NESTED_ARCHIVES:
         raise UnreadableError(f"archives may be nested only {MOST_NESTED_ARCHIVES} deep. Unpack the outer ones")
     name = context.first.path
-    with _as_file(blocks, context.source) as path:
-        selection = select(name, list_members(path, kind), context.options, context.source.validation)
+    with _as_file(blocks, context.source) as file:
+        selection = select(name, list_members(file, kind), context.options, context.source.validation)
         context.tally.pass_over(list(map(str, selection.passed_over)))
         context.tally.warnings += selection.warnings
         wanted = {*selection.files, *selection.validation}
         held_out = set(selection.validation)
-        for member in members(path, kind, context.reach_byte):
+        for member in members(file, kind, context.reach_byte):
             if member.open_file is None:
                 context.tally.pass_over([f"{name}/{member.entry.path} (a link)"])
             elif member.entry in wanted:
@@ -181,10 +184,25 @@ def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Ite
 
 
 def _read_columnar(kind: str, blocks: Blocks | None, context: ReadContext) -> Iterator[RawBatch]:
+    import pyarrow as pa
+
     from shardstore.inputs.formats.arrow import read_columnar_file
 
-    with _as_file(blocks, context.source) as path:
-        yield from read_columnar_file(path, kind, context)
+    with pa.OSFile(context.source.path) if blocks is None else _as_file(blocks, context.source) as file:
+        yield from read_columnar_file(file if blocks is None else pa.PythonFile(file, "r"), kind, context)
+
+
+def _read_remote_parquet(context: ReadContext) -> Iterator[RawBatch]:
+    """Fetch only the columns that are needed, a row group at a time. If the server can't, copy the whole file."""
+    import pyarrow as pa
+
+    from shardstore.inputs.formats.arrow import read_columnar_file
+
+    with opened_by_range(context.source) as file:
+        if file is None:
+            yield from _read_columnar("parquet", _stored_blocks(context.source), context)
+        else:
+            yield from read_columnar_file(pa.PythonFile(file, "r"), "parquet", context)
 
 
 def _read_text(head: bytes, blocks: Blocks, context: ReadContext) -> Iterator[RawBatch]:

@@ -42,7 +42,7 @@ class Source:
     # or a generator of documents. "member" is a file within an archive.
     kind: Literal["file", "url", "stdin", "saved", "hub", "object", "member"] = "file"
     size: int | None = None  # of the whole input, in stored bytes
-    version: str | None = None  # a modification time or an ETag; None if only reading can tell whether it changed
+    version: str | None = None  # a time, an ETag or a commit; None if only reading can tell whether it changed
     split: str | None = None  # of a dataset
     input_slice: InputSlice | None = None
     dataset: Any = field(default=None, compare=False, repr=False)

@@ -76,7 +76,7 @@ class Tally:
     def reject(self, place: Place, reason: str, on_error: str, cause: str = "bad records") -> None:
         """Stop at a bad record, or count it, as `on_error` says."""
         if on_error == "fail":
-            raise InputError(f"{_with_true_line(place)}: {reason}.\nTo leave it out and go on, use --on-error skip.")
+            raise InputError(f"{_with_true_line(place)}: {reason}.", "To leave it out and go on, use --on-error skip.")
         self.note(cause, place, reason)
 
     def described_places(self) -> list[str]:

@@ -66,6 +66,7 @@ def check_identity(saved: dict[str, Any], present: dict[str, Any]) -> None:
     """Refuse a state that was saved over other data, or in another order."""
     if saved != present:
         raise StateError(
-            f"The state is of other data or another view:\n{differences(saved, present, ('saved', 'now'))}\n"
-            "Make the Loader as it was then, or start without the state."
+            "The state is of other data or another view:",
+            *differences(saved, present, ("saved", "now")),
+            "Make the Loader as it was then, or start without the state.",
         )

@@ -177,8 +177,9 @@ def load_model(name: str, store: Store, device: str | None) -> tuple[Any, int | 
             for tokenizer in (store_tokenizer, model_tokenizer)
         ]
         raise TokenizerError(
-            f"{name} doesn't use the tokenizer of {store.path}, so the ids would mean other text to it:\n"
-            f"{differences(sides[0], sides[1], ('the store has', 'the model has'))}\nBuild a store with -t {name}."
+            f"{name} doesn't use the tokenizer of {store.path}, so the ids would mean other text to it:",
+            *differences(sides[0], sides[1], ("the store has", "the model has")),
+            f"Build a store with -t {name}.",
         )
     repository, _, revision = name.partition("@")
     try:

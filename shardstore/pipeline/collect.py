@@ -13,7 +13,7 @@ from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfille
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.plan import Plan, forget_addresses
 from shardstore.pipeline.receipts import Receipt, Receipts
-from shardstore.pipeline.resume import same_build
+from shardstore.pipeline.resume import builds_that_may_equal, same_build
 from shardstore.wording import join_names
 from shardstore.write.summary import Summary, totals
 
@@ -122,7 +122,8 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
 
     content = {name: split.fingerprint for name, split in splits.items()}
     record: dict[str, Any] = {"signature": plan.signature.flat(), "content": content}
-    earlier = None if options.overwrite else same_build(read_history(folder.storage), **record)
+    history = [] if options.overwrite else read_history(folder.storage)
+    earlier = same_build(builds_that_may_equal(history, plan), content=content)
     if earlier is not None:  # standard input or a stream, which turned out to be the same as before
         folder.discard()
         return transaction.summary_of(earlier)

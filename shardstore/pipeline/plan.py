@@ -45,6 +45,19 @@ class Signature(NamedTuple):
         inputs = {key: value for key, value in flat.items() if key.startswith(("train input ", "val input "))}
         return cls({key: value for key, value in flat.items() if key not in inputs}, inputs)
 
+    def may_equal(self, earlier: "Signature") -> bool:
+        """Return whether the two are the same, but for versions that leave open whether an input has changed.
+
+        Version 0.2.0 recorded none for the Hub's datasets or for Azure. And a new commit may change only a README.
+        """
+        if self.settings != earlier.settings or self.inputs.keys() != earlier.inputs.keys():
+            return False
+        for key, (path, size, version, split) in earlier.inputs.items():
+            is_open = version is None or (path.startswith("hf:") and size is None)
+            if self.inputs[key] != [path, size, self.inputs[key][2] if is_open else version, split]:
+                return False
+        return True
+
     def paths(self) -> set[str]:
         return {path for path, *_ in self.inputs.values()}
 

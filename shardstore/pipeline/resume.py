@@ -49,6 +49,11 @@ def same_build(history: list[Record], **expected: Any) -> Record | None:
     return next((record for record in reversed(history) if expected.items() <= record.items()), None)
 
 
+def builds_that_may_equal(history: list[Record], plan: Plan) -> list[Record]:
+    """Return the records of the builds whose inputs may turn out to be the plan's, once those have been read."""
+    return [record for record in history if plan.signature.may_equal(Signature.from_flat(record.get("signature", {})))]
+
+
 def _check_same_handling(plan: Plan, record: Record) -> None:
     """Raise if the store's build used an engine, or a handling of bad input, that the plan rules out."""
     summary = record["summary"]
@@ -69,11 +74,13 @@ def _decide_about_store(state: FolderState, plan: Plan) -> AlreadyBuilt | None:
         _check_same_handling(plan, record)
         # Whether a stream is the same shows only once it has been read, and `collect` looks again then.
         return None if any(task.is_unversioned for task in plan.tasks) else AlreadyBuilt(record)
-    if options.append or options.overwrite:
+    if options.append or options.overwrite or builds_that_may_equal(state.history, plan):
         return None
     first = state.history[0].get("signature") if state.history else None
-    changes = f" This build differs from it:\n{differences(first, plan.signature.flat())}" if first else ""
-    raise BuildError(f"{already_there(plan.job.folder)}{changes}")
+    if not first:
+        raise already_there(plan.job.folder)
+    changes = differences(first, plan.signature.flat())
+    raise BuildError(f"{already_there(plan.job.folder)} This build differs from it:", *changes)
 
 
 def _decide_about_unfinished(saved: dict[str, Any] | None, plan: Plan) -> Resume | StartAfresh:
@@ -91,8 +98,9 @@ def _decide_about_unfinished(saved: dict[str, Any] | None, plan: Plan) -> Resume
     saved_settings = before.flat() | {"shardstore": saved.get("version")}
     changes = differences(saved_settings, now.flat() | {"shardstore": __version__})
     raise BuildError(
-        f"{plan.job.path} holds an unfinished build that differs from this one:\n{changes}\n"
-        "Run it as it was to finish it, or discard it with --restart."
+        f"{plan.job.path} holds an unfinished build that differs from this one:",
+        *changes,
+        "Run it as it was to finish it, or discard it with --restart.",
     )
 
 
@@ -102,7 +110,7 @@ def decide(state: FolderState, plan: Plan) -> AlreadyBuilt | Resume | StartAfres
 
 
 def _warn_of_repeated_inputs(history: list[Record], plan: Plan) -> None:
-    if same_build(history, signature=plan.signature.flat()):
+    if builds_that_may_equal(history, plan):
         return
     signatures = [Signature.from_flat(record.get("signature", {})) for record in history]
     stored = set().union(*(signature.versioned_inputs() for signature in signatures))

@@ -14,28 +14,31 @@ import pyarrow.fs
 from shardstore.cache import cache_folder
 from shardstore.columns.tables import parquet_bytes, schema_text
 from shardstore.errors import StoreError
+from shardstore.format.metadata import read_metadata_file
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.read.split import SplitReader
-from shardstore.storage.disk import write_atomically
+from shardstore.storage.disk import read_json, write_atomically
 
 
 def _cached_file(reader: SplitReader, documents: range, folder: Path) -> str:
+    """Return the path of a file with these documents' columns. Its checksum is kept beside it."""
     path = folder / f"{documents.start:015d}.parquet"
-    if not path.exists():
-        data = parquet_bytes(reader.metadata.columns(reader.stored_numbers(documents)))
-        try:
+    note = path.with_suffix(".checksum")
+    try:
+        if not path.exists() or checksum(path.read_bytes()) != read_json(note):
+            data = parquet_bytes(reader.metadata.columns(reader.stored_numbers(documents)))
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
-        except OSError as error:
-            raise StoreError(f"Can't write the columns to {folder}: {error.strerror}. Set SHARDSTORE_CACHE.") from None
+            write_atomically(note, json_bytes(checksum(data)), sync=False)
+    except OSError as error:
+        raise StoreError(f"Can't write the columns to {folder}: {error.strerror}. Set SHARDSTORE_CACHE.") from None
     return str(path)
 
 
 def _own_file(reader: SplitReader, shard: int) -> str:
-    path = reader.storage.locate(reader.metadata.columns_file(shard))
-    if not reader.storage.exists(path):
-        raise StoreError(f"{path} is missing. Restore it; `shardstore verify` lists all bad files.")
-    return path
+    name = reader.metadata.columns_file(shard)
+    read_metadata_file(reader.storage, name)  # It raises if the file doesn't match its checksum.
+    return reader.storage.locate(name)
 
 
 def dataset_of(reader: SplitReader) -> Any:

@@ -82,6 +82,7 @@ def facts_of_document(store: Store, number: int, *, wants_ids: bool = False) -> 
         scored = store.reader.takes_loss(edges[:1], edges[1:]).tolist()
     facts = {"split": store.split, "document": number, "tokens": len(ids), "origin": store.origin(number)}
     facts["masked"] = any(scored)
+    store.reader.forget_metadata()
     if store.reader.metadata.has_columns:
         [facts["columns"]] = store.reader.metadata.columns(np.array([number])).to_pylist()
     if wants_ids or store.reader.index.tokenizer is None:

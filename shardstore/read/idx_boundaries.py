@@ -20,7 +20,7 @@ from typing import Literal
 
 import numpy as np
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.format import idx
 from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries
@@ -73,7 +73,7 @@ class IdxBoundaries(Boundaries):
         path = self.stream.shards[shard].file("idx")
         columns = idx.parse_idx(self.files.read_whole(shard), path)
         if (columns.dtype, len(columns.lengths)) != (self.stream.dtype, self.sequence_counts[shard]):
-            raise StoreError(f"{path} is damaged: its header disagrees with the index. Restore it, or build again.")
+            raise StoreError(f"{path} is damaged: its header disagrees with the index. {HOW_TO_MEND}")
         idx.check_idx(columns, self.stream.shards[shard].tokens, path)
         self._is_checked[shard] = True
 

@@ -23,8 +23,10 @@ _MOST_HELD = 10_000_000  # origins, of 12 bytes each
 class MetadataReader:
     def __init__(self, storage: Storage, shards: list[TokenFile], *, is_store: bool) -> None:
         self.storage = storage
-        listed, root = read_metadata_list(storage) if is_store else {}, storage.locate("")
+        root = storage.locate("")
         self.stems = [stem_of(shard.path.removeprefix(root)) for shard in shards]
+        recorded = {stem: shard.has for stem, shard in zip(self.stems, shards)}
+        listed = read_metadata_list(storage, recorded) if is_store else {}
         self.files = [listed.get(stem, MetadataFiles()) for stem in self.stems]
         self.first_documents = offsets_of(np.array([shard.documents or 0 for shard in shards]))
         self.has_origins = any(files.origins for files in self.files)

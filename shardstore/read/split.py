@@ -50,10 +50,9 @@ def own_contents(storage: Storage, name: str) -> Contents:
     for shard in split.shards:
         mask = root + shard.file("mask") if "mask" in shard.checksums else None
         counts = shard.documents, shard.sequences
-        siblings = root + shard.file("idx"), mask
-        shards.append(
-            TokenFile(root + shard.file("bin"), shard.tokens, 0, *counts, *siblings, shard.checksums, shard.zstd_size)
-        )
+        ids = TokenFile(root + shard.file("bin"), shard.tokens, 0, *counts, root + shard.file("idx"), mask)
+        ids.checksums, ids.zstd_size, ids.has = shard.checksums, shard.zstd_size, shard.has
+        shards.append(ids)
     bare = replace(index, splits={}), replace(split, shards=[])
     return Contents(folder, name, "shardstore", dtype, *bare, shards)
 
@@ -178,7 +177,14 @@ class SplitReader:
         numbers = documents.tolist()
         return [{"document": number, "origin": origins.place(i).as_origin()} for i, number in enumerate(numbers)]
 
+    def muted_documents(self) -> np.ndarray:
+        """Return one flag for each document: whether it is muted."""
+        if self.muted is None:
+            return np.zeros(self.documents, bool)
+        return np.isin(self.stored_numbers(range(self.documents)), self.muted)
+
     def forget_metadata(self) -> None:
+        """Have the list of metadata files read anew. Call this before reading columns, which may have been replaced."""
         vars(self).pop("metadata", None)
 
     def read_listed(self, name: str) -> bytes:

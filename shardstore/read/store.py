@@ -195,6 +195,10 @@ class Store:
     def _changed(self, chosen: np.ndarray | None, muted: np.ndarray | None) -> "Store":
         return Store(self.reader.stored_contents, self._io, self._given, self._check, chosen, muted)
 
+    def as_stored(self) -> "Store":
+        """Return the whole split, with nothing selected or muted. This isn't public."""
+        return self if self.reader.chosen is None and self.reader.muted is None else self._changed(None, None)
+
     def select(self, documents: Any) -> "Store":
         """Return a store of just these documents. It copies no tokens, and has its own fingerprint.
 
@@ -231,10 +235,13 @@ class Store:
         return permute(positions, self.num_documents, hash64(check_int("seed", seed, 0)))
 
     def duplicates(self, *, progress: bool = True) -> np.ndarray:
-        """Return the indices of all documents that are exact copies of an earlier one, ready for `without`."""
+        """Return the indices of all documents that are exact copies of an earlier one, ready for `without`.
+
+        A muted document counts as coming after all that aren't.
+        """
         from shardstore.read.explore.duplicates import hashes_of, later_copies
 
-        return later_copies(hashes_of(self.reader, progress))
+        return later_copies(hashes_of(self.reader, progress), self.reader.muted_documents())
 
     def search(self, text: str, *, progress: bool = True) -> np.ndarray:
         """Return the indices of the documents that contain `text`, however it was cut into tokens."""

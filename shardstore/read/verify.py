@@ -16,9 +16,10 @@ from shardstore.format.metadata import metadata_file_faults, with_metadata_files
 from shardstore.format.serialize import checksum
 from shardstore.format.stored import raw_blocks, read_build_file, read_history, read_index, read_listed
 from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
+from shardstore.format.unrecorded import warn_if_sums_are_lost
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
-from shardstore.wording import printable
+from shardstore.wording import one_line
 
 
 def _ids_fault(storage: Storage, shard: Shard, index: Index, blocks: BlockHasher) -> str | None:
@@ -79,7 +80,11 @@ def _sums_fault(storage: Storage, shard: Shard, sums: bytes, adds: bool) -> str 
             storage.write(path, sums)
         elif exists:
             return f"{path} is damaged, though its shard is whole. --add-checksums makes it anew"
+        elif SUMS in shard.has:
+            return f"{path} is missing, though its shard is whole. --add-checksums makes it anew"
         return None
+    except StoreError as error:
+        return str(error)
     except OSError as error:
         return f"{path} can't be {'written' if adds else 'read'}: {error.strerror}"
 
@@ -116,8 +121,8 @@ def verify(
     for name, expected in index.files.items():
         try:
             read_listed(storage, name, expected)
-        except StoreError:
-            faults.append(f"{storage.locate(name)} is missing or doesn't match its checksum")
+        except StoreError as error:
+            faults.append(str(error))
     try:
         index = with_metadata_files(index, storage)
     except StoreError as error:
@@ -125,4 +130,6 @@ def verify(
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda shard: _shard_faults(storage, shard, index, adds), index.shards()):
             faults += filter(None, found)
-    return [printable(fault) for fault in faults]
+    if not faults and any(SUMS not in shard.has and not storage.exists(shard.file(SUMS)) for shard in index.shards()):
+        warn_if_sums_are_lost(storage)
+    return [one_line(fault) for fault in faults]

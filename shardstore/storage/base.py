@@ -14,7 +14,7 @@ class Storage(ABC):
     A file's name is relative to `root`, as "train/00000000-1f.bin" is, or else it is an address that `locate` gave.
 
     A failure raises `OSError`, and the caller words the message, since it knows what the file is for. A bucket that
-    stays out of reach raises `StoreError`.
+    stays out of reach raises `StoreError`, and so does `exists` if it can't tell.
     """
 
     root: Any  # a Path, or a Url

@@ -1,10 +1,13 @@
 """Make fsspec's client for a URL, set up for many small requests that must never hang."""
 
 import base64
+import os
+import sys
 from typing import Any
 
 from shardstore.checks import require
-from shardstore.errors import StoreError
+from shardstore.errors import MissingExtraError, StoreError
+from shardstore.storage.retries import with_retries
 from shardstore.storage.secrets import scrubbed
 from shardstore.storage.url import Url
 
@@ -12,6 +15,25 @@ REQUESTS_AT_ONCE = 64
 SILENCE = 60  # seconds without a byte, after which a transfer counts as broken
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "az": ("adlfs", "azure")}
 _EXTRAS |= {"s3a": _EXTRAS["s3"], "gcs": _EXTRAS["gs"], "abfs": _EXTRAS["az"]}
+_OLDEST_S3FS = (2025, 3)
+
+
+def _forget_event_loop() -> None:
+    """Before version 2025.5, fsspec has a forked process wait for ever on its parent's thread."""
+    if asyn := sys.modules.get("fsspec.asyn"):
+        asyn.reset_lock()
+
+
+os.register_at_fork(after_in_child=_forget_event_loop)
+
+
+def require_s3fs() -> None:
+    """Raise unless s3fs is installed and recent. Beside a new boto3, pip may pick one from 2020."""
+    version = require("s3fs", "s3").__version__
+    if tuple(int(part) for part in version.split(".")[:2] if part.isdecimal()) < _OLDEST_S3FS:
+        raise MissingExtraError(
+            f'This needs s3fs 2025.3 or later, and {version} is installed. Run: pip install "s3fs>=2025.3.0" boto3'
+        )
 
 
 def is_s3(url: Url) -> bool:
@@ -63,6 +85,19 @@ def size_by_range(client: Any, address: str) -> int | None:
     return sync(client.loop, ask)
 
 
+def as_http(url: Url) -> Url:
+    """Return the HTTP address from which the Hub serves the files of an hf:// store, with the user's token.
+
+    The Hub's own client would list the folder for each range, and fetch megabytes more than it is asked for.
+    """
+    from huggingface_hub import HfFileSystem
+    from huggingface_hub.utils import build_hf_headers
+
+    hub = HfFileSystem(**url.options)
+    address = with_retries(url, lambda: hub.url(f"{url}/index.json"), StoreError).removesuffix("/index.json")
+    return Url(address, {"headers": build_hf_headers(token=hub.token)})
+
+
 def _for_s3(url: Url) -> dict[str, Any]:
     import fsspec.config
 
@@ -72,14 +107,31 @@ def _for_s3(url: Url) -> dict[str, Any]:
     return {"max_concurrency": 1} | url.options | {"config_kwargs": config}
 
 
-def new_client(url: Url) -> Any:
+def keys_of(client: Any) -> Any:
+    """Return the keys that an s3fs client has found for itself, or None if it was given its keys or needs none."""
+    from fsspec.asyn import sync
+
+    async def find() -> Any:
+        await client.set_session()
+        credentials = await client.session.get_credentials()
+        return credentials and await credentials.get_frozen_credentials()
+
+    is_given = client.anon or client.key or "aws_access_key_id" in client.client_kwargs
+    return None if is_given else sync(client.loop, find)
+
+
+def new_client(url: Url, region: str | None = None) -> Any:
     """Return a new fsspec client for `url`. Use it only in this process, because a client doesn't survive a fork."""
     import fsspec
 
-    if url.protocol in _EXTRAS:
+    if is_s3(url):
+        require_s3fs()
+    elif url.protocol in _EXTRAS:
         require(*_EXTRAS[url.protocol])
     if is_s3(url):
         options = _for_s3(url)
+        if region:
+            options["client_kwargs"] = options.get("client_kwargs", {}) | {"region_name": region}
     elif url.protocol in ("http", "https"):
         options = _for_http(url)
     else:

@@ -7,11 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
+from shardstore.errors import StoreError
 from shardstore.storage.base import Storage
 from shardstore.storage.disk import sync_folder, write_atomically
 from shardstore.storage.mapping import map_file
 
 _READ_BYTES = 1 << 22
+
+
+def exists(path: str) -> bool:
+    """Return whether there is such a file. `os.path.exists` would also say no to a failing disk or a lost mount."""
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise StoreError(f"Can't look for {path}: {error.strerror}.") from error
+    return True
 
 
 class LocalStorage(Storage):
@@ -25,7 +37,7 @@ class LocalStorage(Storage):
         return name if name.startswith("/") else self._prefix + name
 
     def exists(self, name: str) -> bool:
-        return os.path.exists(self.locate(name))
+        return exists(self.locate(name))
 
     def size(self, name: str) -> int:
         return os.stat(self.locate(name)).st_size

@@ -32,6 +32,8 @@ def _forget(owner: int, views: list[memoryview | None]) -> None:
 class Files:
     """One kind of file of a split, by shard number. `describe` gives a file's path and its exact size."""
 
+    fix = "If the store was overwritten, open it again; otherwise restore the file."
+
     def __init__(
         self, storage: Storage, count: int, describe: Callable[[int], tuple[str, int]], *, mapped: bool
     ) -> None:
@@ -42,7 +44,7 @@ class Files:
     def _gone(self, shard: int, error: Exception | None) -> StoreError:
         path, size = self.describe(shard)
         if fault := self.storage.size_fault(path, size):
-            return StoreError(f"{fault}. If the store was overwritten, open it again; otherwise restore the file.")
+            return StoreError(f"{fault}. {self.fix}")
         hint = ' If this file system refuses memory maps, open the store with io="pread".' if self.mapped else ""
         return StoreError(f"Can't read {path}: {error}.{hint}")
 

@@ -80,8 +80,8 @@ def _from_name(name: str, may_be_on_hub: bool) -> Tokenizer:
         found = from_folder(hub_folder(name), name)
     except ConnectionError as error:
         raise TokenizerError(
-            f"The tokenizer {name!r} {lack}, and the Hugging Face Hub didn't supply it: {error}\n"
-            "Check the spelling; for a gated model, run `hf auth login`. `bytes` needs no download."
+            f"The tokenizer {name!r} {lack}, and the Hugging Face Hub didn't supply it: {error}",
+            "Check the spelling; for a gated model, run `hf auth login`. `bytes` needs no download.",
         ) from None
     assert found is not None
     return found

@@ -1,4 +1,4 @@
-"""Add a column to a finished store. Each shard gets a new Parquet file, and the index stays as it is."""
+"""Add a column to a finished store. Each shard gets a new Parquet file, and the index records that it has one."""
 
 from typing import Any
 
@@ -6,14 +6,13 @@ import pyarrow as pa
 
 from shardstore.columns.tables import field_for, parse_schema
 from shardstore.errors import OptionError, StoreError
-from shardstore.format.index import BUILD, INDEX, Shard, Split
+from shardstore.format.index import INDEX, Shard, Split
 from shardstore.format.metadata import with_metadata_files
-from shardstore.format.serialize import json_bytes
-from shardstore.format.stored import read_index
+from shardstore.format.stored import read_history, read_index
 from shardstore.write.folder import Folder
 from shardstore.write.journal import Commit
 from shardstore.write.metadata import moves_of_new_columns, read_columns, write_columns
-from shardstore.write.transaction import unfinished_build
+from shardstore.write.transaction import history_bytes, unfinished_build
 
 
 def _array_of(values: Any) -> Any:
@@ -80,8 +79,10 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
             shard_values = array.slice(first_document, shard.documents)
             table = _with_column(read_columns(storage, shard), field, shard_values)
             write_columns(folder.shard_storage, shard, table)
+            shard.record_files()
             first_document += shard.documents
         moves = moves_of_new_columns(index, former_paths)
-        history = storage.read(BUILD) if storage.exists(BUILD) else json_bytes({"builds": []})
+        index_bytes = storage.read(INDEX) if index == read_index(storage) else index.to_bytes()
+        build_bytes = history_bytes(read_history(storage), index_bytes)
         deletions = sorted(former_paths - index.paths())
-        folder.commit(Commit(index, storage.read(INDEX), history, moves, has_new_files=False, deletions=deletions))
+        folder.commit(Commit(index, index_bytes, build_bytes, moves, has_new_files=False, deletions=deletions))

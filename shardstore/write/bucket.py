@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import io
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -19,9 +20,10 @@ from typing import Any
 
 from shardstore.cache import cache_folder
 from shardstore.errors import BuildError, ShardstoreError
-from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Shard, Split
+from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Shard, Split, parse_index
 from shardstore.format.metadata import metadata_file_faults
 from shardstore.format.serialize import checksum, json_bytes
+from shardstore.format.stored import read_index
 from shardstore.format.sums import SUMS
 from shardstore.storage.disk import read_json
 from shardstore.storage.remote import RemoteStorage, request_pool
@@ -31,7 +33,7 @@ from shardstore.write.journal import Commit, Journal
 
 # The names under which a build uploads a shard's files and the tokenizer's. A commit deletes those that it doesn't use.
 _UPLOADED = re.compile(
-    r"\w+/[\w-]+-[0-9a-f]{16}(-\d+)?\.(bin|bin\.zst|idx|mask|sums|[0-9a-f]{16}\.(origins|parquet))|[\w.]+\.[0-9a-f]{16}"
+    r"\w+/[\w-]+-[0-9a-f]{16}(-\d+)?\.(bin|bin\.zst|idx|mask|sums|[0-9a-f]{16}\.(origins|parquet))|[\w.-]+\.[0-9a-f]{16}"
 )
 
 
@@ -142,6 +144,8 @@ class Bucket(Folder):
 
     def begin(self) -> None:
         self.discard()
+        trial = self.work / f"trial-{os.urandom(8).hex()}"
+        self.storage.try_conditions(trial.name, replaces=self._first_index is not None)
 
     def discard(self) -> None:
         self.plan.unlink(missing_ok=True)
@@ -194,12 +198,22 @@ class Bucket(Folder):
         journal = Journal.of(commit._replace(deletions=sorted({*commit.deletions, *leftovers})))
         steps = journal.to_json()
         steps["build"] = commit.build_bytes.decode()
-        steps["details"] = (commit.metadata_list or b"").decode()
+        steps["details"] = ""  # Version 0.2.0 keeps shard-details.json here, and may be the one to finish this commit.
+        if (metadata_list := commit.metadata_list) is not None:
+            self.storage.write(commit.waiting_names[METADATA_LIST], metadata_list)
         self.write(self._journal_for(commit.index_bytes), json_bytes(steps))
-        if not self.storage.replace(INDEX, self._first_index, commit.index_bytes):
+        self._has_committed = True  # For all we can tell, if the request fails. Its journal must then stay.
+        if self.storage.replace(INDEX, self._first_index, commit.index_bytes):
+            self._finish(steps)
+        elif not self._was_built_upon(commit):
+            self._has_committed = False
             raise self._overtaken()
-        self._has_committed = True
-        self._finish(steps)
+
+    def _was_built_upon(self, commit: Commit) -> bool:
+        """Return whether the index has this commit's shards: the reply was lost, and another build appended since."""
+        earlier = parse_index(self._first_index, INDEX).shards() if self._first_index else []
+        added = {shard.path for shard in commit.new.shards()} - {shard.path for shard in earlier}
+        return bool(added) and added <= {shard.path for shard in read_index(self.storage).shards()}
 
     def _finish(self, steps: dict[str, Any]) -> None:
         """Do the steps of a commit that follow the new index, and then remove the work folder."""

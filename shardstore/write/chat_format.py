@@ -64,9 +64,9 @@ def common_chat_format(formats: dict[str, ChatFormat | None]) -> ChatFormat | No
             pairs = enumerate(zip_longest(first_text, text))
             position = next(i for i, (expected, found) in pairs if expected != found)
             raise BuildError(
-                "One store can't hold conversations in two formats:\n"
-                f"  {first_owner} has the {first_kind} {_excerpt(first_text, position)}\n"
-                f"  {owner} has the {kind} {_excerpt(text, position)}\n"
-                "Build both with the same template or --roles, or keep them in two stores."
+                "One store can't hold conversations in two formats:",
+                f"  {first_owner} has the {first_kind} {_excerpt(first_text, position)}",
+                f"  {owner} has the {kind} {_excerpt(text, position)}",
+                "Build both with the same template or --roles, or keep them in two stores.",
             )
     return first

@@ -116,7 +116,6 @@ class Folder:
             write_atomically(self.work / name, data)
         if (metadata_list := commit.metadata_list) is not None:
             write_atomically(self.work / METADATA_LIST, metadata_list)
-            commit = commit._replace(moves=[*commit.moves, [METADATA_LIST, METADATA_LIST]])
         sync_folder(self.shards)
         write_atomically(self.journal, json_bytes(Journal.of(commit).to_json()))
         sync_folder(self.work)  # From here on, the commit will happen.

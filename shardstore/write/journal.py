@@ -13,8 +13,8 @@ completes a commit that was cut off. Readers see the old store until step 2, and
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardstore.format.index import BUILD, INDEX, WORK, Index
-from shardstore.format.metadata import metadata_list_bytes
+from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Index
+from shardstore.format.metadata import metadata_list_bytes, waiting_list_name
 from shardstore.storage.base import Storage
 
 
@@ -35,8 +35,11 @@ class Commit(NamedTuple):
 
     @property
     def waiting_names(self) -> dict[str, str]:
-        """A map from each new file that the index lists to the name under which it waits until step 3."""
-        return {name: f"{name}.{digest}" for name, digest in self.new.files.items() if self.has_new_files}
+        """A map from each new file beside the index to the name under which it waits until step 3."""
+        names = {name: f"{name}.{digest}" for name, digest in self.new.files.items() if self.has_new_files}
+        if any(shard.metadata for shard in self.new.shards()):
+            names[METADATA_LIST] = waiting_list_name(self.index_bytes)
+        return names
 
 
 @dataclass

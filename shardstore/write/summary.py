@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardstore.format.index import Split
-from shardstore.wording import counted, join_names, printable
+from shardstore.wording import counted, join_names, one_line
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Summary:
         lines += [f"    {place}" for place in self.places[:5]]
         if len(self.places) > 5:
             lines.append("    build.json lists more places.")
-        return printable("\n".join(lines))
+        if self.repeated:
+            lines.append("  If `shardstore verify` finds it damaged, give --overwrite to mend it.")
+        return "\n".join(map(one_line, lines))
 
 
 def totals(splits: dict[str, Split]) -> dict[str, dict[str, Any]]:

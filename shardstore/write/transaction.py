@@ -22,6 +22,7 @@ from shardstore.format.index import (
 from shardstore.format.metadata import with_metadata_files
 from shardstore.format.serialize import checksum, json_bytes, npy_bytes
 from shardstore.format.stored import check_sizes, read_history, read_index
+from shardstore.format.sums import SUMS
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.wording import differences, join_names
 from shardstore.write.folder import Folder
@@ -54,6 +55,12 @@ def summary_of(folder: Folder, record: dict[str, Any]) -> Summary:
     index = read_index(folder.storage)
     check_sizes(folder.storage, index.shards(), DTYPES[index.dtype].itemsize)
     return Summary(folder.path, **record["summary"], repeated=True, markers=record.get("markers", ""))
+
+
+def history_bytes(history: list[dict[str, Any]], index_bytes: bytes) -> bytes:
+    """Return the build.json for a store whose index changes without a new build. It names the index that it is of."""
+    builds = [*history[:-1], history[-1] | {"index": checksum(index_bytes)}] if history else []
+    return json_bytes({"builds": builds})
 
 
 def leftovers(old: Index | None, new: Index) -> list[str]:
@@ -98,7 +105,7 @@ class Transaction:
             return self._with_metadata_files(read_index(self.folder.storage)) if self.folder.has_store() else None
         except StoreError as error:
             fix = "Which files are the store's can't be told, so remove them yourself, or choose another folder."
-            raise BuildError(f"{error}\n{fix}" if self.overwrite else str(error)) from None
+            raise BuildError(f"{error} {fix}" if self.overwrite else str(error)) from None
 
     def check_room(self) -> Index | None:
         """Refuse to mix unlike data, or to replace someone else's file. Return the present index, if any."""
@@ -107,9 +114,9 @@ class Transaction:
         if old and self.append:
             if old.layout() != self.index.layout():
                 raise BuildError(
-                    f"Can't append to {path}, because it was built another way:\n"
-                    f"{differences(old.layout(), self.index.layout(), ('the store has', 'this build has'))}\n"
-                    "Use the store's tokenizer and framing, or build a second store."
+                    f"Can't append to {path}, because it was built another way:",
+                    *differences(old.layout(), self.index.layout(), ("the store has", "this build has")),
+                    "Use the store's tokenizer and framing, or build a second store.",
                 )
             return old
         old_names = {*old.files, BUILD, METADATA_LIST} if old else set()
@@ -149,6 +156,8 @@ class Transaction:
             shards = []
             for position, staged in enumerate(split.shards, len(earlier.shards)):
                 shard, shard_moves = self.folder.final_shard(name, earlier.shards, position, staged)
+                shard = dataclasses.replace(shard)
+                shard.record_files(SUMS)
                 shards.append(shard)
                 moves += shard_moves
             splits[name] = join_splits([earlier, dataclasses.replace(split, shards=shards)])

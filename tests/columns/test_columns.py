@@ -10,7 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from support.helpers import DATA, SMOL, build, contents, real_texts, run_python, store_of, texts_of, write
+from support.helpers import (
+    DATA,
+    SMOL,
+    as_of_release_1,
+    build,
+    contents,
+    real_texts,
+    run_python,
+    store_of,
+    texts_of,
+    write,
+)
 
 import shardstore as ss
 
@@ -46,7 +57,8 @@ def test_columns_follow_their_documents_and_change_no_id(tmp_path, kind):
     options = {"val": 0.3, "shuffle": 1, "shard_size": 2000}
     build(saved(tmp_path, kind), tmp_path / "bare", **options)
     build(saved(tmp_path, kind), tmp_path / "out", keep=["id", "score", "meta.language"], **options)
-    assert (tmp_path / "bare/index.json").read_bytes() == (tmp_path / "out/index.json").read_bytes()
+    bare, out = (json.loads((tmp_path / name / "index.json").read_text()) for name in ("bare", "out"))
+    assert as_of_release_1(bare) == as_of_release_1(out)
     assert ss.open(tmp_path / "bare").columns is None
     ss.convert(tmp_path / "out", tmp_path / "again", shuffle=2, shard_size=3000)
     for path, split in [(tmp_path / "out", "train"), (tmp_path / "out", "val"), (tmp_path / "again", "train")]:
@@ -193,7 +205,7 @@ def test_a_flipped_bit_in_a_column_is_an_error(tmp_path):
     data = bytearray(file.read_bytes())
     data[500] ^= 1
     file.write_bytes(data)
-    with pytest.raises(OSError, match="checksum"):
+    with pytest.raises(ss.StoreError, match="checksum"):
         rows_of(ss.open(tmp_path / "out"))
 
 

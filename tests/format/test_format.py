@@ -9,7 +9,7 @@ import pytest
 import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.helpers import DATA, ROOT, SCRIPTS, byte_ids, contents, documents, store_of, write
+from support.helpers import DATA, ROOT, SCRIPTS, as_of_release_1, byte_ids, contents, documents, store_of, write
 
 import shardstore as ss
 from shardstore.format.idx import check_idx, idx_bytes, parse_idx
@@ -82,7 +82,7 @@ def test_todays_writer_gives_the_bytes_of_version_1(tmp_path):
     store_of(tmp_path, [frozen.tokenizer.decode(ids[1:-1]) for ids in frozen.documents], shard_size=300, origins=False)
     today, then = contents(tmp_path, ["build.json"]), contents(frozen.path, ["build.json"])
     index = json.loads(today.pop("index.json"))
-    assert index == json.loads(then.pop("index.json")) | {"checksum": index["checksum"]}
+    assert as_of_release_1(index) == json.loads(then.pop("index.json"))
     assert {name: data for name, data in today.items() if not name.endswith(".sums")} == then
 
 

@@ -18,6 +18,7 @@ from support.helpers import archive_of, build, contents, documents_of, jsonl, re
 
 import shardstore as ss
 from shardstore.storage import clients, retries
+from shardstore.storage.address import storage_at
 
 TEXTS = real_texts(4000)
 
@@ -78,7 +79,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(retries, "WAITS", (0, 0, 0))
+    monkeypatch.setattr(retries, "pause", lambda seconds: None)
+    monkeypatch.setenv("SHARDSTORE_PATIENCE", "3.4")  # which makes four tries
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
@@ -155,10 +157,11 @@ def test_a_file_that_changes_after_the_plan(tmp_path, server, cli):
 
 def test_retry_after_is_honoured(server, monkeypatch):
     waits = []
-    monkeypatch.setattr(retries, "time", type("Clock", (), {"sleep": waits.append}))
+    monkeypatch.setattr(retries, "pause", waits.append)
     server.faults += [(429, {"Retry-After": "7"}), (503, {"Retry-After": "Fri, 01 Jan 1999 00:00:00 GMT"})]
     assert documents_of(f"{server.url}/a.jsonl") == TEXTS
-    assert waits == [7, 0]
+    assert 7 <= waits[0] <= 7.7
+    assert waits[1] <= 1.5
     server.faults.append((429, {"Retry-After": "86400"}))
     with pytest.raises(ss.InputError, match="asks for a wait of 86,400 s"):
         documents_of(f"{server.url}/a.jsonl")
@@ -235,3 +238,25 @@ def test_s3_globs(tmp_path, server):
     code = "import sys, shardstore as ss; ss.build('s3://bucket/data/*.jsonl', sys.argv[1], 'bytes')"
     run_python(code, tmp_path / "out", env=environment)
     assert texts_of(tmp_path / "out") == ["a", "b"]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_parquet_leaves_no_file_behind_at_any_moment(tmp_path, server, monkeypatch, ranges):
+    pq.write_table(pa.table({"text": TEXTS}), tmp_path / "a.parquet", 500)
+    server.files["/a.parquet"], server.ranges = (tmp_path / "a.parquet").read_bytes(), ranges
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+    texts = ss.read_documents(f"{server.url}/a.parquet")
+    first = next(texts)
+    assert os.listdir(tmp_path / "temporary") == []
+    server.faults += ["cut", 503]
+    assert [first, *texts] == TEXTS
+    assert (sum("Range" in headers for _, _, headers in server.requests) > 8) == ranges
+
+
+def test_the_empty_objects_that_stand_for_folders_are_no_files(tmp_path, bucket):
+    client = storage_at(url := bucket.new_url()).client
+    for name, data in {"": b"", "sub/": b"", "sub/a.jsonl": jsonl(["one"])}.items():
+        client.call_s3("put_object", Bucket="bucket", Key=f"{url.rpartition('/')[2]}/{name}", Body=data)
+    assert build(url, tmp_path).passed_over == []
+    assert texts_of(tmp_path) == ["one"]

@@ -119,7 +119,7 @@ def test_dataloader_workers_get_the_credentials_and_no_pickle_does(bucket, url, 
 
 
 def test_throttling_errors_cuts_and_stalls_are_retried(bucket, url, local, monkeypatch):
-    monkeypatch.setattr(remote, "PATIENCE", 1)
+    monkeypatch.setattr(remote, "LONGEST_REQUEST", 1)
     bucket.fail_at_first([503, 500, "cut", "lose reply", "stall"])
     np.testing.assert_equal(batches(ss.Chunks(ss.open(url), 64), 3), batches(ss.Chunks(local, 64), 3))
 

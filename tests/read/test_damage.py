@@ -10,7 +10,7 @@ import torch
 import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.helpers import DATA, contents, documents, write
+from support.helpers import DATA, as_of_release_1, contents, documents, write
 
 import shardstore as ss
 
@@ -136,8 +136,7 @@ def test_a_changed_index_is_refused(copy, change, is_old):
 
 def test_shards_that_release_1_appended_are_read_unchecked(copy, whole):
     index = json.loads((copy / "index.json").read_text())
-    del index["checksum"]
-    write(copy / "index.json", json.dumps(index))
+    write(copy / "index.json", json.dumps(as_of_release_1(index)))
     first, _, last = sorted(copy.glob("train/*.sums"))
     last.unlink()
     assert epoch_of(ss.open(copy)) == epoch_of(ss.open(whole))

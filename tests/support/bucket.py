@@ -1,19 +1,25 @@
-"""A real S3 server on loopback, behind a proxy that counts requests and injects faults."""
+"""A real S3 server on loopback, moto or MinIO, behind a proxy that counts requests and plays other servers' faults."""
 
 import collections
 import contextlib
 import http.client
 import http.server
 import itertools
-import socket
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
+from urllib.parse import unquote
 
 from support.helpers import free_port
 
 SECRET = "dummy-secret-1f"
+MINIO = shutil.which("minio", path=f"{sys.prefix}/minio/bin{os.pathsep}{os.environ['PATH']}")
+CONDITIONS = ("if-match", "if-none-match")
 
 
 class Relay(http.server.BaseHTTPRequestHandler):
@@ -33,18 +39,36 @@ class Relay(http.server.BaseHTTPRequestHandler):
         self.wfile.write(b"" if self.command == "HEAD" else body[:cut_at])
         self.close_connection = cut_at is not None
 
+    def refuse(self, status, code, headers=()):
+        self.reply(status, headers, f"<Error><Code>{code}</Code><Message>Injected</Message></Error>".encode())
+
+    def is_refused_by_rule(self):
+        """Refuse a request that breaks one of the rules that a test has set, and return whether it did."""
+        proxy, signing = self.server, unquote(self.path) + str(self.headers)
+        if proxy.token and proxy.token not in signing:
+            self.refuse(400, "ExpiredToken")
+        elif proxy.region and f"/{proxy.region}/s3/" not in signing:
+            self.refuse(301, "PermanentRedirect", [("x-amz-bucket-region", proxy.region)])
+        elif proxy.conditions == "refused" and any(name in self.headers for name in CONDITIONS):
+            self.refuse(501, "NotImplemented")
+        else:
+            return False
+        return True
+
     def relay(self):
         proxy = self.server
         log = proxy.log  # Taken now, so that a request from before a reset stays out of the next log.
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.is_refused_by_rule():
+            return None
         fault = proxy.fault(self.command, self.path)
         if isinstance(fault, int):
-            code = {503: "SlowDown", 403: "AccessDenied"}.get(fault, "InternalError")
-            return self.reply(fault, [], f"<Error><Code>{code}</Code><Message>Injected</Message></Error>".encode())
+            return self.refuse(fault, {503: "SlowDown", 403: "AccessDenied"}.get(fault, "InternalError"))
         if fault == "stall":
             time.sleep(1.5)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", proxy.upstream)) as connection:
-            headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
+            dropped = ["expect", *(CONDITIONS if proxy.conditions == "ignored" else ())]
+            headers = {name: value for name, value in self.headers.items() if name.lower() not in dropped}
             connection.request(self.command, self.path, body, headers)
             answer = connection.getresponse()
             data = answer.read()
@@ -52,6 +76,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
         if fault == "lose reply":
             self.close_connection = True
             return None
+        if fault == "cut unnoticed":  # as a proxy does that streams the reply, and so sends no length
+            self.close_connection = True
+            return self.wfile.write(b"HTTP/1.1 %d OK\r\n\r\n%s" % (answer.status, data[: len(data) // 2]))
         return self.reply(answer.status, answer.getheaders(), data, len(data) // 2 if fault == "cut" else None)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
@@ -60,8 +87,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
 class Proxy(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, upstream):
+    def __init__(self, kind, upstream):
         super().__init__(("127.0.0.1", 0), Relay)
+        self.kind = kind
         self.upstream, self.endpoint = upstream, f"http://127.0.0.1:{self.server_port}"
         self.options = {"endpoint_url": self.endpoint, "key": "dummy", "secret": SECRET}
         self._names = itertools.count()
@@ -72,6 +100,8 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     def reset(self):
         self.fault, self.log = lambda method, path: None, []
+        self.token = self.region = None  # that each request must be signed with
+        self.conditions = "kept"  # of writes; or "refused", or "ignored"
 
     def new_url(self):
         return f"s3://bucket/store-{next(self._names)}"
@@ -87,21 +117,49 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.fault = fault
 
 
-@contextlib.contextmanager
-def running_proxy():
-    port = free_port()
+def _start_moto(port, folder):
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
-            connection = http.client.HTTPConnection("127.0.0.1", port)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _start_minio(port, folder):
+    """These settings keep it on loopback, and from asking its makers for updates."""
+    settings = {
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": "dummy",
+        "MINIO_ROOT_PASSWORD": SECRET,
+    }
+    Path(folder, "data/bucket").mkdir(parents=True)
+    command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{port}", f"{folder}/data"]
+    return subprocess.Popen(
+        command, env=settings | {"HOME": folder}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+
+
+def _is_ready(kind, port):
+    """Return whether the server answers. For moto, this also makes the bucket."""
+    with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        if kind == "moto":
             connection.request("PUT", "/bucket", headers={"x-amz-acl": "public-read"})
-            assert connection.getresponse().status == 200
-            with Proxy(port) as proxy:
+        else:
+            connection.request("GET", "/minio/health/cluster")
+        return connection.getresponse().status == 200
+    return False
+
+
+@contextlib.contextmanager
+def running_proxy(kind):
+    port = free_port()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        {"moto": _start_moto, "minio": _start_minio}[kind](port, folder) as server,
+    ):
+        try:
+            while not _is_ready(kind, port):
+                assert server.poll() is None, f"{kind} didn't start."
+                time.sleep(0.05)
+            with Proxy(kind, port) as proxy:
                 threading.Thread(target=proxy.serve_forever, daemon=True).start()
                 yield proxy
                 proxy.shutdown()

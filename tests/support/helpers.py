@@ -144,7 +144,14 @@ def sparse_store(folder, shards, tokens):
             file.truncate(2 * tokens)
         (folder / entries[-1].file("idx")).write_bytes(idx)
     split = Split(shards * tokens, shards * len(lengths), None, None, shards=entries)
-    (folder / "index.json").write_bytes(
-        Index("uint16", 1 << 16, None, Framing([], []), splits={"train": split}).to_bytes()
-    )
+    index = Index("uint16", 1 << 16, None, Framing([], []), splits={"train": split})
+    write(folder / "index.json", json.dumps(as_of_release_1(json.loads(index.to_bytes()))))  # which had no .sums
     return folder
+
+
+def as_of_release_1(index):
+    """The contents of an index.json, without the keys that version 0.1.0 drops."""
+    del index["checksum"]
+    for shard in (shard for split in index["splits"].values() for shard in split["shards"]):
+        shard.pop("has", None)
+    return index

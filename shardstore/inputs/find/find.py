@@ -76,7 +76,8 @@ class _Finder:
         elif "://" in name:
             self._add_url(name)
         elif name.startswith("hf:"):
-            self._add_dataset(datasets.load(name, "hub", self.options.dataset_config), name, "hub")
+            commit = datasets.commit_now(name)
+            self._add_dataset(datasets.load_stream(name, self.options.dataset_config, commit), name, "hub", commit)
         else:
             self._add_glob(path, name)
 
@@ -94,16 +95,16 @@ class _Finder:
         """Return whether the path is the output folder, or lies within it."""
         return self.output is not None and (os.path.realpath(path) + os.sep).startswith(self.output + os.sep)
 
-    def _add_dataset(self, dataset: Any, path: str, kind: str) -> None:
+    def _add_dataset(self, dataset: Any, path: str, kind: str, commit: str | None = None) -> None:
         split, validation, others = datasets.choose_splits(dataset, path, self.options.dataset_split)
         if validation and self.validation != "leave":
             others.remove(validation)
             if self.validation == "beside":
-                self.found.validation.append(datasets.describe(dataset, path, kind, validation))
+                self.found.validation.append(datasets.describe(dataset, path, kind, validation, commit))
             else:
                 others = [str(split), *others]
                 split = validation
-        self.found.sources.append(datasets.describe(dataset, path, kind, split))
+        self.found.sources.append(datasets.describe(dataset, path, kind, split, commit))
         self.found.passed_over += [PassedOver(path, f"split {name}") for name in others]
 
     def _add_named_file(self, source: Source, name: str) -> None:
@@ -136,7 +137,7 @@ class _Finder:
         if not os.path.isdir(path):
             self._add_named_file(file_source(path), path)
         elif datasets.is_saved(Path(path)):
-            self._add_dataset(datasets.load(path, "saved", None), os.path.abspath(path), "saved")
+            self._add_dataset(datasets.load_saved(path), os.path.abspath(path), "saved")
         elif os.path.realpath(path) == self.output:
             raise InputError(f"{path} is both an input and the output. Write the store to a folder of its own.")
         else:
@@ -147,7 +148,7 @@ class _Finder:
         path = os.path.join(folder, entry.path)
         if not entry.is_dataset:
             return file_source(path)
-        dataset = datasets.load(path, "saved", None)
+        dataset = datasets.load_saved(path)
         split, _, _ = datasets.choose_splits(dataset, path, None)
         return datasets.describe(dataset, os.path.abspath(path), "saved", split)
 

@@ -46,8 +46,8 @@ def _explaining_faults() -> Iterator[None]:
         raise UnreadableError(f"the archive is cut short or damaged ({error}). Fetch or copy it again") from None
 
 
-def _zip_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
-    with zipfile.ZipFile(path) as archive:
+def _zip_members(file: IO[bytes], reach: Callable[[int], None]) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as archive:
         if _OFFICE_FILES.intersection(archive.namelist()):
             raise UnreadableError("it is an Office file or an e-book. Save it as CSV or as plain text")
         for info in archive.infolist():
@@ -102,29 +102,30 @@ def _open_tar(file: IO[bytes]) -> tarfile.TarFile:
     return tarfile.open(fileobj=stream, mode="r|", tarinfo=_CheckedHeader, ignore_zeros=True)
 
 
-def _tar_members(path: str, reach: Callable[[int], None]) -> Iterator[Member]:
-    with open(path, "rb") as file, _open_tar(file) as archive:
+def _tar_members(file: IO[bytes], reach: Callable[[int], None]) -> Iterator[Member]:
+    with _open_tar(file) as archive:
         for info in archive:
             if not info.isdir():
                 reach(file.tell())
                 yield Member(info.name, info.size, partial(archive.extractfile, info) if info.isfile() else None)
 
 
-def members(path: str, kind: str, reach: Callable[[int], None] = lambda position: None) -> Iterator[Member]:
+def members(file: IO[bytes], kind: str, reach: Callable[[int], None] = lambda position: None) -> Iterator[Member]:
     """Yield the archive's files in order. Read each one before asking for the next.
 
     `reach` is told how many of the archive's bytes have been passed.
     """
     read_members = _zip_members if kind == "zip" else _tar_members
     with _explaining_faults():
-        yield from read_members(path, reach)
+        file.seek(0)
+        yield from read_members(file, reach)
 
 
-def list_members(path: str, kind: str) -> list[Entry]:
+def list_members(file: IO[bytes], kind: str) -> list[Entry]:
     """List the archive's files, as far as any damage. Reading them meets the damage again, and reports it then."""
     entries = []
     try:
-        for member in members(path, kind):
+        for member in members(file, kind):
             if member.open_file is not None:
                 entries.append(member.entry)
     except UnreadableError:

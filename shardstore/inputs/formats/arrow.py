@@ -59,30 +59,30 @@ _CHANGED_BY_PYTHON = (
 Restore = Callable[[Any], Any]  # from a value as Arrow gives it to the value as it was stored
 
 
-def read_columnar_file(path: str, kind: str, context: ReadContext) -> Iterator[RawBatch]:
-    """Yield the raw batches of a file whose `kind` is "parquet" or "arrow"."""
+def read_columnar_file(file: Any, kind: str, context: ReadContext) -> Iterator[RawBatch]:
+    """Yield the raw batches of an Arrow `NativeFile`, whose `kind` is "parquet" or "arrow"."""
     context.unit = "row"
-    with pa.OSFile(path) as file:
-        try:
-            yield from _read_parquet(file, context) if kind == "parquet" else _read_arrow(file, context)
-        except MemoryError:
+    try:
+        yield from _read_parquet(file, context) if kind == "parquet" else _read_arrow(file, context)
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):
             raise
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            if getattr(error, "errno", None):
-                raise
-            reason = f"the {kind.title()} file is cut short or damaged ({error}). Fetch or copy it again"
-            raise UnreadableError(reason) from None
+        reason = f"the {kind.title()} file is cut short or damaged ({error}). Fetch or copy it again"
+        raise UnreadableError(reason) from None
 
 
-def open_parquet(file: Any) -> Any:
+def open_parquet(file: Any, *, is_remote: bool = False) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    read_bytes = 16 << 20 if is_remote else 1 << 20  # of a column at a time. Each request has its wait.
+    return pq.ParquetFile(file, buffer_size=read_bytes, pre_buffer=False, page_checksum_verification=True)
 
 
 def _read_parquet(file: Any, context: ReadContext) -> Iterator[RawBatch]:
     """Return the raw batches of the file's row groups, or of those in the source's slice."""
-    parquet = open_parquet(file)
+    parquet = open_parquet(file, is_remote=context.source.kind == "url")
     input_slice = context.source.input_slice
     keys = choose_columns(parquet.schema_arrow, partial(_first_rows, parquet), "Parquet", context)
     row_counts = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]

@@ -46,9 +46,11 @@ def _is_among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     return ascending.take(ascending.searchsorted(values), mode="clip") == values
 
 
-def later_copies(hashes: np.ndarray) -> np.ndarray:
+def later_copies(hashes: np.ndarray, is_muted: np.ndarray | None = None) -> np.ndarray:
+    """Return the places of all but the first of equal hashes. A muted one comes first only if all of them are."""
     places = _may_repeat(hashes)
-    places = places[np.lexsort((hashes["low"][places], hashes["high"][places]))]  # Equal ones keep their order.
+    ties = () if is_muted is None else (is_muted[places],)
+    places = places[np.lexsort((*ties, hashes["low"][places], hashes["high"][places]))]  # Equal ones keep their order.
     return np.sort(places[1:][hashes[places[1:]] == hashes[places[:-1]]])
 
 

@@ -104,24 +104,31 @@ class Fetcher:
         return frames.read(start, stop)
 
     def _read_whole_sums(self, number: int) -> bytes:
-        return self.storage.read(self.shards[number].file(SUMS))
+        assert self.sums is not None
+        return self._read_sums(number, 0, self.sums.sizes[number])
+
+    def _read_sums(self, number: int, start: int, size: int) -> bytes:
+        assert self.sums is not None
+        stored = self.storage.read_range(self.shards[number].file(SUMS), start, size)
+        if len(stored) != size:
+            raise self.sums.fault_of(number, "is cut short")
+        return stored
 
     def _sums(self, number: int, start: int, stop: int) -> bytes | None:
         assert self.sums is not None
-        path, first_sum = self.shards[number].file(SUMS), int(self.sums.first_sums[self.extension][number])
+        first_sum = int(self.sums.first_sums[self.extension][number])
         first, size = SUM_SIZE * (first_sum + start // CHECKSUM_BLOCK_BYTES), SUM_SIZE * block_count(stop - start)
         try:
             if self.sums.sizes[number] > _WHOLE_SUMS:
-                stored = self.storage.read_range(path, first, size)
-            else:
-                with self._lock(number, "sums"):
-                    stored = self._whole_sums(number)[first : first + size]
-        except FileNotFoundError:  # Version 0.1.0 wrote this shard.
+                return self._read_sums(number, first, size)
+            with self._lock(number, "sums"):
+                return self._whole_sums(number)[first : first + size]
+        except FileNotFoundError:
+            self.sums.note_missing(number)
             self._has_no_sums.add(number)
             return None
-        if len(stored) != size:
-            raise StoreError(f"{path} is cut short. `shardstore verify --add-checksums` makes it anew.")
-        return stored
+        except OSError as error:
+            raise StoreError(f"Can't read {self.shards[number].file(SUMS)}: {error.strerror}.") from error
 
     def _checked_data(self, number: int, start: int, stop: int) -> bytes:
         """Fetch and check a range. Both requests share a connection, since another costs more than the wait.

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.format.idx import HEADER, idx_bytes
 from shardstore.format.serialize import checksum
 from shardstore.read.files.fetched import read_exactly
@@ -43,7 +43,7 @@ class FetchedIdx:
             counts = np.diff(np.frombuffer(firsts, "<i8"))
         data = idx_bytes(self.stream.dtype, lengths, counts)
         if checksum(data) != (shard.checksums or {})["idx"]:
-            raise StoreError(f"{path} is damaged: it doesn't match its checksum. Restore it, or build again.")
+            raise StoreError(f"{path} is damaged: it doesn't match its checksum. {HOW_TO_MEND}")
         return data
 
     def _start(self, number: int) -> None:

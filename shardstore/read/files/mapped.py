@@ -8,9 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardstore.errors import StoreError
+from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.format.foreign import TokenFile
 from shardstore.format.sums import CHECKSUM_BLOCK_BYTES, SUM_SIZE, SUMS, block_count, block_sums, key_of
+from shardstore.format.unrecorded import warn_if_sums_are_lost
 from shardstore.ranges import offsets_of
 from shardstore.read.files.protocol import Pending, Ranges
 from shardstore.storage.base import Storage
@@ -57,26 +58,49 @@ def compare_blocks(path: str, data: bytes | memoryview, stored: bytes | memoryvi
     if sums != stored:
         block = first + int(np.argmax(np.frombuffer(sums, np.uint32) != np.frombuffer(stored, np.uint32)))
         raise StoreError(
-            f"{path} is damaged: its bytes from {block * CHECKSUM_BLOCK_BYTES:,} on don't match their checksum. "
-            "Restore it, or build again. `shardstore verify` lists all bad files, and tells if the fault is in the "
-            ".sums file."
+            f"{path} is damaged: its bytes from {block * CHECKSUM_BLOCK_BYTES:,} on don't match their checksum in the "
+            f".sums file. {HOW_TO_MEND}"
         )
 
 
 class Sums(Files):
     """The .sums files of a split. A shard that version 0.1.0 wrote has none."""
 
+    fix = (
+        "If the store was overwritten, open it again. Otherwise, `shardstore verify --add-checksums` checks the shards "
+        "and makes such files anew."
+    )
+
     def __init__(self, storage: Storage, shards: list[TokenFile], sizes: dict[str, np.ndarray], mapped: bool) -> None:
         ends = np.cumsum([-(-sizes[extension] // CHECKSUM_BLOCK_BYTES) for extension in EXTENSIONS], axis=0)
         self.first_sums = dict(zip(EXTENSIONS, [np.zeros(len(shards), np.int64), *ends]))  # by shard
         self.sizes = sums_sizes = (SUM_SIZE * ends[-1]).tolist()
         super().__init__(storage, len(shards), lambda i: (shards[i].file(SUMS), sums_sizes[i]), mapped=mapped)
+        self._is_recorded = [SUMS in shard.has for shard in shards]
         self._exists: dict[int, bool] = {}
+        self._has_missed_one = False
 
     def exist(self, shard: int) -> bool:
+        """Return whether the shard should be checked. If the index records its .sums, reading that will tell more."""
+        if self._is_recorded[shard]:
+            return True
         if shard not in self._exists:
-            self._exists[shard] = self.storage.exists(self.describe(shard)[0])
+            exists = self.storage.exists(self.describe(shard)[0])
+            if not exists:
+                self.note_missing(shard)
+            self._exists[shard] = exists
         return self._exists[shard]
+
+    def note_missing(self, shard: int) -> None:
+        """Raise if the index records the shard's .sums. Otherwise warn, if it should have one."""
+        if self._is_recorded[shard]:
+            raise self.fault_of(shard, "is missing")
+        if not self._has_missed_one:
+            warn_if_sums_are_lost(self.storage)
+            self._has_missed_one = True
+
+    def fault_of(self, shard: int, fault: str) -> StoreError:
+        return StoreError(f"{self.describe(shard)[0]} {fault}. {self.fix}")
 
     def view(self, shard: int) -> memoryview:
         if self.views[shard] is None and self.sizes[shard] <= SMALL_SUMS:
