@@ -161,6 +161,16 @@ def test_repeating_a_build_or_an_append_of_release_1_does_nothing(old_builds, re
     assert contents(old_builds) == before
 
 
+@pytest.mark.parametrize("request_", [*BUILDS[:4], {"output": "streamed", "tokenizer": "bytes", "append": True}])
+def test_repeating_a_build_or_an_append_of_release_2_does_nothing(old_builds, request_):
+    """Release 2 ran the same requests on the same inputs, and also appended two generators to `streamed`."""
+    shutil.rmtree(request_["output"], ignore_errors=True)
+    shutil.copytree(DATA / "release-2/builds" / request_["output"], request_["output"])
+    before = contents(old_builds)
+    assert ss.build(**{"inputs": iter(["one", "two"])} | request_, progress=False).repeated
+    assert contents(old_builds) == before
+
+
 @pytest.mark.parametrize("append", [False, True])
 def test_repeating_a_build_that_release_1_misread_does_nothing_and_says_so(old_builds, append):
     before = contents(old_builds)
