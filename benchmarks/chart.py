@@ -33,7 +33,7 @@ def main() -> None:
     waits = {row["reader"]: row["cached, µs"] for row in waiting}
     bars = {name: waits[name] for name in ("nanoGPT", "DataLoader", "litdata")}
     bars |= {f"shardstore {name}": waits[name] for name in ("Chunks", "Packed", "Mixture")}
-    draw(right, "Microseconds that a step waits for 32 x 1024 tokens", bars)
+    draw(right, "What a step waits for its batch, µs", bars)
     path = sys.argv[1] if sys.argv[1:] else DATA / "chart.png"
     figure.savefig(path, dpi=100)
     print(f"\nThe chart is {path}")

@@ -15,7 +15,9 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from shardstore.chat.messages import REASONING, Conversation, Message, function_of
+from shardstore.chat.agents import from_anthropic, from_olmo, with_usual_schema
+from shardstore.chat.marks import follow_marks
+from shardstore.chat.messages import CALL_TEXT, OLMO_ROLE, REASONING, Conversation, Message, function_of
 from shardstore.errors import RecordError
 from shardstore.inputs.parse.values import parse_nested_json, without_nulls
 from shardstore.wording import join_names
@@ -112,19 +114,14 @@ def _move_reasoning(message: Message) -> None:
 def _move_calls(message: Message) -> None:
     calls = _listed(message.pop("tool_calls", None), "its tool_calls")
     calls = calls or _listed(message.pop("function_call", None), "its function_call")
+    if not (message.get(CALL_TEXT) and isinstance(message[CALL_TEXT], str)):  # It is no text of OLMo's, but a list.
+        calls += _listed(message.pop(CALL_TEXT, None), f"its {CALL_TEXT}")
     if calls:
         message["tool_calls"] = list(map(_read_call, calls))
 
 
-def _read_marks(message: Message) -> None:
-    """Give the weight 0 to a reply that is marked as not for training, in any of the ways that trainers use.
-
-    Also move OpenAI's `refusal` into the content, if the message has no other.
-    """
-    if not isinstance(message.get("weight", 1), int | float):
-        raise RecordError(f"its weight must be a number; got {message['weight']!r:.40}")
-    if any(message.get(key) is False for key in ("train", "training", "loss")):
-        message["weight"] = 0
+def _move_refusal(message: Message) -> None:
+    """Move OpenAI's `refusal` into the content, if the message has no other."""
     if message.get("refusal") and not message.get("content"):
         message["content"] = message.pop("refusal")
 
@@ -153,11 +150,12 @@ def _read_message(turn: dict[str, Any], own_roles: Collection[str]) -> Message:
     if message.keys() != {"role", "content"}:
         _move_reasoning(message)
         _move_calls(message)
-        _read_marks(message)
+        _move_refusal(message)
+        follow_marks(message)
 
     if "tool_calls" in message:
         message.setdefault("content", None)
-    elif REASONING in message:
+    elif REASONING in message or CALL_TEXT in message:
         message.setdefault("content", "")
     elif message["role"] == "tool" and "content" in message and not _is_text(message["content"]):
         message["content"] = json.dumps(message["content"], ensure_ascii=False, default=str)
@@ -212,10 +210,11 @@ def read_messages(value: Any, own_roles: Collection[str] = ()) -> list[Message]:
     turns = _turns_of(value)
     if _was_filled_with_nulls(turns):
         turns = without_nulls(turns)
-    messages = []
+    messages: list[Message] = []
+    tool_names: dict[str, Any] = {}
     for number, turn in enumerate(turns, 1):
         try:
-            messages.append(_read_message(turn, own_roles))
+            messages += [_read_message(usual, own_roles) for usual in from_anthropic(turn, tool_names)]
         except RecordError as error:
             raise RecordError(f"message {number}: {error}") from None
     _name_results(messages)
@@ -231,6 +230,8 @@ def read_settings(value: Any) -> dict[str, Any] | None:
 
 
 def _with_system(messages: list[Message], system: Any) -> list[Message]:
+    if isinstance(system, list) and all(isinstance(part, dict) and "text" in part for part in system):  # Anthropic's
+        system = "".join(str(part["text"]) for part in system)
     if not isinstance(system, str | None):
         raise RecordError(f"its system field holds {system!r:.60}, not text. To pass over it, give --system-field ''")
     message = {"role": "system", "content": system}
@@ -248,8 +249,12 @@ def read_conversation(value: Any, extras: dict[str, Any], own_roles: Collection[
         extras = value | {name: extra for name, extra in extras.items() if extra is not None}
     messages = _with_system(read_messages(value, own_roles), extras.get("system"))
     tools = _listed(extras.get("tools") or extras.get("functions"), "its tools (to pass over them: --tools-field '')")
+    if OLMO_ROLE not in own_roles and any(CALL_TEXT in message or "functions" in message for message in messages):
+        within_messages = [tool for listed in from_olmo(messages) for tool in _listed(listed, "a message's functions")]
+        tools = tools or within_messages
+        _name_results(messages)
     if tools and _was_filled_with_nulls(_turns_of(value)):
         tools = without_nulls(tools)
-    tools = list(map(_wrapped, tools))
+    tools = [_wrapped(with_usual_schema(tool)) for tool in tools]
     settings = read_settings(extras.get("chat_template_kwargs"))
     return Conversation(messages, tools or None, settings)

@@ -4,11 +4,12 @@ Given a call's arguments as a string, Qwen 2.5 prints them quoted and escaped; g
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from shardstore.chat.canonical import REASONING_KEYS
-from shardstore.chat.messages import REASONING, Message, function_of
+from shardstore.chat.messages import CALL_TEXT, REASONING, Message, function_of
 from shardstore.chat.probes import ANSWER, KEY, QUESTION, REPLY, THOUGHT, USER, VALUE, attempt, calling
 from shardstore.errors import RecordError
 
@@ -23,7 +24,11 @@ def _text_of(part: Any) -> tuple[Any, Any]:
     kind = part.get("type", "text")
     if kind not in _TEXT_PARTS + _REASONING_PARTS:
         raise RecordError(f"a message has a part of the type {kind!r:.40}, and only text can be stored")
-    return kind, part.get("text", part.get(kind))
+    text = part.get(kind) if part.get("text") is None else part["text"]
+    if kind in _REASONING_PARTS and isinstance(text, list):  # Mistral's thinking has parts of its own.
+        texts = [inner for _, inner in map(_text_of, text)]
+        text = "".join(texts) if all(isinstance(inner, str) for inner in texts) else None
+    return kind, text
 
 
 def with_parts_joined(message: Message) -> Message:
@@ -59,12 +64,14 @@ class Dialect:
         self.wants_string_arguments = False
         self.omits_content = False  # of a message that has only tool calls; else that is ""
         self.reasoning_keys: tuple[str, ...] = REASONING_KEYS
+        self.wants_reasoning_part = False
         self.knows_developer = True
 
         self.wants_parts = QUESTION not in self._try([USER, REPLY])
         if QUESTION not in self._try([USER, REPLY]):
             self.wants_parts = False
         self.shows_calls = self._learn_calls()
+        self.shows_call_text = VALUE in self._try([USER, REPLY | {CALL_TEXT: VALUE}])
         self._learn_reasoning()
         self._learn_developer()
 
@@ -84,7 +91,7 @@ class Dialect:
         return VALUE in text
 
     def _learn_reasoning(self) -> None:
-        """Learn under which key the template looks for reasoning.
+        """Learn under which key the template looks for reasoning, or whether it looks among the content's parts.
 
         A template that shows none gets all three keys, because a record's own settings may turn its reasoning on.
         """
@@ -94,6 +101,10 @@ class Dialect:
             if any(THOUGHT in self._try([USER, reply | {REASONING: THOUGHT}]) for reply in replies):
                 return
         self.reasoning_keys = REASONING_KEYS
+        self.wants_reasoning_part = True
+        text = self._try([USER, REPLY | {REASONING: THOUGHT}])
+        prints_the_list = re.search("""['"]thinking['"]""", text)
+        self.wants_reasoning_part = THOUGHT in text and ANSWER in text and not prints_the_list
 
     def _learn_developer(self) -> None:
         """Learn whether the template has a place for OpenAI's `developer` role. If not, that becomes `system`."""
@@ -107,15 +118,19 @@ class Dialect:
         message = dict(message)
         if message["role"] == "developer" and not self.knows_developer:
             message["role"] = "system"
-        if REASONING in message:
-            message.update(dict.fromkeys(self.reasoning_keys, message.pop(REASONING)))
+        reasoning = message.pop(REASONING, None)
+        if reasoning is not None:
+            message.update(dict.fromkeys(self.reasoning_keys, reasoning))
         if message["content"] is None:
             message["content"] = ""
             if self.omits_content:
                 del message["content"]
         if "tool_calls" in message and self.wants_string_arguments:
             message["tool_calls"] = list(map(_with_string_arguments, message["tool_calls"]))
-        if self.wants_parts and "content" in message:
+        if reasoning and self.wants_reasoning_part:
+            text = {"type": "text", "text": message.get("content", "")}
+            message["content"] = [{"type": "thinking", "thinking": reasoning}, text]
+        elif self.wants_parts and "content" in message:
             message["content"] = [{"type": "text", "text": message["content"]}]
         return message
 

@@ -15,7 +15,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from shardstore.chat.messages import REASONING, Conversation, Message, function_of, map_strings
+from shardstore.chat.messages import CALL_TEXT, REASONING, Conversation, Message, function_of, map_strings
 
 FLAG = "\ufdd0"  # Unicode sets this noncharacter aside for a program's internal use.
 _ESCAPED_FLAG = "\\ufdd0"  # as a template's `tojson` may spell it
@@ -106,7 +106,11 @@ class Flagged:
         if message["role"] != "assistant":
             if not is_blank:
                 message["content"] = self._add(text, number, "text", self.choice.others)
+            if isinstance(message.get("functions"), str):  # OLMo 3's definitions of tools
+                message["functions"] = self._add(message["functions"], number, "tool", self.choice.others)
             return message
+        if CALL_TEXT in message:
+            message[CALL_TEXT] = self._add_to_reply(message[CALL_TEXT], number, "text")
         if REASONING in message:
             message[REASONING] = self._add_to_reply(message[REASONING], number, "reasoning")
         if "tool_calls" in message:

@@ -1,6 +1,6 @@
 """The one form of a conversation, and the interface that the two layouts share: a chat template and a role spec."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,9 @@ from shardstore.tokenizer.engines.engine import Engine
 # A message has a `role` and a `content`, and perhaps `reasoning_content`, `tool_calls`, `weight` and the user's keys.
 Message = dict[str, Any]
 REASONING = "reasoning_content"
+CALL_TEXT = "function_calls"  # OLMo 3's tool calls, which are one text
+OLMO_ROLE = "environment"  # A layout that has this among its own roles takes OLMo 3's messages as they are.
+SCORED_ELSEWHERE = "is scored in another document"  # a key that --per-reply gives to the earlier replies
 
 
 class Conversation(NamedTuple):
@@ -29,12 +32,11 @@ class Rendered(NamedTuple):
 class Layout(Protocol):
     """A way to turn conversations into ids."""
 
-    engine: Engine
+    engines: list[Engine]
     warnings: list[str]  # about the layout itself
-
-    @property
-    def own_roles(self) -> Collection[str]:
-        """The role names that this layout defines. They are kept as they are, even if they are aliases of others."""
+    own_roles: set[str]  # the names that it defines. They are kept as they are, even if they are aliases of others.
+    reply_roles: set[str]  # those whose messages the model writes
+    markers: set[int]  # the ids that can end a reply, as no ordinary text can
 
     def render_all(self, conversations: list[Conversation]) -> list[Rendered]: ...
 

@@ -5,14 +5,16 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from shardstore.chat.canonical import read_conversation, read_messages
-from shardstore.chat.messages import Conversation, Message
+from shardstore.chat.messages import CALL_TEXT, Conversation, Message
 from shardstore.chat.notes import TWO_PROMPTS, Note
 from shardstore.errors import RecordError
 from shardstore.inputs.parse.values import parse_nested_json
 
+_SAID = ("content", "tool_calls", CALL_TEXT)
+
 
 def _is_turn(value: Any) -> bool:
-    has_role = isinstance(value, dict) and "role" in value and not value.keys().isdisjoint(["content", "tool_calls"])
+    has_role = isinstance(value, dict) and "role" in value and not value.keys().isdisjoint(_SAID)
     return has_role or (isinstance(value, dict) and value.keys() >= {"from", "value"})
 
 
@@ -39,7 +41,7 @@ def _gist(message: Message) -> Any:
     content = message["content"]
     if isinstance(content, list):
         content = "".join(str(part.get("text", part) if isinstance(part, dict) else part) for part in content)
-    return message["role"], (content or "").strip(), message.get("tool_calls")
+    return message["role"], (content or "").strip(), message.get("tool_calls"), message.get(CALL_TEXT)
 
 
 def _own_prompt(sides: list[list[Message]]) -> list[Message]:

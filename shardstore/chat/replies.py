@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from shardstore.chat import notes
 from shardstore.chat.flags import Choice, Flagged, Piece, Zone
-from shardstore.chat.messages import Conversation, Message
+from shardstore.chat.messages import SCORED_ELSEWHERE, Conversation, Message
 from shardstore.chat.turns import Turns, common_start
 from shardstore.errors import RecordError
 
@@ -150,6 +150,8 @@ def _left_out(flagged: Flagged, zones: list[Zone], spans: list[Span], text: str)
     missing = []
     for number, piece in enumerate(flagged.pieces):
         if number in shown or not piece.text or piece.kind not in _NOTES:
+            continue
+        if piece.kind == "reasoning" and SCORED_ELSEWHERE in flagged.conversation.messages[piece.message]:
             continue
         if not piece.is_flagged:
             reply_texts = [text[start:stop] for message, start, stop in spans if message == piece.message]

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from shardstore.chat import notes
-from shardstore.chat.messages import REASONING, Conversation, Message, Rendered, is_scored
+from shardstore.chat.messages import CALL_TEXT, REASONING, SCORED_ELSEWHERE, Conversation, Message, Rendered, is_scored
 from shardstore.errors import OptionError, RecordError
 from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.engine import Engine
@@ -76,7 +76,9 @@ def _left_out(conversation: Conversation) -> list[notes.Note]:
     """Return a note for each tool call, reasoning and tool definition. A role spec has a place only for content."""
     messages = conversation.messages
     calls = [notes.LEFT_OUT for message in messages for _ in message.get("tool_calls", ())]
-    reasoning = [notes.REASONING_LEFT_OUT for message in messages if message.get(REASONING)]
+    calls += [notes.LEFT_OUT for message in messages if CALL_TEXT in message]
+    uncounted = [message for message in messages if SCORED_ELSEWHERE not in message]
+    reasoning = [notes.REASONING_LEFT_OUT for message in uncounted if message.get(REASONING)]
     return calls + reasoning + [notes.TOOL_LEFT_OUT for _ in conversation.tools or ()]
 
 
@@ -91,16 +93,27 @@ class RoleLayout:
     """The layout that puts a role spec's markers around each message.
 
     `resolve` turns a marker's spelling into its ids. By default, each marker must be one token of the vocabulary.
+    With `parse`, a special token that a reply spells becomes its id.
     """
 
-    def __init__(self, engine: Engine, spec: dict[str, Any], resolve: Callable[[str], list[int]] | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        spec: dict[str, Any],
+        resolve: Callable[[str], list[int]] | None = None,
+        *,
+        parse: bool = False,
+    ) -> None:
         self.engine = engine
+        self._reply_engine = Engine(engine.tokenizer, parse=True, fast=engine.fast) if parse else None
+        self.engines = [engine, self._reply_engine] if self._reply_engine else [engine]
         self.merge_system = "system" in spec
         self.resolve = resolve or (lambda spelling: [engine.tokenizer.token_id(spelling)])
         self.start = self._marker(spec.get("start"))
         self.roles = {name: self._role(entry) for name, entry in spec.get("roles", {}).items()}
         self.parts = {name: self._role(entry) for name, entry in spec.get("parts", {}).items()}
         self.own_roles = set(self.roles)
+        self.reply_roles = {name for name, role in self.roles.items() if role.scored}
         self.warnings: list[str] = []
         layouts = [*self.roles.values(), *self.parts.values()]
         self.markers = {*self.start, *(token for role in layouts for token in role.start + role.end)}
@@ -122,6 +135,14 @@ class RoleLayout:
             inner += [(part["text"], scored)] if kind == "text" else self._segments(self.parts[kind], part["text"])
         return [(role.start, "start" in role.scored), *inner, (role.end, "end" in role.scored)]
 
+    def _encode(self, run: list[int] | str, is_models: bool) -> np.ndarray:
+        """Return the ids of a segment. `is_models` says whether it is the model that writes it."""
+        if not isinstance(run, str):
+            return np.array(run, np.uint32)
+        if is_models and self._reply_engine:
+            return self._reply_engine.encode([run])[0]
+        return encode_plain(self.engine, run, self.markers)
+
     def render(self, messages: list[Message]) -> Rendered:
         if self.merge_system and messages and messages[0]["role"] == "system":
             system, user, *rest = messages if len(messages) > 1 else [*messages, {"role": None}]
@@ -129,15 +150,13 @@ class RoleLayout:
                 raise RecordError("a system message must be followed by a user's text")
             messages = [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
         segments: list[tuple[list[int] | str, bool]] = [(self.start, False)]
+        runs = [self._encode(self.start, is_models=False)]
         for message in messages:
             if message["role"] not in self.roles:
                 raise RecordError(f"the role {message['role']!r} isn't in the role spec ({join_names(self.roles)})")
             turn = self._segments(self.roles[message["role"]], message["content"] or "")
             segments += [(run, scored and is_scored(message)) for run, scored in turn]
-        runs = [
-            encode_plain(self.engine, run, self.markers) if isinstance(run, str) else np.array(run, np.uint32)
-            for run, _ in segments
-        ]
+            runs += [self._encode(run, scored) for run, scored in turn]
         table = self.engine.tokenizer.token_bytes
         size = sum(utf8_size(run) if isinstance(run, str) else int(table[run].sum()) for run, _ in segments)
         mask = np.repeat([scored for _, scored in segments], [len(run) for run in runs])

@@ -31,6 +31,15 @@ _RESERVED = "\ufdd0\ufdd1\ufdd2\ufdd3"  # the noncharacters that serve as flags,
 Spans = list[tuple[int, int]]
 
 
+def check_unreserved(text: str) -> str:
+    """Return a message's text. Raise if it holds one of the noncharacters that are reserved for flags and breaks."""
+    if not text.isascii():
+        for character in _RESERVED:
+            if character in text:
+                raise RecordError(f"a message holds the noncharacter U+{ord(character):04X}; remove it")
+    return text
+
+
 def _touching(starts: np.ndarray, ends: np.ndarray, spans: Spans) -> np.ndarray:
     """Return for each token, given by its start and its end, whether it overlaps any of the spans."""
     mask = np.zeros(len(starts), bool)
@@ -85,14 +94,8 @@ class Scorer:
         self._first_characters = {spelling[0] for spelling in spellings}
 
     def defuse(self, text: str) -> str:
-        """Return a message's text with breaks inside each special token that it spells, so that those stay text.
-
-        Raise if the text holds one of the noncharacters that are reserved for flags and breaks.
-        """
-        if not text.isascii():
-            for character in _RESERVED:
-                if character in text:
-                    raise RecordError(f"a message holds the noncharacter U+{ord(character):04X}; remove it")
+        """Return a message's text with breaks inside each special token that it spells, so that those stay text."""
+        check_unreserved(text)
         for character in self._first_characters:
             if character in text:
                 return self.special.sub(lambda match: _BREAK.join(match[0]), text)

@@ -9,10 +9,20 @@ from typing import Any
 
 from shardstore.chat import notes
 from shardstore.chat.dialect import Dialect, with_parts_joined
-from shardstore.chat.messages import Conversation, Message, Rendered, function_of, is_scored, map_strings
+from shardstore.chat.messages import (
+    OLMO_ROLE,
+    REASONING,
+    Conversation,
+    Message,
+    Rendered,
+    function_of,
+    is_scored,
+    map_strings,
+)
+from shardstore.chat.probes import attempt
 from shardstore.chat.replies import ReplyFinder
 from shardstore.chat.sandbox import compile_template
-from shardstore.chat.scoring import Scorer, scorer_for
+from shardstore.chat.scoring import Scorer, check_unreserved, scorer_for
 from shardstore.chat.turns import Turns
 from shardstore.errors import RecordError, TokenizerError
 from shardstore.tokenizer.base import Tokenizer
@@ -51,7 +61,8 @@ class _Template:
         def render_probe(messages: list[Message], prompt: bool) -> str:
             return self.render(Conversation(messages, None, json.loads(settings_json)), prompt)
 
-        turns = Turns(render_probe, self.scorer.added, self.scorer.special)
+        eos = _token_variables(self.scorer.tokenizer).get("eos_token", "")
+        turns = Turns(render_probe, self.scorer.added, self.scorer.special, eos)
         return ReplyFinder(self.render, turns, self.dialect.shows_calls)
 
     def finder(self, settings: dict[str, Any] | None) -> ReplyFinder:
@@ -65,7 +76,7 @@ class _Template:
                 yield notes.unused_setting(key)
         for message in conversation.messages:
             role = message["role"]
-            if role not in _KNOWN_ROLES:
+            if role not in _KNOWN_ROLES and not (role == OLMO_ROLE and self.dialect.shows_call_text):
                 yield notes.unknown_role(role)
             for function in map(function_of, message.get("tool_calls", ())):
                 if function and not isinstance(function["arguments"], dict):
@@ -73,14 +84,39 @@ class _Template:
                 elif function is None and not self.dialect.shows_calls:  # No flag looks for a call with no name.
                     yield notes.LEFT_OUT
 
+    def changes_earlier_context(self, conversation: Conversation, text: str) -> bool:
+        """Return whether the first scored reply follows its true prompt only when it is the conversation's last.
+
+            in use           <user>Q1<bot><think></think>
+            in this `text`   <user>Q1<bot>First.<end><user>Q2<bot><think></think>Second.<end>
+
+        The first reply is the farthest from the end, so if any reply is changed in this way, it is.
+        """
+        messages = conversation.messages
+        first = next((i for i, turn in enumerate(messages) if turn["role"] == "assistant" and is_scored(turn)), 0)
+        if first in (0, len(messages) - 1):
+            return False
+        prompt = attempt(self.render, conversation._replace(messages=messages[:first]), True)
+        if text.startswith(prompt):
+            return False
+        return attempt(self.render, conversation._replace(messages=messages[: first + 1])).startswith(prompt)
+
 
 class TemplateLayout:
-    """The layout that renders a chat template: `source` if that is given, and otherwise the tokenizer's own."""
+    """The layout that renders a chat template: `source` if that is given, and otherwise the tokenizer's own.
 
-    own_roles = ()
+    With `parse`, a special token that a reply spells becomes its id.
+    """
 
     def __init__(
-        self, tokenizer: Tokenizer, source: str | None, settings: dict[str, Any], today: datetime, *, fast: bool
+        self,
+        tokenizer: Tokenizer,
+        source: str | None,
+        settings: dict[str, Any],
+        today: datetime,
+        *,
+        fast: bool,
+        parse: bool,
     ) -> None:
         name = "--chat-template" if source else f"the chat template of {tokenizer.name}"
         tool_source = None if source else tokenizer.tool_template
@@ -88,11 +124,17 @@ class TemplateLayout:
         if not source:
             raise TokenizerError(f"{tokenizer.name} has no chat template. Give --chat-template, or --roles.")
         self.scorer = scorer_for(tokenizer, fast=fast)
-        self.engine = self.scorer.engine
+        self.engines = [self.scorer.engine]
+        self.reply_roles = {"assistant"}
+        self._parses_replies = parse
         try:
             self.usual = _Template(source, settings, self.scorer, today)
         except RecordError as error:
             raise TokenizerError(f"Can't use {name}: {error}. Give another --chat-template, or --roles.") from None
+        self.own_roles = {OLMO_ROLE} if self.usual.dialect.shows_call_text else set()
+        end = self.usual.usual_finder.turns.end
+        added_ends = [token for token, added in getattr(tokenizer, "added", {}).items() if end.match(added.content)]
+        self.markers = {*tokenizer.special_tokens.values(), *added_ends}
         # The template for tools is made on first use. Few records need it, and it can't be probed without tools.
         self._tool_source = tool_source
         self._today = today
@@ -115,13 +157,17 @@ class TemplateLayout:
             self._for_tools = _Template(source, self.usual.settings, self.scorer, self._today)
         return self._for_tools
 
+    def _prepared_message(self, message: Message) -> Message:
+        parsed = ("content", REASONING) if self._parses_replies and message["role"] == "assistant" else ()
+        return {
+            key: map_strings(value, check_unreserved if key in parsed else self.scorer.defuse)
+            for key, value in with_parts_joined(message).items()
+        }
+
     def _prepared(self, conversation: Conversation) -> Conversation:
-        """Return the conversation with each content as one string, and with all its strings defused."""
+        """Return the conversation with each content as one string, and with all that must stay text defused."""
         defuse = self.scorer.defuse
-        messages = [
-            {key: map_strings(value, defuse) for key, value in with_parts_joined(message).items()}
-            for message in conversation.messages
-        ]
+        messages = list(map(self._prepared_message, conversation.messages))
         tools = map_strings(conversation.tools, defuse)
         settings = map_strings(conversation.settings, defuse)
         return Conversation(messages, tools, settings)
@@ -137,5 +183,7 @@ class TemplateLayout:
             scored = [(start, stop) for number, start, stop in spans if start < stop and is_scored(messages[number])]
             scored_spans.append(scored)
             all_notes.append([*left_out, *template.oddities(conversation)])
+            if template.changes_earlier_context(conversation, text):
+                all_notes[-1].append(notes.OTHER_CONTEXT)
         rendered = self.scorer.score(texts, scored_spans)
         return [Rendered(chat.ids, chat.mask, chat.size, chat_notes) for chat, chat_notes in zip(rendered, all_notes)]

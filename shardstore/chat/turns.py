@@ -75,11 +75,13 @@ class Opening(NamedTuple):
 class Turns:
     """The ways in which one template opens and ends a reply.
 
-    `added` matches the tokenizer's added tokens, and `special` matches the special ones among them.
+    `added` matches the tokenizer's added tokens, and `special` matches the special ones among them. `eos` is
+    the spelling of its EOS.
     """
 
-    def __init__(self, render: Render, added: re.Pattern[str], special: re.Pattern[str]) -> None:
+    def __init__(self, render: Render, added: re.Pattern[str], special: re.Pattern[str], eos: str = "") -> None:
         self._render = render
+        self._eos = eos
         self._added = added
         self._special = special
         parts = re.split(f"{QUESTION}|{ANSWER}", render([USER, REPLY, USER, REPLY], False))
@@ -93,7 +95,7 @@ class Turns:
         after_last_call = _between(attempt(render, [USER, _CALL], False), VALUE)
         after_call = _between(attempt(render, [USER, _CALL, TOOL_RESULT], False), VALUE, RESULT)
         if self.has_end_marker:
-            markers = self._markers(after_last_reply, after_reply)
+            markers = self._markers(after_last_reply, after_reply, before_reply)
             self.end = any_of(markers)
             if not self.end.search(after_last_call or ""):
                 self.end = self._or_end_of_call(self.end, after_last_call or "", after_call or "")
@@ -122,10 +124,16 @@ class Turns:
         prefill = prompt.removeprefix(lead) if prompt.startswith(lead) else ""
         return Opening(header if header.strip() else "", prefill)
 
-    def _markers(self, after_last: str, after_earlier: str) -> list[str]:
-        """Return the spellings that end a reply, given the text after the last reply and after an earlier one.
+    def _markers(self, after_last: str, after_earlier: str, after_user: str) -> list[str]:
+        """Return the spellings that end a reply, given the text after the last reply, an earlier one and a user's turn.
 
-        The two may end differently. If they share a marker, what follows only the earlier one starts the user's turn.
+        The two replies may end differently. If they share a marker, what follows only the earlier one starts the
+        user's turn. But some templates always go on to the next header, so both replies share the start of a turn too.
+        There the marker is the EOS, or else the token that also ends the user's turn:
+
+            after the last reply   <said><end><turn><bot>
+            after an earlier one   <said><end><turn><user>
+            after the user's turn        <end><turn><bot>
         """
         if not self._added.search(after_last):
             return [after_last.strip() or after_last]
@@ -134,6 +142,10 @@ class Turns:
         shared = self._added.findall(common_start(after_last, after_earlier))
         if shared and not always_prompts:
             return shared[-1:]
+        if self._eos in shared:
+            return [self._eos]
+        if end_of_turn := [token for token in self._added.findall(after_user)[:1] if token in shared[:-1]]:
+            return end_of_turn
         return self._added.findall(after_last)[:1] + self._added.findall(after_earlier)[:1]
 
     def _or_end_of_call(self, end: re.Pattern[str], after_last: str, after_earlier: str) -> re.Pattern[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from shardstore.checks import require
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.errors import OptionError
-from shardstore.inputs.options import PAIRS, ReadOptions
+from shardstore.inputs.options import IDS, PAIRS, ReadOptions
 from shardstore.wording import aligned, one_line
 
 _COLUMNS = {  # by key: the heading, the format, the divisor
@@ -133,7 +133,7 @@ def add_commands(commands: Any) -> None:
     add("--single-digits", action="store_true", help="one token for each digit")
     add("--sample-size", metavar="SIZE", help="the most text to train on (default: 200MB)")
     add("--seed", type=count, help="picks the sample (default: 0)")
-    add_options(parser, ReadOptions, without=("max_tokens",))
+    add_options(parser, ReadOptions, without=("max_tokens", "ids_field", "mask_field"))
 
     parser = command(
         commands,
@@ -153,7 +153,7 @@ def add_commands(commands: Any) -> None:
     add("--text", metavar="STRING", help="show how each one cuts this string, and nothing else")
     add("--json", action="store_true", help="print JSON")
     add("--plot", metavar="FILE", help="draw a chart (needs the `plot` extra)")
-    pair_options = ReadOptions.names_where(lambda facts: facts.group == PAIRS)
+    pair_options = ReadOptions.names_where(lambda facts: facts.group in (PAIRS, IDS))
     add_options(parser, ReadOptions, without=("max_tokens", *pair_options))
 
     parser = command(

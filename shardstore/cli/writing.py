@@ -117,13 +117,14 @@ def add_commands(commands: Any) -> None:
         "Import, merge, reshard, shuffle or export token files, without tokenizing again.",
         """
         shardstore convert nanoGPT/data/openwebtext -o corpus -t gpt2 --eos-id 50256
+        shardstore convert tokenized.parquet -o sft -t gpt2
         shardstore convert web code -o mixed --shuffle 0
         shardstore convert corpus -o clean --where 'score >= 3' --dedup
         shardstore convert corpus -o exported --to llmc
         """,
     )
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="stores; or Megatron, llm.c, nanoGPT, datatrove or OLMo files")
+    add("sources", nargs="+", metavar="SOURCE", help="stores, other trainers' token files, or tables with input_ids")
     add("-o", "--output", required=True, metavar="OUT", help="the folder to write")
     add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int, parse_size
 from shardstore.conversion.sources import chat_format_of, common_index, filtered, open_all, vocab_size_of
+from shardstore.conversion.tables import convert_tables, is_table
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
 from shardstore.errors import OptionError, warn
@@ -18,6 +19,20 @@ from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
 
 TARGETS = ("store", "nanogpt", "llmc", "megatron")
+
+
+def _check_target(to: str, options: BuildOptions, size: int | None, allow_loss: bool) -> None:
+    """Refuse the options that the target can't follow, and warn of those that mean nothing for it."""
+    if options.append and to != "store":
+        raise OptionError("Only a store can be appended to. Name all the sources in one export.")
+    if options.compress and to != "store":
+        raise OptionError("Only a store can be compressed. Other trainers read raw files.")
+    if options.workers and to != "store":
+        warn("An export is written by one process, so workers is ignored.")
+    if size and to in ("nanogpt", "megatron"):
+        warn(f"An export to {to} is one file for each split, so --shard-size has no effect.")
+    if allow_loss and to == "store":
+        warn("A store loses nothing, so --allow-loss has no effect.")
 
 
 def convert(
@@ -47,6 +62,8 @@ def convert(
     `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. `where` keeps
     the documents that meet a condition, and `dedup` the first of each split's exact copies. `storage_options`,
     `tokenizer`, `dtype`, `bos_id` and `eos_id` are as for `open`.
+
+    The sources may instead be tables or `datasets` datasets with `input_ids`, and perhaps `labels` or a loss mask.
     """
     check_choice("to", to, TARGETS)
     seed = None if shuffle is None else check_int("shuffle", shuffle, 0)
@@ -60,14 +77,15 @@ def convert(
         where=where,
         progress=progress,
     )
-    if append and to != "store":
-        raise OptionError("Only a store can be appended to. Name all the sources in one export.")
-    if options.compress and to != "store":
-        raise OptionError("Only a store can be compressed. Other trainers read raw files.")
-    if workers and to != "store":
-        warn("An export is written by one process, so workers is ignored.")
+    _check_target(to, options, size, allow_loss)
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
     known = {"tokenizer": tokenizer, "dtype": dtype, "bos_id": bos_id, "eos_id": eos_id}
+    sources = list(sources) if isinstance(sources, list | tuple) else [sources]
+    if any(map(is_table, sources)):
+        if dedup or to != "store" or split not in (None, "train"):
+            raise OptionError("--dedup, --to and --split are for stores. Convert the table to a store first.")
+        options = dataclasses.replace(options, shuffle=seed, dataset_split=split)
+        return convert_tables(sources, output, options, storage_options, known)
     io = "pread" if seed is None else "mmap"  # A shuffle reads many short spans, and a system call for each is slow.
     splits = open_all(sources, split, storage_options, io=io, **known)
     all_stores = [store for stores in splits.values() for store in stores]

@@ -68,10 +68,9 @@ def _warn_of_other_splits(stores: list[Store], splits: Splits) -> None:
             return
 
 
-def open_all(sources: Any, split: str | None, storage_options: Any, **known: Any) -> Splits:
+def open_all(sources: list[Any], split: str | None, storage_options: Any, **known: Any) -> Splits:
     """Open and check the sources, and return them by split. `known` has the further arguments of `open`."""
     splits: Splits = {}
-    sources = sources if isinstance(sources, list | tuple) else [sources]
     for source in sources:
         for store in _open_splits(source, split, storage_options, known):
             splits.setdefault(store.split, []).append(store)

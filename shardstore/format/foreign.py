@@ -8,9 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardstore.errors import StoreError
-from shardstore.format import idx
+from shardstore.format import containers, idx
 from shardstore.storage.local import exists
 
+TOKEN_FILES = (".bin", ".ds", ".npy")
+# By the start of the name of an OLMo file with ids, the start of that of its loss mask.
+_OLMO_MASKS = {"token_ids": "labels_mask", "input_ids": "label_mask"}
 LLMC_HEADER = 1024  # bytes
 # The dtype of an llm.c shard, by the magic number and the version in its header.
 LLMC: dict[tuple[int, int], np.dtype] = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
@@ -28,7 +31,7 @@ class TokenFile:
     documents: int | None = None  # None until the boundaries have been read
     sequences: int | None = None
     boundaries: str | None = None  # an .idx, a .ds.index or a .csv.gz
-    mask: str | None = None  # a .mask with a bit for each token, or a .ds.loss with a byte
+    mask: str | None = None  # a .mask with a bit for each token, or a .ds.loss or OLMo's mask with a byte
     checksums: dict[str, str] | None = None  # of a store's own shard, by extension
     zstd_size: int | None = None  # If it is set, `path` is a .bin.zst.
     has: tuple[str, ...] = ()  # as in the index of a store
@@ -113,6 +116,26 @@ def read_ends(path: str) -> np.ndarray:
         raise StoreError(f"{path} is not OLMo's list of documents: {error}.") from None
 
 
+def is_olmo_mask(path: str) -> bool:
+    return path.endswith(".npy") and os.path.basename(path).startswith(tuple(_OLMO_MASKS.values()))
+
+
+def _olmo_mask(path: str, tokens: int) -> str | None:
+    """Return the file with the loss mask for OLMo's ids at `path`, or None. Raise if it doesn't fit them."""
+    folder, name = os.path.split(path)
+    for ids_name, mask_name in _OLMO_MASKS.items():
+        mask = os.path.join(folder, mask_name + name.removeprefix(ids_name))
+        if not name.startswith(ids_name) or not name.endswith(".npy") or not exists(mask):
+            continue
+        if os.path.getsize(mask) != tokens or max(_head(mask, _SAMPLE), default=0) > 1:
+            raise StoreError(
+                f"The loss mask {mask} has {os.path.getsize(mask):,} bytes, and must have just a 0 or a 1 for each of "
+                f"the {tokens:,} ids in {name}. Check the dtype. If the mask has a header, write it with `tofile`."
+            )
+        return mask
+    return None
+
+
 def _npy(path: str) -> tuple[np.dtype, TokenFile]:
     try:
         array = np.load(path, "r", allow_pickle=False)
@@ -138,9 +161,9 @@ def _recognize(path: str, size: int, given: np.dtype | None) -> tuple[str, np.dt
 
     The file's header decides, then the files beside it, and then its name.
     """
-    head = _head(path, 12)
+    head = _head(path, containers.HEAD)
     stem = os.path.splitext(path)[0]
-    magic, version, count = struct.unpack("<3i", head.ljust(12, b"\0"))
+    magic, version, count = struct.unpack("<3i", head[:12].ljust(12, b"\0"))
     if (magic, version) in LLMC:
         return "llm.c", LLMC[magic, version], TokenFile(path, count, LLMC_HEADER)
     if magic == _LLMC_EVAL or magic in {key[0] for key in LLMC}:
@@ -151,6 +174,8 @@ def _recognize(path: str, size: int, given: np.dtype | None) -> tuple[str, np.dt
         return "Megatron", *_megatron(path, stem + ".idx")
     if path.endswith(".ds"):
         return "datatrove", *_datatrove(path, size, given)
+    if reason := containers.why_not_ids(path, head, size, holds_bytes=given is not None and given.itemsize == 1):
+        raise StoreError(reason)
     file = TokenFile(path, 0, boundaries=_existing(stem + ".csv.gz"))
     if os.path.basename(path) in ("train.bin", "val.bin"):
         return "nanoGPT", np.dtype("<u2") if given is None else given, file
@@ -163,6 +188,8 @@ def identify(path: str, given: np.dtype | None) -> tuple[str, np.dtype, TokenFil
 
     Raise if the file records another width than the `given` dtype has, or if its size doesn't fit.
     """
+    if is_olmo_mask(path):
+        raise StoreError(f"{path} is OLMo's loss mask, not its ids. Open the ids, and the mask is used too.")
     size = os.path.getsize(path)
     kind, dtype, file = _recognize(path, size, given)
     if dtype is None:
@@ -176,4 +203,5 @@ def identify(path: str, given: np.dtype | None) -> tuple[str, np.dtype, TokenFil
         raise StoreError(f"{path} has {size:,} bytes, and {file.tokens:,} ids of {dtype} take {expected:,}. Is it cut?")
     if not is_count_recorded:
         _check_width(file, dtype)
+    file.mask = file.mask or _olmo_mask(path, file.tokens)
     return kind, dtype, file

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 
 from shardstore.errors import StoreError
+from shardstore.format.containers import whose_index
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.format.sums import SUM_SIZE, SUMS, block_count
 from shardstore.wording import join_names
@@ -288,6 +289,8 @@ def parse_index(data: bytes, path: str) -> Index:
     """Parse and check the bytes of index.json. Raise `StoreError` if it is damaged, or needs a later shardstore."""
     try:
         raw = orjson.loads(data)
+        if verdict := whose_index(raw):
+            raise StoreError(f"{path} {verdict}")
         version = _get(raw, "format_version", int)
         if version > FORMAT_VERSION:
             raise StoreError(

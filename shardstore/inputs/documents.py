@@ -11,6 +11,7 @@ from shardstore.inputs.read import read_batches
 from shardstore.inputs.shuffle import shuffled_batches
 from shardstore.inputs.source import Source
 from shardstore.inputs.tally import Tally
+from shardstore.inputs.unused import warn_of_unused_options
 from shardstore.records.documents import DocumentBatch
 from shardstore.wording import join_names
 
@@ -37,7 +38,9 @@ def document_batches(found: Found, options: ReadOptions) -> Iterator[DocumentBat
                 yield documents.between(0, limit - count) if limit else documents
                 count += len(documents)
                 if limit and count >= limit:
+                    warn_of_unused_options(options, tally, found.used_options)
                     return
+        warn_of_unused_options(options, tally, found.used_options)
         if limit and not options.max_tokens:
             warn(f"The budget was {limit:,} documents, but the input has only {count:,}.")
     finally:

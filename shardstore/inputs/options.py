@@ -15,9 +15,12 @@ INPUT = "reading the input"
 CHOICE = "choosing documents"
 ERRORS = "bad input"
 PAIRS = "chat and pairs"
+IDS = "tables that are tokenized already"
 
 CHAT_FIELDS = "--messages-field, --completion-field or --chosen-field"
 SEVERAL = {"action": "extend", "nargs": "+"}  # for a flag that takes a list
+# Beside `labels`, these are the names under which trainers keep a loss mask. The first two are TRL's.
+MASK_FIELDS = ("completion_mask", "assistant_masks", "loss_mask", "labels_mask", "label_mask", "mask")
 
 EXTRA = "extra: "  # keeps the columns of extras apart from those that the user names
 FIELD = "field: "  # likewise, for the fields of --keep and --where
@@ -95,7 +98,7 @@ class ReadOptions:
     quoting: bool = option(True, INPUT, "whether double quotes enclose CSV and TSV cells")
     header: bool = option(True, INPUT, "whether a table's first row names its columns; else they are 1, 2, ...")
     multiline_cells: bool = option(False, INPUT, "let a quoted TSV cell hold lines that look like rows")
-    dataset_config: str | None = option(None, INPUT, "configuration of an hf:NAME dataset", "NAME")
+    dataset_config: str | None = option(None, INPUT, "configuration of a dataset, as its card names it", "NAME")
     dataset_split: str | None = option(
         None, INPUT, "split of a dataset or a folder that has several (default: train)", "NAME"
     )
@@ -122,6 +125,11 @@ class ReadOptions:
     tools_field: str | None = option(None, PAIRS, "field with the tools (default: `tools`; '' for none)", "NAME")
     system_field: str | None = option(
         None, PAIRS, "field with a system message (default: `system`; '' for none)", "NAME"
+    )
+
+    ids_field: str | None = option(None, IDS, "field with a document's token ids, such as input_ids", "NAME")
+    mask_field: str | None = option(
+        None, IDS, "field with labels or a loss mask (default: all with a usual name; '' for none)", "NAME"
     )
 
     @classmethod
@@ -162,12 +170,16 @@ class ReadOptions:
             raise OptionError("Give --chosen-field and --rejected-field together.")
         if not self.is_preferences and (self.prompt_field is None) != (self.completion_field is None):
             raise OptionError("Give --prompt-field and --completion-field together.")
-        kinds = (self.text_field, self.messages_field, self.completion_field, self.chosen_field)
+        kinds = (self.text_field, self.messages_field, self.completion_field, self.chosen_field, self.ids_field)
         if sum(name is not None for name in kinds) > 1:
-            raise OptionError("Give only one of --text-field, --messages-field, --completion-field and --chosen-field.")
+            raise OptionError(
+                "Give only one of --text-field, --messages-field, --completion-field, --chosen-field and --ids-field."
+            )
+        if self.ids_field == "" or (self.mask_field is not None and not self.ids_field):
+            raise OptionError("Name the field that holds the ids, as in --ids-field input_ids.")
         if self.input_field and not self.prompt_field:
             raise OptionError("--input-field needs --prompt-field.")
-        if self.is_text and (self.as_chat or self.tools_field or self.system_field):
+        if (self.is_text or self.ids_field) and (self.as_chat or self.tools_field or self.system_field):
             raise OptionError(f"--as-chat, --tools-field and --system-field need {CHAT_FIELDS}.")
 
     def _check_together(self) -> None:
@@ -183,8 +195,8 @@ class ReadOptions:
 
     @property
     def is_text(self) -> bool:
-        """Whether a document is one text, and not a pair or a conversation."""
-        return self.messages_field is None and self.prompt_field is None and self.chosen_field is None
+        """Whether a document is one text, and not a pair, a conversation or ids."""
+        return all(name is None for name in (self.messages_field, self.prompt_field, self.chosen_field, self.ids_field))
 
     @property
     def is_preferences(self) -> bool:
@@ -202,8 +214,8 @@ class ReadOptions:
     @property
     def fields(self) -> tuple[str | None, ...]:
         """The fields to take from each record. None asks to find the text."""
-        if self.messages_field or self.is_text:
-            return (self.messages_field or self.text_field,)
+        if self.messages_field or self.ids_field or self.is_text:
+            return (self.messages_field or self.ids_field or self.text_field,)
         names = (self.prompt_field, self.completion_field, self.chosen_field, self.rejected_field)
         return tuple(name for name in names if name is not None)
 
@@ -219,10 +231,13 @@ class ReadOptions:
     @property
     def extras(self) -> dict[str, Extra]:
         """The fields that a record may have beside `fields`, by the name of their column in a `DocumentBatch`."""
-        wanted = {}  # from each extra's usual name to the name that the user gave: None for the usual, "" for none
+        wanted: dict[str, Any] = {}  # by each extra's usual name, the user's name: None for the usual, "" for none
         if self.input_field or (self.input_field is None and (self.prompt_field or "").lower() == "instruction"):
             wanted["input"] = self.input_field
-        if not self.is_text:
+        if self.ids_field:
+            masks = dict.fromkeys(["labels", *MASK_FIELDS]) if self.mask_field is None else {"mask": self.mask_field}
+            wanted |= masks | {"attention_mask": None, "seq_lengths": None}
+        elif not self.is_text:
             wanted["system"] = self.system_field
         if self.prompt_field:
             wanted["history"] = None  # LLaMA-Factory's earlier turns

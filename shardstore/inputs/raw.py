@@ -7,6 +7,7 @@ This file also sets how large and how deep a record may be. docs/inputs.md state
 """
 
 import sys
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -133,6 +134,8 @@ def _spelled(values: object) -> list[bytes]:
 
 def _size_of(value: Any) -> int:
     """Estimate how many bytes a field's value has."""
+    if isinstance(value, array):
+        return 8 + 4 * len(value)
     return 8 + len(value if isinstance(value, str | bytes) else repr(value))
 
 

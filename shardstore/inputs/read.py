@@ -167,7 +167,9 @@ def _read_archive(kind: str, blocks: Blocks | None, context: ReadContext) -> Ite
         raise UnreadableError(f"archives may be nested only {MOST_NESTED_ARCHIVES} deep. Unpack the outer ones")
     name = context.first.path
     with _as_file(blocks, context.source) as file:
-        selection = select(name, list_members(file, kind), context.options, context.source.validation)
+        entries, cards = list_members(file, kind)
+        selection = select(name, entries, cards.__getitem__, context.options, context.source.validation)
+        context.tally.used_options |= selection.used_options
         context.tally.pass_over(list(map(str, selection.passed_over)))
         context.tally.warnings += selection.warnings
         wanted = {*selection.files, *selection.validation}

@@ -36,11 +36,13 @@ class Tally:
     read_as: set[str] = field(default_factory=set)  # the formats and fields that were chosen
     passed_over: list[str] = field(default_factory=list)  # the first members of archives that weren't read
     warnings: list[str] = field(default_factory=list)  # for the parent to give, since a worker may be far away
+    used_options: set[str] = field(default_factory=set)  # those that had an effect on choosing an archive's members
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.places += other.places[: MAX_PLACES - len(self.places)]
         self.read_as |= other.read_as
+        self.used_options |= other.used_options
         self.pass_over(other.passed_over)
         for message in other.warnings:
             self.warn(message)
@@ -84,9 +86,13 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         places = [{**place._asdict(), "reason": reason} for place, reason in self.places]
-        return vars(self) | {"counts": dict(self.counts), "places": places, "read_as": sorted(self.read_as)}
+        sets = {"read_as": sorted(self.read_as), "used_options": sorted(self.used_options)}
+        return vars(self) | sets | {"counts": dict(self.counts), "places": places}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tally":
         places = [(Place(*(entry[name] for name in Place._fields)), entry["reason"]) for entry in fields["places"]]
-        return cls(Counter(fields["counts"]), places, set(fields["read_as"]), fields["passed_over"], fields["warnings"])
+        sets = {name: set(fields.get(name, ())) for name in ("read_as", "used_options")}
+        return cls(
+            Counter(fields["counts"]), places, passed_over=fields["passed_over"], warnings=fields["warnings"], **sets
+        )

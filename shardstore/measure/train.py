@@ -28,6 +28,8 @@ def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
     """Yield every text of every document. A pair has two, and a conversation has one for each message."""
     if options.max_tokens:
         raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
+    if options.ids_field:
+        raise OptionError("A tokenizer is trained on text, and not on ids. Give --text-field in place of --ids-field.")
     for documents in document_batches(find(inputs, options), options):
         for value in documents.values:
             for field in value if isinstance(value, tuple) else [value]:

@@ -9,6 +9,7 @@ from shardstore.format.fingerprint import join_by_name
 from shardstore.format.index import Split
 from shardstore.format.stored import read_history, read_index
 from shardstore.inputs.tally import Tally
+from shardstore.inputs.unused import warn_of_unused_options
 from shardstore.pipeline.budget import NO_LIMIT, Amount, budget_of, warn_unfilled
 from shardstore.pipeline.divide import Task
 from shardstore.pipeline.plan import Plan, forget_addresses
@@ -135,6 +136,7 @@ def collect(plan: Plan, *, reads_shards: bool = False) -> Summary:
 
     for message in tally.warnings:
         warn(message)
+    warn_of_unused_options(options, tally, plan.used_options)
     if not is_filled:
         warn_unfilled(budget_of(options), Amount(summary.documents, summary.tokens))
     if summary.places:

@@ -81,6 +81,7 @@ class Inputs(NamedTuple):
 
     splits: dict[str, list[Source]]  # train and val
     passed_over: list[PassedOver]
+    used_options: frozenset[str] = frozenset()  # see `Found`
 
 
 def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions) -> Inputs:
@@ -93,7 +94,9 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     takes_own_val = val_input is None and not (options.val or options.has_budget)
     train = find(inputs, options, output, "beside" if takes_own_val else "leave")
     if val_input is None:
-        return Inputs({"train": train.sources, "val": train.validation}, train.passed_over)
+        return Inputs(
+            {"train": train.sources, "val": train.validation}, train.passed_over, frozenset(train.used_options)
+        )
 
     held_out = find(val_input, options, output, "instead")
     val = held_out.sources
@@ -103,7 +106,9 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     read_paths = {source.path for source in train.sources + val if source.kind == "file"}
     passed_over = train.passed_over + held_out.passed_over
     passed_over = [item for item in passed_over if os.path.abspath(item.path) not in read_paths]
-    return Inputs({"train": train.sources, "val": val}, passed_over)
+    return Inputs(
+        {"train": train.sources, "val": val}, passed_over, frozenset(train.used_options | held_out.used_options)
+    )
 
 
 def text_size(source: Source) -> int:

@@ -32,7 +32,7 @@ def _within_budget(batches: Iterator[DocumentBatch], encoder: Encoder, budget: A
 def read_documents(
     inputs: Any, *, tokenizer: Any = None, completion_tokenizer: Any = None, **options: Unpack[BuildKeywords]
 ) -> Iterator[Any]:
-    """Yield the documents that `build` would tokenize, in its order: texts, conversations, or tuples of these.
+    """Yield the documents that `build` would tokenize, in its order: texts, conversations, tuples of these, or ids.
 
     It takes `build`'s options. `max_tokens` needs the `tokenizer` that counts them.
     """
@@ -50,4 +50,5 @@ def read_documents(
             tokenizer = CompositeTokenizer(tokenizer, completion_tokenizer)
         encoder = encoder_for(with_markers(load_tokenizer(tokenizer), settings), settings, Tally(), datetime.now())
         batches = _within_budget(batches, encoder, budget_of(settings))
-    return (value for documents in batches for value in documents.values)
+    values = (value for documents in batches for value in documents.values)
+    return map(list, values) if settings.ids_field else values

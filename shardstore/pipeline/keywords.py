@@ -45,6 +45,8 @@ class ReadKeywords(_BadInputKeywords, total=False):
     as_chat: bool
     tools_field: str | None
     system_field: str | None
+    ids_field: str | None
+    mask_field: str | None
 
 
 class WriterKeywords(_BadInputKeywords, total=False):
@@ -68,6 +70,7 @@ class BuildKeywords(ReadKeywords, WriterKeywords, total=False):
     roles: Any
     chat_template: str | os.PathLike[str] | None
     template_args: Mapping[str, Any] | None
+    per_reply: bool
     pair_separator: str | None
     keep: str | Sequence[str] | None
     restart: bool

@@ -61,6 +61,9 @@ class BuildOptions(ReadOptions):
         flag="--template-arg",
         for_argparse={"action": "append"},
     )
+    per_reply: bool = option(
+        False, PAIRS, "store one document for each reply, with the turns before it as its prompt", needs_store=True
+    )
     pair_separator: str | None = option(
         None, PAIRS, "between prompt and completion (default: SEP, or a newline)", "TEXT", has_escapes=True
     )
@@ -98,8 +101,10 @@ class BuildOptions(ReadOptions):
             object.__setattr__(self, "val", float(self.val) or None)
         if self.append and self.overwrite:
             raise OptionError("Give only one of --append and --overwrite.")
-        if not self.is_text and (self.sentences or self.special_text == "parse"):
-            raise OptionError("--sentences and --special-text parse are for text, not for chat or pairs.")
+        if self.sentences and not self.is_text:
+            raise OptionError("--sentences is for text, not for chat, pairs or ids.")
+        if self.per_reply and (self.is_text or self.is_preferences or self.ids_field):
+            raise OptionError("--per-reply is for conversations: give --messages-field or --completion-field.")
         if self.is_chat and (self.bos or self.eos):
             raise OptionError("A conversation's markers come from its template or --roles, not from --bos or --eos.")
         if self.pair_separator is not None and (not self.completion_field or self.is_chat):
@@ -112,7 +117,7 @@ class BuildOptions(ReadOptions):
         from shardstore.chat.options import read_template, read_template_args
         from shardstore.chat.roles import read_role_spec
 
-        if self.is_text:
+        if self.is_text or self.ids_field:
             raise OptionError(f"--roles, --chat-template and --template-arg need {CHAT_FIELDS}.")
         if self.roles is not None and (self.chat_template or self.template_args):
             raise OptionError("--roles takes the place of a template, so it goes with no --chat-template or its args.")
@@ -127,7 +132,12 @@ class BuildOptions(ReadOptions):
 
     @property
     def is_chat(self) -> bool:
-        return super().is_chat or self._names_a_layout
+        return super().is_chat or self._names_a_layout or self.per_reply
+
+    @property
+    def parses_special_text(self) -> bool:
+        """Whether a spelled special token becomes its id. In a conversation, that holds only for the replies."""
+        return self.special_text == "parse"
 
     @property
     def further_fields(self) -> list[str]:

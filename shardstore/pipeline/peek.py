@@ -22,7 +22,7 @@ def _can_read_twice(source: Source) -> bool:
 
 def with_chat_noticed(options: BuildOptions, sources: Sequence[Source]) -> BuildOptions:
     """Return the options, with `as_chat` set if the first record holds messages and not only texts."""
-    if options.is_text or options.is_chat:
+    if options.is_text or options.is_chat or options.ids_field:
         return options
     lenient = dataclasses.replace(options, on_error="skip")  # The build itself will report a bad record.
     for source in filter(_can_read_twice, sources):

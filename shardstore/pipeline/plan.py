@@ -91,6 +91,7 @@ class Plan:
     passed_over: list[PassedOver]
     splits: list[str]  # those that must not end up empty
     markers: str  # for the summary
+    used_options: list[str]  # of those that choose files, the ones that had an effect
 
     @property
     def task_count(self) -> int:
@@ -112,6 +113,7 @@ class Plan:
             "passed_over": list(map(str, self.passed_over)),
             "splits": self.splits,
             "markers": self.markers,
+            "used_options": self.used_options,
         }
         job.folder.write(job.folder.plan, json_bytes(fields))
 
@@ -132,7 +134,8 @@ class Plan:
         tasks = list(map(Task.from_json, fields["tasks"]))
         signature = Signature.from_flat(fields["signature"])
         passed_over = list(map(PassedOver, fields["passed_over"]))  # From here on, they are only printed.
-        return cls(job, tasks, signature, passed_over, fields["splits"], fields["markers"])
+        used_options = fields.get("used_options", [])
+        return cls(job, tasks, signature, passed_over, fields["splits"], fields["markers"], used_options)
 
 
 def draft_plan(
@@ -140,7 +143,7 @@ def draft_plan(
 ) -> tuple[Plan, dict[str, bytes]]:
     """Return the plan, and the files that the index lists, such as the tokenizer's. This writes nothing."""
     today = datetime.now()
-    if options.engine == "auto":
+    if options.engine == "auto" and not options.ids_field:
         warn_if_not_compiled(tokenizer)
     # Making an encoder shows whether the options suit the tokenizer. It needs no fast engine for that.
     encoder = encoder_for(tokenizer, dataclasses.replace(options, engine="reference"), Tally(), today)
@@ -151,7 +154,9 @@ def draft_plan(
     job = Job(folder, options, index, tokenizer.name, today.isoformat(), tokenizer.tool_template, tokenizer)
     splits = ["train", "val"] if options.val or inputs.splits["val"] else ["train"]
     signature = _signature(inputs, options, index)
-    plan = Plan(job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers())
+    plan = Plan(
+        job, tasks, signature, inputs.passed_over, splits, encoder.describe_markers(), sorted(inputs.used_options)
+    )
     return plan, files
 
 

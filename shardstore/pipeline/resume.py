@@ -8,9 +8,9 @@ from shardstore import __version__
 from shardstore.errors import BuildError, warn
 from shardstore.format.stored import read_history
 from shardstore.pipeline.divide import Inputs, divide
+from shardstore.pipeline.earlier_builds import same_request
 from shardstore.pipeline.plan import Plan, Signature
 from shardstore.pipeline.receipts import suits_options
-from shardstore.pipeline.release_1 import same_request
 from shardstore.storage.disk import read_json
 from shardstore.wording import differences, join_names
 from shardstore.write.chat_format import common_chat_format, stored_chat_format

@@ -41,11 +41,11 @@ def _total_size(tasks: list[Task]) -> int:
 
 def load_engines(tokenizer: Tokenizer, tasks: list[Task], options: BuildOptions) -> None:
     """Load the native engine before the work starts, so that the workers find it compiled. Warn if it can't run."""
-    if options.engine != "auto" or _total_size(tasks) <= LARGEST_UNANNOUNCED:
+    if options.engine != "auto" or options.ids_field or _total_size(tasks) <= LARGEST_UNANNOUNCED:
         return
     sides = tokenizer.sides.values() if isinstance(tokenizer, CompositeTokenizer) else [tokenizer]
     for side in sides:
-        warn_if_unsupported(side, parse=options.special_text == "parse")
+        warn_if_unsupported(side, parse=options.parses_special_text)
 
 
 def _is_parsed_natively(source: Source, options: BuildOptions) -> bool:

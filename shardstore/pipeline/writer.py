@@ -158,6 +158,8 @@ class Writer:
         finally:
             self._release()
         self.summary = summary
+        for message in tally.warnings:
+            warn(message)
         if places:
             warn(f"Some texts were skipped or changed: {summary.counts}. The first is {places[0]}")
         return summary

@@ -13,7 +13,7 @@ import xxhash
 
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError, StoreError, warn
-from shardstore.format.foreign import TokenFile, identify
+from shardstore.format.foreign import TOKEN_FILES, TokenFile, identify, is_olmo_mask
 from shardstore.format.index import INDEX, SHARD_NAME, TOKEN_BYTES, Framing, Index, Split, TokenizerEntry
 from shardstore.format.stored import is_store, read_index
 from shardstore.inputs.find.names import SPLIT_WORDS, splits_of
@@ -23,7 +23,6 @@ from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
 from shardstore.wording import join_names
 
-_TOKEN_FILES = (".bin", ".ds", ".npy")
 _EVERYDAY_WORDS = ("training", "testing", "evaluation")  # as in software_testing.bin
 _SAMPLE = 4096
 
@@ -89,7 +88,8 @@ def _token_files(path: Path) -> dict[str, list[str]]:
         root, listed = str(path.parent), [name.removesuffix(".idx") + ".bin"]
     else:
         root, listed = os.path.dirname(re.split(r"[*?[]", name)[0]), glob.glob(name, recursive=True)
-    paths = [file for file in listed if is_file or (file.endswith(_TOKEN_FILES) and not file.endswith(TOKEN_BYTES))]
+    paths = [file for file in listed if is_file or (file.endswith(TOKEN_FILES) and not file.endswith(TOKEN_BYTES))]
+    paths = [file for file in paths if not is_olmo_mask(file)] or paths
     for index in (file for file in listed if file.endswith((".idx", ".ds.index"))):
         if not os.path.exists(data := re.sub(r"\.idx$", ".bin", index).removesuffix(".index")):
             raise StoreError(f"{data} is missing, though {index} is there. Restore the one, or remove the other.")
@@ -158,6 +158,8 @@ def _foreign(path: Path, name: str | None, given: np.dtype | None, tokenizer: An
         held = join_names([f"{kind} ({file})" for kind, file in kinds.items()])
         raise StoreError(f"{path} must hold tokens of one format and width. It holds: {held}.")
     kind, dtype, shards = found[0][0], found[0][1], [file for _, _, file in found]
+    if any(is_olmo_mask(file.mask or "") for file in shards) and (bare := [f.path for f in shards if not f.mask]):
+        raise StoreError(f"Other files have a loss mask, but not {join_names(bare)}. Restore it, or open them apart.")
     samples = _samples(shards, dtype)
     entry, vocab_size = None, 0
     if tokenizer is not None:

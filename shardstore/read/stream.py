@@ -67,7 +67,7 @@ class Stream:
 
         self._has_masks = np.array([shard.mask is not None for shard in shards])
         self.has_mask = bool(self._has_masks.any())
-        self._tokens_in_mask_byte = 1 if any(shard.mask and shard.mask.endswith(".loss") for shard in shards) else 8
+        self._tokens_in_mask_byte = 8 if all((shard.mask or ".mask").endswith(".mask") for shard in shards) else 1
         self.sizes = file_sizes(shards, dtype.itemsize)
         self.sums = Sums(storage, shards, self.sizes, mapped) if check and shards[0].checksums else None
 

@@ -1,7 +1,7 @@
 """`DocumentBatch`: the one record that every step of a build takes and gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -29,6 +29,16 @@ class DocumentBatch:
     def encoded(self) -> TokenBatch:
         assert self.tokens is not None, "These documents haven't been encoded yet."
         return self.tokens
+
+    def with_tokens(self, tokens: TokenBatch, text_sizes: np.ndarray | None) -> "DocumentBatch":
+        return replace(self, tokens=tokens, text_sizes=text_sizes)
+
+    def repeated(self, counts: Sequence[int]) -> "DocumentBatch":
+        """Return the documents, which have no tokens yet, each as often as `counts` says."""
+        numbers = np.repeat(np.arange(len(self)), counts)
+        listed = numbers.tolist()
+        columns: dict[str, Any] = {name: [column[i] for i in listed] for name, column in self.columns.items()}
+        return DocumentBatch([self.values[i] for i in listed], self.origins.select(numbers), columns)
 
     def where(self, keep: np.ndarray) -> "DocumentBatch":
         """Return the documents whose flag in `keep` is set."""

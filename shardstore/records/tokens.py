@@ -63,6 +63,15 @@ class TokenBatch:
         lengths = self.lengths[np.repeat(keep, self.sequence_counts)]
         return TokenBatch(join_ranges(self.ids, starts, stops), lengths, self.sequence_counts[keep], mask)
 
+    def trimmed(self, heads: np.ndarray, tails: np.ndarray) -> "TokenBatch":
+        """Return the documents without their first `heads[i]` tokens and their last `tails[i]`."""
+        starts, stops = self.token_offsets[:-1] + heads, self.token_offsets[1:] - tails
+        mask = None if self.mask is None else join_ranges(self.mask, starts, stops)
+        lengths = self.lengths.copy()
+        lengths[self.sequence_offsets[:-1]] -= heads
+        lengths[self.sequence_offsets[1:] - 1] -= tails
+        return TokenBatch(join_ranges(self.ids, starts, stops), lengths, self.sequence_counts, mask)
+
     def framed(self, prefix: list[int], suffix: list[int]) -> "TokenBatch":
         """Put ids around each document. The prefix is never scored, and the suffix always."""
         if not prefix and not suffix:

@@ -1,5 +1,6 @@
 """`SplitWriter`: send encoded documents to the train or the val split, and count their bytes."""
 
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -35,7 +36,7 @@ def _only_what_is_said(value: Any) -> Any:
 
 def _bytes_of(value: Any) -> bytes:
     """Return the bytes by which a document is hashed for the val split."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | array):
         return value.tobytes()
     if isinstance(value, str):
         return value.encode()

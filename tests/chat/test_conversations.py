@@ -154,7 +154,8 @@ def test_an_argument_that_spells_the_end_of_a_reply_is_scored_whole():
 def test_a_template_that_tests_the_users_text_still_gets_a_mask():
     messages = [ASK | {"content": "Quick /nothink"}, DONE, ASK, DONE]
     found = stored(tokenizer_for("glm4moe"), {"messages": messages}, template_args={"enable_thinking": False})
-    assert (found.scored, found.counts) == ([f"\n{DONE['content']}<|user|>", f"\n{DONE['content']}"], {})
+    assert found.scored == [f"\n{DONE['content']}<|user|>", f"\n{DONE['content']}"]
+    assert found.counts == {"conversations that end with no scored stop token": 1}
 
 
 @pytest.mark.parametrize("template", ["qwen3", "gptoss", "gemma4", "glm4moe", "mistral_large_4", "llama3_1_v2"])
@@ -184,7 +185,7 @@ def test_what_is_left_out_or_unknown_is_counted_and_said(tmp_path, record, cause
 
 
 def test_a_role_spec_counts_what_it_has_no_place_for():
-    roles = {"roles": {"user": {}, "assistant": {"scored": ["text"]}}}
+    roles = {"roles": {"user": {}, "assistant": {"end": "\n", "scored": ["text", "end"]}}}
     record = {"messages": [ASK, DONE | call(OBAN) | {"thinking": "Hm."}], "tools": TOOLS, "system": None}
     assert list(stored("bytes", record, roles=roles).counts.values()) == [1, 1, 1]
 
@@ -360,8 +361,10 @@ def test_other_trainers_keys_are_read_or_counted():
 
 def test_a_template_of_another_model_gets_a_warning(tmp_path):
     source, template = write(tmp_path / "in.jsonl", [{"m": [ASK, DONE]}]), stock.FOLDER / "llama3.jinja"
-    with pytest.warns(ss.ShardstoreWarning, match="which is no token of"):
+    with pytest.warns(ss.ShardstoreWarning) as caught:
         build(source, tmp_path / "out", SMOL, messages_field="m", chat_template=template)
+    assert "which is no token of" in str(caught[0].message)
+    assert "don't teach the model to stop" in str(caught[1].message)
 
 
 def test_copies_of_a_chat_that_differ_in_unprinted_keys_land_in_one_split(tmp_path):

@@ -4,10 +4,13 @@ import copy
 import itertools
 import json
 import re
+from functools import partial
 
 import pytest
 from support import stock_templates as stock
 from support.helpers import ROOT
+
+from shardstore.chat import notes
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +48,14 @@ def reference(name, messages, **options):
     return best
 
 
+def changes_the_first_prompt(name, form, text):
+    """Whether the first reply follows the generation prompt when it is the last, but not in the whole text."""
+    render = partial(stock.tokenizer_for(name).apply_chat_template, tools=stock.tools_for(form), tokenize=False)
+    first = [message["role"] for message in form].index("assistant")
+    prompt = render(form[:first], add_generation_prompt=True)
+    return not text.startswith(prompt) and render(form[: first + 1]).startswith(prompt)
+
+
 def check_the_last_reply(name, form, ours):
     """Where the generation prompt is the start of the whole text, the rest is just what the model would write."""
     options = {"tools": stock.tools_for(form), "tokenize": False, "add_generation_prompt": True}
@@ -71,7 +82,10 @@ def test_the_ids_are_those_of_transformers_and_only_the_models_words_are_scored(
             assert not re.search(OTHERS_WORDS if is_scored else MODELS_WORDS, run), ours.runs
         check_the_last_reply(name, form, ours)
         given = re.findall(f"{MODELS_WORDS}|{OTHERS_WORDS}", json.dumps([stock.CASES[case], stock.tools_for(form)]))
-        assert sum(ours.counts.values()) == sum(word not in text for word in given), ours
+        counts = dict(ours.counts)
+        assert counts.pop(notes.NO_STOP.cause, 0) == name.startswith("glm"), ours
+        assert counts.pop(notes.OTHER_CONTEXT.cause, 0) == changes_the_first_prompt(name, form, text), ours
+        assert sum(counts.values()) == sum(word not in text for word in given), ours
 
     row = rf"^\| (\w+, )*{name}(, \w+)* \| {re.escape(' | '.join(stock.verdicts(name)))} \|$"
     assert re.search(row, (ROOT / "docs/templates.md").read_text(), re.MULTILINE)

@@ -62,7 +62,10 @@ def test_plain_text(tmp_path, options, expected):
     split_on=st.sampled_from(["marker", "line", "paragraph"]),
 )
 def test_plain_text_is_cut_alike_in_any_blocks(fresh, text, block, split_on):
-    path, options = write(fresh() / "a.txt", text), {"split_on": split_on, "separator": "=="}
+    path, options = (
+        write(fresh() / "a.txt", text),
+        {"separator": "=="} if split_on == "marker" else {"split_on": split_on},
+    )
     whole = documents_of(path, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(read, "READ_BYTES", block)

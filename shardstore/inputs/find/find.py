@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from shardstore.errors import InputError, warn
-from shardstore.inputs.download import list_files
+from shardstore.inputs.download import download, list_files
 from shardstore.inputs.find.folders import Entry, Globs, select
 from shardstore.inputs.find.names import format_by_name, is_hidden, is_named_archive, is_named_code
 from shardstore.inputs.formats import datasets
@@ -41,6 +41,7 @@ class Found:
     sources: list[Source] = field(default_factory=list)
     validation: list[Source] = field(default_factory=list)  # the inputs' own validation splits
     passed_over: list[PassedOver] = field(default_factory=list)
+    used_options: set[str] = field(default_factory=set)  # of those that choose files, the ones that had an effect
 
 
 def _not_found(name: str) -> InputError:
@@ -76,6 +77,7 @@ class _Finder:
         elif "://" in name:
             self._add_url(name)
         elif name.startswith("hf:"):
+            self.found.used_options.add("dataset_config")
             commit = datasets.commit_now(name)
             self._add_dataset(datasets.load_stream(name, self.options.dataset_config, commit), name, "hub", commit)
         else:
@@ -97,6 +99,8 @@ class _Finder:
 
     def _add_dataset(self, dataset: Any, path: str, kind: str, commit: str | None = None) -> None:
         split, validation, others = datasets.choose_splits(dataset, path, self.options.dataset_split)
+        if split is not None:
+            self.found.used_options.add("dataset_split")
         if validation and self.validation != "leave":
             others.remove(validation)
             if self.validation == "beside":
@@ -110,6 +114,7 @@ class _Finder:
     def _add_named_file(self, source: Source, name: str) -> None:
         """Add a file that the user gave by its name or by a glob, unless --exclude leaves it out."""
         if self.globs.excludes(without_secrets(name)):
+            self.found.used_options.add("exclude")
             self.found.passed_over.append(PassedOver(without_secrets(source.path)))
             return
         is_code = self.options.format == "source" if self.options.format else is_named_code(name)
@@ -118,13 +123,19 @@ class _Finder:
 
     def _add_folder(self, folder: str, entries: list[Entry], source_of: Callable[[Entry], Source]) -> None:
         """Add the files that `select` chooses among a folder's entries."""
+
+        def read(entry: Entry) -> bytes:
+            source = source_of(entry)
+            return b"".join(download(source)) if source.kind == "url" else Path(source.path).read_bytes()
+
         try:
-            selection = select(folder, entries, self.options, self.validation)
+            selection = select(folder, entries, read, self.options, self.validation)
         except UnreadableError as fault:
             raise InputError(f"Can't read {folder}: {fault.reason}.") from None
         for message in selection.warnings:
             warn(message)
         self.found.passed_over += selection.passed_over
+        self.found.used_options |= selection.used_options
         for entry in selection.files:
             if entry.is_dataset:
                 self._add_local(os.path.join(folder, entry.path))
@@ -161,7 +172,10 @@ class _Finder:
                 yield Entry(name, entry.stat().st_size if entry.is_file() else 0)
             elif os.path.realpath(entry.path) == self.output:
                 continue
-            elif os.path.realpath(entry.path) in seen or self.globs.excludes(name):
+            elif self.globs.excludes(name):
+                self.found.used_options.add("exclude")
+                self.found.passed_over.append(PassedOver(entry.path))
+            elif os.path.realpath(entry.path) in seen:
                 self.found.passed_over.append(PassedOver(entry.path))
             elif is_hidden(entry.name) and not self.globs.for_hidden:
                 yield Entry(name, 0)

@@ -1,18 +1,20 @@
-"""Choose what to read among the files of a folder, be it local, remote or an archive. Only names and sizes count.
+"""Choose what to read among the files of a folder, be it local, remote or an archive.
 
 1. Leave out what is hidden, and what --include and --exclude don't want.
 2. If --include has brought in files that aren't named like data, the folder is a source tree: each file is a document.
 3. Otherwise keep the data files, less the side files. Archives count as data only where there is no other.
-4. If the files are named as splits, follow the names.
+4. Where a dataset's card lists configurations, take one configuration's files, and its splits.
+5. If the other files are named as splits, follow the names.
 """
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from shardstore.inputs.find.cards import Config, is_card, read_configs
 from shardstore.inputs.find.names import (
     SPLIT_WORDS,
     format_by_name,
@@ -29,6 +31,7 @@ from shardstore.inputs.source import PassedOver, Validation
 from shardstore.wording import counted, join_names
 
 _STRAY_TEXT_SHARE = 0.01  # Plain text that is less than this share of a folder's tables may only describe them.
+_LARGEST_SIDECAR = 1 << 16  # bytes of a .json file that describes the .txt file of the same name
 
 
 class Entry(NamedTuple):
@@ -48,6 +51,7 @@ class Selection:
     are_source_files: bool = False
     passed_over: list[PassedOver] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    used_options: set[str] = field(default_factory=set)  # of those that choose files, the ones that had an effect
 
 
 @lru_cache
@@ -121,9 +125,20 @@ def _names(entries: list[Entry]) -> str:
     return join_names([entry.path for entry in entries])
 
 
+def _sidecars(entries: list[Entry]) -> list[Entry]:
+    """Return the .json files that each stand beside a .txt file, as in WebDataset, if most .txt files have one."""
+    stems = {entry.path.removesuffix(".txt") for entry in entries if entry.path.endswith(".txt")}
+    small = [entry for entry in entries if entry.path.endswith(".json") and entry.size <= _LARGEST_SIDECAR]
+    sidecars = [entry for entry in small if entry.path.removesuffix(".json") in stems]
+    return sidecars if 2 * len(sidecars) > len(stems) else []
+
+
 class _Selector:
-    def __init__(self, folder: str, options: ReadOptions, validation: Validation) -> None:
+    def __init__(
+        self, folder: str, read: Callable[[Entry], bytes], options: ReadOptions, validation: Validation
+    ) -> None:
         self.folder = folder
+        self.read = read
         self.options = options
         self.validation = validation
         self.globs = Globs(options)
@@ -144,6 +159,7 @@ class _Selector:
         allowed = [entry for entry in visible if not self.globs.excludes(entry.path)]
         wanted = [entry for entry in allowed if self.globs.includes(entry.path)]
         wanted = wanted or [entry for entry in allowed if is_named_archive(entry.path)]  # They may hold what is wanted.
+        self.selection.used_options |= {"include", "exclude"} if len(allowed) < len(visible) else {"include"}
         if left_out := len(visible) - len(wanted):
             files = counted(left_out, "files")
             self.selection.passed_over.append(PassedOver(f"{files} of {self.folder}, by --include or --exclude"))
@@ -185,6 +201,17 @@ class _Selector:
             )
         return self._keep(entries, data)
 
+    def _without_sidecars(self, entries: list[Entry]) -> list[Entry]:
+        sidecars = _sidecars(entries) if self.options.fields == (None,) and not self.options.records_field else []
+        if not sidecars:
+            return entries
+        self.selection.warnings.append(
+            "A .json file beside a .txt file of the same name is taken to describe that text, as in WebDataset, and is "
+            "left out. To read the .json files instead, give --include '*.json'."
+        )
+        left_out = set(sidecars)
+        return self._keep(entries, [entry for entry in entries if entry not in left_out])
+
     def _warn_of_stray_texts(self, entries: list[Entry]) -> None:
         texts = [entry for entry in entries if format_by_name(entry.path) == "text"]
         is_chosen = self.options.format or self.globs.include
@@ -222,14 +249,86 @@ class _Selector:
                 f"The files of {self.folder} are named as splits, but for these, which are left out: "
                 f"{_names(unnamed)}. To read them, name them as inputs."
             )
+        return self._choose_split(by_split, wanted)
+
+    def _choose_split(self, by_split: dict[str | None, list[Entry]], wanted: str) -> list[Entry]:
+        """Return the files of the `wanted` split, or of the validation split if that is what the caller is after."""
+        asked = self.options.dataset_split
+        self.selection.used_options.add("dataset_split")
         if self.validation == "instead" and not asked and "validation" in by_split:
             wanted = "validation"
         if self.validation == "beside" and not asked:
-            self.selection.validation = by_split.pop("validation", [])
+            self.selection.validation += by_split.pop("validation", [])
         chosen = by_split.pop(wanted)
+        is_chosen = set(chosen)  # A card may list a file in two splits.
         for split, files in by_split.items():
-            self._pass_over(files, f"split {split}")
+            self._pass_over([entry for entry in files if entry not in is_chosen], f"split {split}")
         return chosen
+
+    def _choose_config(self, card: Entry, configs: list[Config], entries: list[Entry]) -> Config | None:
+        """Return the configuration that is asked for, or else the default one, or the only one that has files here.
+
+        Return None if there is no way to choose. A download may well have left out all but some configurations.
+        """
+        present = [config for config in configs if any(config.has(entry.path) for entry in entries)]
+        names = join_names([config.name for config in present or configs])
+        if asked := self.options.dataset_config:
+            self.selection.used_options.add("dataset_config")
+            for config in present:
+                if config.name == asked:
+                    return config
+            fault = "has no files here for the" if any(config.name == asked for config in configs) else "lists no"
+            raise UnreadableError(
+                f"{card.path} {fault} configuration {asked!r}. Choose one with --dataset-config: {names}"
+            )
+        candidates = [config for config in present if config.is_default] or present
+        if len(candidates) > 1:
+            self.selection.warnings.append(
+                f"{posixpath.join(self.folder, card.path)} lists several configurations and no default among them, so "
+                f"all are read, though they may hold the same documents. Choose one with --dataset-config: {names}."
+            )
+        return candidates[0] if len(candidates) == 1 else None
+
+    def _follow_card(self, card: Entry, configs: list[Config], entries: list[Entry]) -> list[Entry]:
+        """Return the files of one split of one of the card's configurations."""
+        config = self._choose_config(card, configs, entries)
+        if config is None:
+            return self._follow_splits(entries)
+        others = [entry for entry in entries if not config.has(entry.path)]
+        self._pass_over(others, f"not in the configuration {config.name}")
+        if unlisted := [entry for entry in others if not any(other.has(entry.path) for other in configs)]:
+            self.selection.warnings.append(
+                f"No configuration in {posixpath.join(self.folder, card.path)} has these files, so they are left out: "
+                f"{_names(unlisted)}. To read them, name them as inputs."
+            )
+        by_split = {
+            split and SPLIT_WORDS.get(split, split): files
+            for split, pattern in config.patterns.items()
+            if (files := [entry for entry in entries if pattern.match(entry.path)])
+        }
+        asked = self.options.dataset_split
+        wanted = SPLIT_WORDS.get(asked or "train", asked or "")
+        if wanted in by_split:
+            return self._choose_split(by_split, wanted)
+        if asked and None not in by_split:
+            names = join_names(sorted(map(str, by_split)))
+            raise UnreadableError(f"{config.name} has no split {asked!r}. Choose one with --dataset-split: {names}")
+        return self._follow_splits([entry for entry in entries if config.has(entry.path)])
+
+    def _follow_cards_and_splits(self, everything: list[Entry], files: list[Entry]) -> list[Entry]:
+        """Return the files to read. Each card decides about those below it, and names decide about the rest."""
+        cards = [entry for entry in everything if is_card(entry.path, entry.size)]
+        cards.sort(key=lambda card: (card.path.count("/"), card.path))  # An outer card comes first.
+        chosen = set()
+        rest = files
+        for card in cards:
+            prefix = posixpath.join(posixpath.dirname(card.path), "")
+            below = [entry for entry in rest if entry.path.startswith(prefix) and entry != card]
+            if below and (configs := read_configs(card.path, self.read(card))):
+                chosen.update(self._follow_card(card, configs, below))
+                rest = [entry for entry in rest if not entry.path.startswith(prefix)]
+        chosen.update(self._follow_splits(rest))
+        return [entry for entry in files if entry in chosen]
 
     def select(self, entries: list[Entry]) -> Selection:
         if any("_delta_log" in entry.path.split("/") for entry in entries):
@@ -240,7 +339,7 @@ class _Selector:
         files = self._apply_globs(entries)
         self.selection.are_source_files = self._is_source_tree(files)
         if not self.selection.are_source_files:
-            files = self._follow_splits(self._data_files(files))
+            files = self._follow_cards_and_splits(entries, self._without_sidecars(self._data_files(files)))
             self._warn_of_stray_texts(files)
         if not files:
             missing = "no file that --include takes" if self.globs.include else "no data files"
@@ -252,9 +351,11 @@ class _Selector:
         return self.selection
 
 
-def select(folder: str, entries: list[Entry], options: ReadOptions, validation: Validation) -> Selection:
-    """Choose among a folder's entries, in their order.
+def select(
+    folder: str, entries: list[Entry], read: Callable[[Entry], bytes], options: ReadOptions, validation: Validation
+) -> Selection:
+    """Choose among a folder's entries, in their order. `read` gives the bytes of one that may be a dataset's card.
 
     Raise `UnreadableError` if none fits or the choice is unclear.
     """
-    return _Selector(folder, options, validation).select(entries)
+    return _Selector(folder, read, options, validation).select(entries)

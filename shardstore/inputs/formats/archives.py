@@ -13,6 +13,7 @@ from functools import partial
 from typing import IO, Any
 
 from shardstore.inputs import streams
+from shardstore.inputs.find.cards import is_card
 from shardstore.inputs.find.folders import Entry
 from shardstore.inputs.raw import READ_BYTES, UnreadableError
 from shardstore.inputs.streams import Blocks
@@ -121,14 +122,23 @@ def members(file: IO[bytes], kind: str, reach: Callable[[int], None] = lambda po
         yield from read_members(file, reach)
 
 
-def list_members(file: IO[bytes], kind: str) -> list[Entry]:
-    """List the archive's files, as far as any damage. Reading them meets the damage again, and reports it then."""
+def list_members(file: IO[bytes], kind: str) -> tuple[list[Entry], dict[Entry, bytes]]:
+    """List the archive's files, with the bytes of those that may be a dataset's card.
+
+    The list goes as far as any damage. Reading the files meets the damage again, and reports it then.
+    """
     entries = []
+    cards: dict[Entry, bytes] = {}
     try:
         for member in members(file, kind):
-            if member.open_file is not None:
-                entries.append(member.entry)
+            if member.open_file is None:
+                continue
+            entries.append(member.entry)
+            if is_card(member.entry.path, member.entry.size):
+                cards[member.entry] = b""
+                with contextlib.suppress(UnreadableError):
+                    cards[member.entry] = b"".join(member.blocks())
     except UnreadableError:
         if not entries:
             raise
-    return entries
+    return entries, cards

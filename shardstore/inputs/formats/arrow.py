@@ -13,9 +13,10 @@ for all its rows. So Arrow gives each object the keys of all the others, with nu
 
 import contextlib
 import dataclasses
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ import pyarrow as pa
 
 from shardstore.errors import RecordError
 from shardstore.inputs.context import ReadContext, listed_records
+from shardstore.inputs.formats.large_pages import LargePages, columns_with_large_pages
 from shardstore.inputs.parse.fields import Field, Survey, choose, is_named_text, pick
 from shardstore.inputs.parse.values import parse_nested_json
 from shardstore.inputs.raw import (
@@ -90,10 +92,15 @@ def _read_parquet(file: Any, context: ReadContext) -> Iterator[RawBatch]:
     rows_before = sum(row_counts[: groups.start])
     row_count = sum(row_counts[groups.start : groups.stop])
 
+    def read_group(number: int) -> Iterator[Any]:
+        names = outer_names(keys)
+        large = columns_with_large_pages(file, parquet, number, names)
+        return _long_rows(parquet, number, names, large) if large else _row_group(parquet, number, names)
+
     def batches() -> Iterator[Any]:
         rows_done = 0
         try:
-            for batch in chain.from_iterable(_row_group(parquet, number, outer_names(keys)) for number in groups):
+            for batch in chain.from_iterable(map(read_group, groups)):
                 rows_done += batch.num_rows
                 context.reach(rows_done / row_count)
                 yield batch
@@ -118,6 +125,19 @@ def _row_group(parquet: Any, number: int, names: list[str]) -> Iterator[Any]:
         next_rows = min(most_rows, rows_in_a_step(batch.nbytes, batch.num_rows), 8 * batch.num_rows)
         parquet.reader.set_batch_size(next_rows)
         yield batch
+
+
+def _long_rows(parquet: Any, number: int, names: list[str], large: dict[str, LargePages]) -> Iterator[Any]:
+    """Yield a row group's record batches, with the `large` columns from their own readers and the rest from pyarrow."""
+    group = parquet.metadata.row_group(number)
+    step = min(rows_in_a_step(group.total_byte_size, group.num_rows), 4 * FIRST_ROWS)
+    other_names = [name for name in names if name not in large]
+    others = parquet.iter_batches(step, [number], other_names, use_threads=False)
+    for arrays in zip(*(pages.arrays(step) for pages in large.values())):
+        columns = dict(zip(large, arrays))
+        if other_names:
+            columns |= dict(zip(other_names, next(others).select(other_names).columns))
+        yield pa.record_batch(columns)
 
 
 def _read_arrow(file: Any, context: ReadContext) -> Iterator[RawBatch]:
@@ -204,12 +224,16 @@ def raw_batches(
 ) -> Iterator[RawBatch]:
     """Yield the values of Arrow's record batches as raw batches. `keys` comes from `choose_columns`."""
     if records_field := context.options.records_field:
-        lists = (items for batch in batches for (items,) in _python_rows(batch, keys))
+        lists = (items for batch in batches for (items,) in _python_rows(batch, keys, _values))
         records = listed_records(enumerate(lists, rows_before + 1), records_field)
         yield from row_batches(context.pick_fields(records, "listed"), context.first)
         return
     for batch in batches:
-        yield from _raw_batches(batch, keys, context.first.at(rows_before + 1))
+        first = context.first.at(rows_before + 1)
+        if context.options.ids_field:
+            yield from row_batches(enumerate(_python_rows(batch, keys, _arrays_or_values), first.number), first)
+        else:
+            yield from _raw_batches(batch, keys, first)
         rows_before += batch.num_rows
 
 
@@ -222,7 +246,7 @@ def _raw_batches(batch: Any, keys: tuple[Key, ...], first: Place) -> Iterator[Ra
         column, rest = _descend(batch.column(keys[0][0]), keys[0][1:])
         if not rest and column.type in (pa.string(), pa.large_string()) and not column.null_count:
             return _string_batches(column, first)
-    return row_batches(enumerate(_python_rows(batch, keys), first.number), first)
+    return row_batches(enumerate(_python_rows(batch, keys, _values), first.number), first)
 
 
 def _string_batches(column: Any, first: Place) -> Iterator[Strings]:
@@ -242,12 +266,14 @@ def _string_batches(column: Any, first: Place) -> Iterator[Strings]:
         yield Strings(first=first.at(first.number + start), size=len(texts.data) + 8 * len(texts), texts=texts)
 
 
-def _python_rows(batch: Any, keys: tuple[Key, ...]) -> Iterator[tuple[Any, ...]]:
+def _python_rows(
+    batch: Any, keys: tuple[Key, ...], values_of: Callable[[Any, Key], list[Any]]
+) -> Iterator[tuple[Any, ...]]:
     """Yield a tuple for each row of a record batch, with a value for each key."""
     step = rows_in_a_step(sum(_decoded_size(batch.column(key[0])) for key in keys if key), batch.num_rows)
     for start in range(0, batch.num_rows, step):
         rows = batch.slice(start, step)
-        columns = [_values(rows.column(key[0]), key) if key else [None] * len(rows) for key in keys]
+        columns = [values_of(rows.column(key[0]), key) if key else [None] * len(rows) for key in keys]
         yield from zip(*columns)
 
 
@@ -272,6 +298,20 @@ def _values(column: Any, key: Key) -> list[Any]:
         if not rest and any(is_kind(inner.type) for is_kind in _CHANGED_BY_PYTHON):
             return [value if value.is_valid else None for value in inner]
     return _python_values(column, key[1:], isinstance(key, OptionalKey))
+
+
+def _arrays_or_values(column: Any, key: Key) -> list[Any]:
+    """Return the values as `_values` does, but a list of integers as one array, which is many times quicker."""
+    lists, rest = _descend(column, key[1:])
+    is_list = pa.types.is_list(lists.type) or pa.types.is_large_list(lists.type)
+    if rest or isinstance(key, KeptKey) or not is_list or lists.null_count:
+        return _values(column, key)
+    items = lists.flatten()
+    if not pa.types.is_integer(items.type) or items.null_count:
+        return _values(column, key)
+    data = items.to_numpy().astype(np.int64).tobytes()
+    offsets = 8 * (lists.offsets.to_numpy().astype(np.int64) - lists.offsets[0].as_py())
+    return [array("q", data[start:stop]) for start, stop in pairwise(offsets.tolist())]
 
 
 def _python_values(column: Any, path: Key, is_optional: bool) -> list[Any]:

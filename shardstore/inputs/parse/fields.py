@@ -21,6 +21,7 @@ from shardstore.inputs.options import Extra
 from shardstore.inputs.raw import KeptKey, Key, OptionalKey, UnreadableError
 from shardstore.wording import join_names
 
+IDS = "input_ids"  # the usual name of a field with token ids
 SAMPLE = 100  # records, and items of a list
 _DEEPEST = 8  # levels of nesting that a survey looks into
 
@@ -145,6 +146,8 @@ def _find_text(survey: Survey) -> Key:
         return named[0]
     if chats := [".".join(key) for key, found in survey.fields.items() if _is_chat(key, found)]:
         advice = f"For its conversations, give --messages-field {chats[0]}; for a plain text, --text-field"
+    elif (IDS,) in survey.fields and _only_string(survey) is None:
+        advice = f"For its token ids, give --ids-field {IDS}; for a plain text, --text-field"
     elif (only := _only_string(survey)) is not None:
         return only
     else:

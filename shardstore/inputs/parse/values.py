@@ -1,7 +1,9 @@
 """From one record's fields to a document: valid Unicode of the right type, or a `RecordError` that says why not."""
 
+import contextlib
 import json
 import re
+from array import array
 from typing import Any
 
 import orjson
@@ -99,7 +101,9 @@ class Cleaner:
 def _not_text(value: Any) -> RecordError:
     shown = "null" if value is None else f"{value!r:.60}"
     hint = ""
-    if isinstance(value, list):
+    if isinstance(value, list) and value and isinstance(value[0], int):
+        hint = ". If these are token ids, name the field with --ids-field"
+    elif isinstance(value, list):
         hint = ". For a conversation, name it with --messages-field; for a list of documents, with --records-field"
     return RecordError(f"the field holds {shown}, not text{hint}")
 
@@ -133,8 +137,33 @@ def _conversation_of(value: Any, options: ReadOptions) -> Any:
     return value
 
 
+def numbers_of(value: Any, name: str) -> "array[int]":
+    """Return the whole numbers in the field `name`, however a table has kept them.
+
+    >>> [numbers_of(value, "ids").tolist() for value in ([5, 6], "[5, 6]", [5.0, 6.0], [[5, 6]])]
+    [[5, 6], [5, 6], [5, 6], [5, 6]]
+    """
+    numbers = value.tolist() if hasattr(value, "shape") else value  # A generator may give arrays or tensors.
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RecordError):
+        if isinstance(numbers, str):
+            numbers = parse_json(numbers.encode()) if numbers.strip() else []
+        if isinstance(numbers, list) and len(numbers) == 1 and isinstance(numbers[0], list):  # a batch of one
+            numbers = numbers[0]
+        if isinstance(numbers, list) and numbers and isinstance(numbers[0], float):
+            numbers = [int(number) if float(number).is_integer() else None for number in numbers]
+        if isinstance(numbers, list | tuple | array):
+            return array("q", numbers)
+    shown = "null" if value is None else f"{value!r:.60}"
+    raise RecordError(f"{name!r} must hold a list of whole numbers, such as [5, 6, 7]; it holds {shown}")
+
+
 def document_of(fields: list[Any], options: ReadOptions) -> Any:
-    """Return the document in some clean fields: a text, a conversation, or a tuple of either. A blank one is None."""
+    """Return the document in some clean fields: a text, a conversation, a tuple of either, or ids.
+
+    A blank one is None.
+    """
+    if options.ids_field:
+        return numbers_of(fields[0], options.ids_field) or None
     if options.messages_field:
         return _conversation_of(fields[0], options)
     for value in fields:

@@ -8,18 +8,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shardstore.chat.notes import Note
+from shardstore.chat.notes import SPELLED, Note
 from shardstore.errors import RecordError
 from shardstore.format.index import DTYPES, Framing, dtype_for
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.options import BuildOptions
 from shardstore.records.documents import DocumentBatch
 from shardstore.records.tokens import TokenBatch
+from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.markers import describe_framing, frame
+from shardstore.tokenizer.spelled import special_spellings
 
 NO_TOKENS = "documents with no tokens"
+FRAMED_ALREADY = "documents that had their BOS or EOS already"
 _OUT_OF_MEMORY = "there is not enough memory to tokenize the document. Cut it up, or use a larger machine"
 
 
@@ -28,6 +31,8 @@ def _framing_of(tokenizer: Tokenizer, options: BuildOptions) -> Framing:
     if options.is_chat:
         return Framing([], [])
     bos = True if options.bos is None and options.bos_token else options.bos
+    if options.ids_field:  # Ids get only the markers that are asked for.
+        return Framing(*frame(tokenizer, bool(bos), bool(options.eos_token if options.eos is None else options.eos)))
     eos = True if options.eos is None and not options.is_text else options.eos  # a completion must learn to end
     return Framing(*frame(tokenizer, bos, eos))
 
@@ -44,6 +49,7 @@ class Encoder(ABC):
         self.engines = engines
         self.dtype = DTYPES[dtype_for(tokenizer.vocab_size)]
         self.framing = _framing_of(tokenizer, options)
+        self.spellings = special_spellings(tokenizer)
 
     @property
     def characters(self) -> Counter[str]:
@@ -62,13 +68,19 @@ class Encoder(ABC):
         return describe_framing(self.tokenizer, self.framing.prefix, self.framing.suffix)
 
     @abstractmethod
-    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
-        """Return the documents' tokens with no framing, and the size of each one's text in bytes."""
+    def _tokenize(self, documents: DocumentBatch) -> DocumentBatch:
+        """Return the documents with the sizes of their texts, and with their tokens, which have no framing yet."""
+
+    def _notes_on_spelling(self, *sides: Texts) -> list[Note]:
+        """Return a note for each document that spells a special token in one of its sides, if that stays text."""
+        if self.options.parses_special_text:
+            return []
+        return [SPELLED] * int(np.any([self.spellings.found_in(texts) for texts in sides], axis=0).sum())
 
     def _encode(self, documents: DocumentBatch) -> DocumentBatch:
         """Return the documents with their framed tokens, less any that have no tokens."""
-        tokens, text_sizes = self._tokenize(documents)
-        documents = dataclasses.replace(documents, tokens=tokens, text_sizes=text_sizes)
+        documents = self._tokenize(documents)
+        tokens = documents.encoded
         # A normalizer can erase a whole text. Framed, it is still a document; bare, it would be nothing.
         framed_lengths = np.diff(tokens.token_offsets) + len(self.framing.prefix + self.framing.suffix)
         has_tokens = (tokens.sequence_counts > 0) & (framed_lengths > 0)
@@ -76,19 +88,50 @@ class Encoder(ABC):
         documents = documents.where(has_tokens)
         return dataclasses.replace(documents, tokens=self._framed(documents.encoded))
 
+    def _own_ending(self, tokens: TokenBatch) -> np.ndarray:
+        """Return how many of each document's last tokens are its own EOS: 0, 1, or 2 with a line break after it."""
+        sizes = np.diff(tokens.token_offsets)
+        last, before_last = (tokens.ids.take(tokens.token_offsets[1:] - back, mode="clip") for back in (1, 2))
+        (eos,) = self.framing.suffix
+        ending = ((last == eos) & (sizes >= 1)).astype(np.int64)
+        if not self.options.ids_field:  # ChatML's templates, for one, print a line break after the last EOS.
+            for i in np.flatnonzero((before_last == eos) & (last != eos) & (sizes >= 2)).tolist():
+                ending[i] = 2 * self.tokenizer.decode([int(last[i])]).isspace()
+        return ending
+
+    def _framed_once(self, tokens: TokenBatch) -> TokenBatch:
+        """Put the framing around each document. Where a document may hold its own markers, those aren't doubled."""
+        prefix, suffix = self.framing.prefix, self.framing.suffix
+        if not (self.options.parses_special_text or self.options.ids_field) or not len(tokens.ids):
+            return tokens.framed(prefix, suffix)
+        heads = tails = np.zeros(len(tokens), np.int64)
+        if suffix:
+            tails = self._own_ending(tokens)
+        if prefix:
+            has_room = np.diff(tokens.token_offsets) > tails
+            heads = (has_room & (tokens.ids.take(tokens.token_offsets[:-1], mode="clip") == prefix[0])).astype(np.int64)
+        self.tally.count(FRAMED_ALREADY, int(np.count_nonzero(heads + tails)))
+        framed = tokens.trimmed(heads, tails).framed(prefix, suffix)
+        if tokens.mask is not None and framed.mask is not None:  # A document's own EOS keeps its own mask.
+            has_eos = tails > 0
+            framed.mask[framed.token_offsets[1:][has_eos] - 1] = tokens.mask[
+                (tokens.token_offsets[1:] - tails)[has_eos]
+            ]
+        return framed
+
     def _framed(self, tokens: TokenBatch) -> TokenBatch:
         """Put the framing around each document, or around each side of a preference pair."""
         if not self.options.is_preferences:
-            return tokens.framed(self.framing.prefix, self.framing.suffix)
-        sides = TokenBatch.from_lengths(tokens.ids, tokens.lengths, tokens.mask)
-        sides = sides.framed(self.framing.prefix, self.framing.suffix)
+            return self._framed_once(tokens)
+        sides = self._framed_once(TokenBatch.from_lengths(tokens.ids, tokens.lengths, tokens.mask))
         return dataclasses.replace(sides, sequence_counts=tokens.sequence_counts)
 
     def _report(self, notes: Iterable[Note]) -> None:
         """Count the notes in the tally. Call this last, since the documents of a failed batch are encoded again."""
         for note, count in Counter(notes).items():
             self.tally.count(note.cause, count)
-            self.tally.warn(note.warning)
+            if note.warning:
+                self.tally.warn(note.warning)
 
     def encode(self, documents: DocumentBatch) -> Iterator[DocumentBatch]:
         """Yield the documents in order, with their tokens.

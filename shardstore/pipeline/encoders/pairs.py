@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardstore.chat.notes import EQUAL_SIDES, NO_SHARED_PROMPT, Note
 from shardstore.errors import OptionError, RecordError
 from shardstore.inputs.tally import Tally
 from shardstore.native.arrays import join_ranges
@@ -55,7 +56,7 @@ class PairEncoder(Encoder):
         ids, lengths = engine.encode(texts)
         return ids.astype(self.dtype) + self.id_offsets.get(side, 0), lengths
 
-    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+    def _tokenize(self, documents: DocumentBatch) -> DocumentBatch:
         records, notes = records_of(documents, self.options)
         values = _texts_of(records)
         prompts, completions = map(Texts.of, zip(*values))
@@ -74,8 +75,8 @@ class PairEncoder(Encoder):
         joined = join_ranges(ids, starts.ravel(), (starts + lengths).ravel())
         mask = np.repeat(np.tile([False, False, True], len(values)), lengths.ravel())
         text_sizes = prompts.sizes + self.separator_size + completions.sizes
-        self._report(notes)
-        return TokenBatch.from_lengths(joined, lengths.sum(axis=1), mask), text_sizes
+        self._report(notes + self._notes_on_spelling(prompts, completions))
+        return documents.with_tokens(TokenBatch.from_lengths(joined, lengths.sum(axis=1), mask), text_sizes)
 
 
 def _shared_length(first: np.ndarray, *others: np.ndarray) -> int:
@@ -92,6 +93,19 @@ def _shared_length(first: np.ndarray, *others: np.ndarray) -> int:
     return length
 
 
+def notes_on_preferences(pairs: TokenBatch) -> list[Note]:
+    """Return a note for each preference pair that teaches nothing, or not what it seems to."""
+    assert pairs.mask is not None
+    ids, masks = unflatten((pairs.ids, pairs.lengths)), unflatten((pairs.mask, pairs.lengths))
+    found = []
+    for chosen, rejected, chosen_mask, rejected_mask in zip(ids[::2], ids[1::2], masks[::2], masks[1::2]):
+        if np.array_equal(chosen[chosen_mask], rejected[rejected_mask]):
+            found.append(EQUAL_SIDES)
+        elif not _shared_length(chosen[:1], rejected[:1]):
+            found.append(NO_SHARED_PROMPT)
+    return found
+
+
 class TextPreferenceEncoder(Encoder):
     """Encodes a preference pair of plain texts as two sequences: the chosen side and the rejected one.
 
@@ -100,7 +114,7 @@ class TextPreferenceEncoder(Encoder):
     the two answers have in common.
     """
 
-    def _tokenize(self, documents: DocumentBatch) -> tuple[TokenBatch, np.ndarray]:
+    def _tokenize(self, documents: DocumentBatch) -> DocumentBatch:
         records, notes = records_of(documents, self.options)
         values = _texts_of(records)
         engine = self.engines[0]
@@ -118,7 +132,6 @@ class TextPreferenceEncoder(Encoder):
 
         run_lengths = np.stack([prompt_lengths, lengths - prompt_lengths], axis=1)
         mask = np.repeat(np.tile([False, True], len(lengths)), run_lengths.ravel())
-        self._report(notes)
-        sequence_counts = np.full(len(values), 2)
-        text_sizes = sides.sizes.reshape(-1, 2).sum(axis=1)
-        return TokenBatch(ids.astype(self.dtype), lengths, sequence_counts, mask), text_sizes
+        tokens = TokenBatch(ids.astype(self.dtype), lengths, np.full(len(values), 2), mask)
+        self._report(notes + self._notes_on_spelling(sides[::2], sides[1::2]) + notes_on_preferences(tokens))
+        return documents.with_tokens(tokens, sides.sizes.reshape(-1, 2).sum(axis=1))

@@ -11,6 +11,7 @@ from shardstore.tokenizer.base import ROLES, Tokenizer
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer, spelling_of
 from shardstore.tokenizer.kinds.sentencepiece import SentencePieceTokenizer
 from shardstore.tokenizer.published.configuration import Configuration, DeclaredToken, needs_conversion, read_file
+from shardstore.tokenizer.structure import PATTERNS, steps
 from shardstore.wording import join_names
 
 # These classes give other ids than their .model does. Most move them all, as fairseq did; two change the text first.
@@ -19,6 +20,7 @@ _RENUMBERING = {
     *("mbart", "mbart50", "plbart", "nllb", "nllbmoe", "m2m100", "seamlessm4t", "seamlessm4tv2", "xglm", "marian"),
     *("speech2text", "speechtotext", "pegasus", "pegasusx", "bigbirdpegasus", "albert", "xlnet"),
 }
+_MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "ministral3", "pixtral", "voxtral")
 
 
 def _warn_of_other_ids(name: str, tokens: list[DeclaredToken], id_of: Callable[[str], int | None]) -> None:
@@ -45,6 +47,19 @@ def _warn_if_eos_is_replaced(tokenizer: Tokenizer, configuration: Configuration)
         )
 
 
+def _warn_of_mistrals_wrong_pattern(tokenizer: HuggingFaceTokenizer, configuration: Configuration) -> None:
+    """Warn if a Mistral model's tokenizer.json has Llama 3's split pattern, which an old converter put there."""
+    model_type = configuration.settings.get("model_type")
+    is_mistral = model_type in _MISTRAL_TYPES or (model_type is None and "[INST]" in tokenizer.special_tokens)
+    patterns = [step.get("pattern") for step in steps(tokenizer.spec, "pre_tokenizer")]
+    if is_mistral and {"Regex": PATTERNS["gpt4"]} in patterns:
+        warn(
+            f"The tokenizer.json of {tokenizer.name} has a split pattern that Mistral's models weren't trained with, "
+            "so some words get the wrong ids. Give its tekken.json as the tokenizer, or pass "
+            "AutoTokenizer.from_pretrained(NAME, fix_mistral_regex=True)."
+        )
+
+
 def configured_huggingface(data: bytes, configuration: Configuration, name: str) -> Tokenizer:
     """Load a tokenizer.json with its configuration.
 
@@ -65,6 +80,7 @@ def configured_huggingface(data: bytes, configuration: Configuration, name: str)
         tokenizer = HuggingFaceTokenizer(orjson.dumps(spec), configuration.settings, name)
     _warn_of_other_ids(name, changed, tokenizer.id_of)
     _warn_if_eos_is_replaced(tokenizer, configuration)
+    _warn_of_mistrals_wrong_pattern(tokenizer, configuration)
     return tokenizer
 
 

@@ -1,7 +1,7 @@
-"""Recognize a build that version 0.1.0 made from the same request, so that repeating it still does nothing.
+"""Recognize a build that an earlier version made from the same request, so that repeating it still does nothing.
 
-Its signature may differ from today's. That version took a folder's side files and held-out splits for training data,
-and it read less of a tokenizer's configuration.
+Its signature may differ from today's. Version 0.1.0 took a folder's side files and held-out splits for training data,
+and it read less of a tokenizer's configuration. Neither it nor version 0.2.0 followed a dataset's card.
 """
 
 import os
@@ -12,7 +12,9 @@ from shardstore.pipeline.plan import Plan, Signature
 from shardstore.wording import join_names
 
 
-def _has_same_settings(then: Signature, now: Signature) -> bool:
+def _has_same_settings(then: Signature, now: Signature, version: str) -> bool:
+    if version != "0.1.0":
+        return then.settings == now.settings
     ignored = {} if "--messages-field" in now.settings else {"tokenizer files": None}  # They hold the chat template.
     return then.settings | ignored == now.settings | ignored
 
@@ -47,17 +49,18 @@ def _now_held_back(then: Signature, plan: Plan) -> list[str] | None:
 
 
 def same_request(history: list[dict[str, Any]], plan: Plan) -> dict[str, Any] | None:
-    """Return the record of a build that version 0.1.0 made from this request, or None.
+    """Return the record of a build that an earlier version made from this request, or None.
 
     If there is one, warn of what today's build would do better.
     """
     for record in reversed(history):
-        if record.get("versions", {}).get("shardstore") != "0.1.0" or "signature" not in record:
+        version = record.get("versions", {}).get("shardstore")
+        if version not in ("0.1.0", "0.2.0") or "signature" not in record:
             continue
         then = Signature.from_flat(record["signature"])
-        held_back = _now_held_back(then, plan) if _has_same_settings(then, plan.signature) else None
-        if held_back is not None:
+        held_back = _now_held_back(then, plan) if _has_same_settings(then, plan.signature, version) else None
+        if held_back or (held_back is not None and version == "0.1.0"):
             fault = f"read {join_names(held_back)} as data" if held_back else "read the tokenizer's files otherwise"
-            warn(f"Version 0.1.0 made this build in {plan.job.path}, and {fault}. To correct that, give --overwrite.")
+            warn(f"Version {version} made this build in {plan.job.path}, and {fault}. To mend that, give --overwrite.")
             return record
     return None
