@@ -97,6 +97,23 @@ def masking() -> list[dict]:
     return [row | {"ratio": row["MaskedLM batches/s"] / row["collator batches/s"]} for row in rows]
 
 
+def infilling() -> list[dict]:
+    """One pass over the corpus, with GPT-2's vocabulary and StarCoder's sentinels, by the CPU time of all threads."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(DATA / "tokenizers/gpt2/tokenizer.json"))
+    tokenizer.add_special_tokens(["<fim_prefix>", "<fim_suffix>", "<fim_middle>"])
+    ss.build(DATA / "whole.jsonl", FILES / "infill", tokenizer, overwrite=True, progress=False)
+    rows = []
+    for kind, length in [(ss.Chunks, 1024), (ss.Chunks, 8192), (ss.Packed, 1024)]:
+        loader = ss.Loader(ss.Infill(kind(ss.open(FILES / "infill"), length)), 32768 // length)
+        began = time.process_time()
+        tokens = sum(batch["input_ids"].numel() for batch in loader)
+        rate = tokens / (time.process_time() - began) / 1e6
+        rows.append({"view": f"{kind.__name__} of {length}", "million tokens a CPU second": rate})
+    return rows
+
+
 def training(device: str) -> list[dict]:
     """The share of a step that passes inside `next`, for a model so small that data matters as much as it can."""
     rows, shape = [], (8, 128) if device == "cpu" else (32, 1024)
@@ -140,6 +157,7 @@ def main() -> None:
     print(f"\nPadding in Packed at 1,024: {ss.Packed(ss.open(FILES / '64'), 1024).stats}")
     if not quick:
         report("masking", masking())
+        report("infilling", infilling())
         report(
             "training", [row for device in ["cpu", *["cuda"] * torch.cuda.is_available()] for row in training(device)]
         )

@@ -29,15 +29,24 @@ LINE_WIDTH = 100
 
 # Members that have no underscore because other modules of the package use them. An entry also holds for subclasses.
 INTERNAL = {
+    "CausalView": "rows_before_append with_breaks",
     "Chunks": "with_started_row",
     "Loader": "batch_sampler dataset steps_into_run",
-    "Mixture": "counts in_lanes lanes resumed rows_of_sources saved_stages",
+    "Mixture": "counts courses in_lanes lanes resumed rows_of_sources saved_stages source_locked_to_ranks with_sources",
     "Store": "as_stored reader",
     "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
-    "View": """FIELDS backing_stores has_windows locate may_read_in_background read_located row_readers rows_in_window
-        spans take_located watch_sampler with_fields with_same_transforms without_transforms""",
+    "View": """FIELDS backing_stores count_scored_targets fields_known_from has_windows locate may_read_in_background
+        read_located row_readers rows_in_window spans take_located watch_sampler with_fields with_same_transforms
+        without_transforms""",
 }
-MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Store", "Summary", "Tokenizer", "View"}  # so no constructor is shown
+MADE_BY_THE_LIBRARY = {
+    "NanochatTokenizer",
+    "Step",
+    "Store",
+    "Summary",
+    "Tokenizer",
+    "View",
+}  # so no constructor is shown
 
 # The first word of a name's module decides its section. A name from any other module goes under the last heading.
 SECTIONS = {

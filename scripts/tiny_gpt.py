@@ -49,6 +49,20 @@ def train_step(
     return loss.detach()
 
 
+def train_whole_step(model: nn.Module, optimizer: torch.optim.Optimizer, step: ss.Step, world_size: int) -> float:
+    """Add up the gradients of a step's batches, and return its mean loss. DDP divides them by the world size."""
+    optimizer.zero_grad()
+    total = torch.zeros((), device=step.batches[0]["targets"].device)
+    for batch in step.batches:
+        loss = token_losses(model, batch["input_ids"], batch["targets"]).sum() / max(step.scored_tokens, 1)
+        (loss * world_size).backward()
+        total += loss.detach()
+    optimizer.step()
+    if world_size > 1:
+        torch.distributed.all_reduce(total)
+    return total.item()
+
+
 @torch.no_grad()
 def bits_per_byte(model: nn.Module, store: ss.Store, seq_len: int, device: str = "cpu") -> float:
     """Over every token of the split, once, shared among the ranks."""

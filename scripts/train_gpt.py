@@ -8,11 +8,12 @@ Stop it at any time. The same command goes on from the last checkpoint, also wit
 
 import argparse
 import os
+from itertools import takewhile
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from tiny_gpt import TinyGPT, bits_per_byte, train_step
+from tiny_gpt import TinyGPT, train_whole_step
 from torch.nn.parallel import DistributedDataParallel
 
 import shardstore as ss
@@ -24,7 +25,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("store", help="with a train and a val split")
     parser.add_argument("--out", type=Path, required=True, help="folder for the checkpoint")
     parser.add_argument("--steps", type=int, default=1000, help=default)
-    parser.add_argument("--batch-size", type=int, default=32, help=f"of all processes together {default}")
+    parser.add_argument("--batch-size", type=int, default=32, help=f"rows in a step, of all processes {default}")
+    parser.add_argument("--micro-batch", type=int, default=2, help=f"rows that a process takes at once {default}")
     parser.add_argument("--seq-len", type=int, default=128, help=default)
     parser.add_argument("--width", type=int, default=128, help=default)
     parser.add_argument("--layers", type=int, default=4, help=default)
@@ -42,17 +44,10 @@ def join_processes() -> str:
     return device
 
 
-def main() -> None:
-    parser = make_parser()
-    arguments = parser.parse_args()
+def main(arguments: argparse.Namespace) -> None:
     device = join_processes()
-    world_size = dist.get_world_size() if dist.is_initialized() else 1
-    if arguments.batch_size % world_size:
-        parser.error(f"--batch-size must be a multiple of the {world_size} processes")
-
-    store, val = ss.open(arguments.store), ss.open(arguments.store, "val")
-    view = ss.Chunks(store, arguments.seq_len)
-    loader = ss.Loader(view, arguments.batch_size // world_size, epochs=None, device=device)
+    store = ss.open(arguments.store)
+    loader = ss.Loader(ss.Chunks(store, arguments.seq_len), arguments.micro_batch, epochs=None, device=device)
     torch.manual_seed(0)
     model = TinyGPT(store.vocab_size, arguments.seq_len, arguments.width, arguments.layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
@@ -63,25 +58,22 @@ def main() -> None:
             parts[name].load_state_dict(state)
     trained = DistributedDataParallel(model) if dist.is_initialized() else model
 
-    batches = iter(loader)
-    while loader.step < arguments.steps:
-        batch = next(batches)
-        loss = train_step(trained, optimizer, batch["input_ids"], batch["targets"])
-        if dist.is_initialized():
-            dist.all_reduce(loss)
+    for step in takewhile(lambda step: step.number < arguments.steps, loader.steps(arguments.batch_size)):
+        loss = train_whole_step(trained, optimizer, step, loader.world_size)
+        done = step.number + 1
         if loader.rank == 0:
-            print(f"step {loader.step} loss {loss.item() / world_size:.6f}", flush=True)
-        if loader.rank == 0 and (loader.step % arguments.save_every == 0 or loader.step == arguments.steps):
+            print(f"step {done} loss {loss:.6f}", flush=True)
+        if loader.rank == 0 and (done % arguments.save_every == 0 or done == arguments.steps):
             arguments.out.mkdir(parents=True, exist_ok=True)
             torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint.with_suffix(".tmp"))
             checkpoint.with_suffix(".tmp").replace(checkpoint)
 
-    result = bits_per_byte(model, val, arguments.seq_len, device)
+    result = ss.evaluate_bpb(model, ss.open(arguments.store, "val"), arguments.seq_len, across_ranks=True)
     if loader.rank == 0:
-        print(f"validation bits per byte {result:.6f}")
+        print(f"validation bits per byte {result['bits_per_byte']:.6f}")
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    main(make_parser().parse_args())

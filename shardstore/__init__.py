@@ -39,12 +39,14 @@ _HOMES = {
     "Padded": "views.packed",
     "MaskedLM": "views.masked",
     "Preferences": "views.preferences",
+    "Infill": "views.infill",
     "Mixture": "views.mixture",
     "load_mixture": "views.mixture_file",
     "sample": "views.sample",
     "sft_dataset": "adapters.trl",
     "varlen": "views.varlen",
     "Loader": "loader.loader",
+    "Step": "loader.steps",
     "load_tokenizer": "tokenizer.load",
     "Tokenizer": "tokenizer.base",
     "CompositeTokenizer": "tokenizer.kinds.composite",
@@ -70,6 +72,7 @@ if _TYPE_CHECKING:
     from shardstore.errors import StoreError as StoreError
     from shardstore.errors import TokenizerError as TokenizerError
     from shardstore.loader import Loader as Loader
+    from shardstore.loader.steps import Step as Step
     from shardstore.measure.compare import compare as compare
     from shardstore.measure.evaluate import evaluate_bpb as evaluate_bpb
     from shardstore.measure.meter import BitsPerByte as BitsPerByte
@@ -85,6 +88,7 @@ if _TYPE_CHECKING:
     from shardstore.tokenizer.load import load_tokenizer as load_tokenizer
     from shardstore.views.base import View as View
     from shardstore.views.chunks import Chunks as Chunks
+    from shardstore.views.infill import Infill as Infill
     from shardstore.views.masked import MaskedLM as MaskedLM
     from shardstore.views.mixture import Mixture as Mixture
     from shardstore.views.mixture_file import load_mixture as load_mixture

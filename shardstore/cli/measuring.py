@@ -102,7 +102,8 @@ def _bpb(arguments: Any) -> None:
     if longest and seq_len > longest:
         raise OptionError(f"{arguments.model} takes at most {longest} tokens; lower --seq-len.")
     stride = arguments.stride
-    result = evaluate_bpb(model, store, seq_len, stride=stride, batch_size=arguments.batch_size, progress=True)
+    options = {"batch_size": arguments.batch_size, "start_with_bos": arguments.start_with_bos}
+    result = evaluate_bpb(model, store, seq_len, stride=stride, progress=True, **options)
     if arguments.json:
         return print(json.dumps(result | {"seq_len": seq_len, "stride": stride or seq_len}, indent=2))
     print(f"{result['bits_per_byte']:.4f} bits per byte, token perplexity {result['token_perplexity']:.2f}")
@@ -169,6 +170,7 @@ def add_commands(commands: Any) -> None:
     add("--split", default="val", metavar="NAME", help="(default: val)")
     add("--seq-len", type=count, metavar="N", help="the context (default: the model's, up to 2048)")
     add("--stride", type=count, metavar="N", help="new tokens in each later window (default: the whole context)")
+    add("--start-with-bos", action="store_true", help="start every window with a BOS, as Gemma needs")
     add("--batch-size", type=count, default=4, metavar="N", help="(default: 4)")
     add("--device", help="(default: cuda if there is one)")
     add("--json", action="store_true", help="print JSON")

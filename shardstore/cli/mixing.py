@@ -9,14 +9,18 @@ from shardstore.wording import aligned, one_line
 
 def _sources(mixture: Any, tokens: int) -> list[dict[str, Any]]:
     """Return the figures of each source, for a run of this many tokens."""
+    from shardstore.views.mixture import scored_in_a_row
+
     rows = tokens // mixture.seq_len
     counts = mixture.counts(rows)
     passes = mixture.passes(rows)
+    scored = {name: counts[name] * scored_in_a_row(view) for name, view in mixture.sources.items()}
     found = []
     for name, view in mixture.sources.items():
         # A view with `stats` pads its rows, and padding doesn't count as tokens given.
         tokens_in_row = view.stats["tokens"] / len(view) if hasattr(view, "stats") else view.seq_len
         given = {"tokens": round(counts[name] * tokens_in_row), "share": counts[name] / max(rows, 1)}
+        given |= {"scored_tokens": round(scored[name]), "scored_share": scored[name] / (sum(scored.values()) or 1)}
         found.append({"source": name, "stored_tokens": view.store.num_tokens, **given, "passes": passes[name]})
     return found
 
@@ -30,10 +34,11 @@ def _mix(arguments: Any) -> None:
     sources = _sources(mixture, tokens)
     if arguments.json:
         return print(json.dumps(sources, indent=2))
-    table = [["source", "stored tokens", "tokens given", "share of rows", "passes"]]
+    table = [["source", "stored tokens", "tokens given", "share of rows", "of scored tokens", "passes"]]
     for row in sources:
-        figures = f"{row['stored_tokens']:,}", f"{row['tokens']:,}", f"{row['share']:.1%}", f"{row['passes']:,.2f}"
-        table.append([one_line(row["source"]), *figures])
+        tokens_cells = f"{row['stored_tokens']:,}", f"{row['tokens']:,}"
+        share_cells = f"{row['share']:.1%}", f"{row['scored_share']:.1%}"
+        table.append([one_line(row["source"]), *tokens_cells, *share_cells, f"{row['passes']:,.2f}"])
     print("\n".join(aligned(table)))
 
 

@@ -6,6 +6,7 @@ batches that it hands out. The rest is done by:
     ranks        which rank this is
     schedule     where each step stands in the epochs, and where a loop ends
     row_order    which row stands at each place
+    steps        grouping the batches into optimizer steps
     prefetch     making the batches, several steps at a time
     background   doing that on another thread
 
@@ -13,8 +14,9 @@ For other people's trainers, there are `dataloader`, `checkpointable` and `misus
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -23,6 +25,7 @@ from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.device import AS_NUMPY, Destination, import_torch
 from shardstore.errors import MissingExtraError, OptionError, warn
 from shardstore.loader import misuse
+from shardstore.loader.appended import APPENDED
 from shardstore.loader.background import Background
 from shardstore.loader.checkpointable import Checkpointable, Stateful, check_loaded_whole
 from shardstore.loader.prefetch import Block, RankReader, pad_rows
@@ -38,7 +41,9 @@ from shardstore.loader.schedule import (
     find_step,
     first_step_of,
     must_stop,
+    start_of_present_length,
 )
+from shardstore.loader.steps import Mark, Ramp, Step, Timeline, marked
 from shardstore.loader.trace import documents_of_rows
 from shardstore.views.base import View
 
@@ -81,6 +86,10 @@ def _refusal_to_change(name: str) -> OptionError:
     )
 
 
+def _count_scored(order: RowOrder, start: Cursor, rows: int, length: int) -> int:
+    return order.view.count_scored_targets(order.locate(start, np.arange(rows), length))
+
+
 class _Sampler(NamedTuple):
     set_epoch: Callable[[int], None]
 
@@ -105,10 +114,16 @@ class Loader:
 
     A loop goes on from where the last one stopped. With `restart=True`, which is for validation, every loop starts
     from the first row. A thread reads up to 64 MB of batches ahead, unless `background` is False.
+
+    With `appended="next_epoch"` or `"now"`, a state from before an append resumes, and the new documents join at that
+    time. With `rotate_ranks=True`, the ranks swap their shares of the global batch from step to step.
     """
 
     _ahead: _Ahead | None
     _latest_loop: Loop | None  # the one that took the latest batch since the Loader was made or moved
+    _appended: str | None = None
+    _ramp: Ramp | None = None  # of the latest loop, if that took whole steps
+    _marks: Sequence[Mark] = ()
 
     def __init__(
         self,
@@ -126,13 +141,18 @@ class Loader:
         background: bool = True,
         restart: bool = False,
         group: Any = None,
+        appended: str | None = None,
+        rotate_ranks: bool = False,
     ) -> None:
+        check_choice("appended", appended, APPENDED)
+        self._appended = appended
         if group is not None:
             if (rank, world_size) != (None, None):
                 raise OptionError("Give either group, or rank and world_size.")
             rank, world_size = place_in(group)
         self._ranks = Ranks(rank, world_size)
         self._order = _checked_order(view, shuffle, seed)
+        self._order.rotates_ranks = check_flag("rotate_ranks", rotate_ranks)
         self._pace = _checked_pace(view, batch_size, self.world_size, tail)
         self._order.set_lanes(self._pace.batch)
         self.numpy = check_flag("numpy", numpy)
@@ -236,6 +256,7 @@ class Loader:
         if self._cursor != START and not (is_at_edge and order.has_epochs and self._order.has_epochs):
             raise _refusal_to_change("view")
         order.set_lanes(pace.batch)
+        order.rotates_ranks = self._order.rotates_ranks
         self._order, self._pace = order, pace
         self._forget_earlier_steps()
 
@@ -359,18 +380,23 @@ class Loader:
         self._ranks.warn_of_missing_group()
         self._warn_of_state_past_end()
         self._order.warn_of_requests(self._pace.batch)
+        self._order.warn_of_locked_ranks(self.batch_size, self.world_size)
         misuse.warn_of_lightning(restart=self.restart, is_endless=self.epochs is None)
         misuse.warn_of_dividing_twice(self._ranks)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def _begin_loop(self, ramp: Ramp | None) -> Loop:
         self._follow_group()
+        self._ramp = ramp
         if self.restart:
             self._go_to(START, [])
         if self._latest_loop is None:
             self._warn_of_first_loop()
         misuse.warn_of_workers(self._ranks)
+        return Loop(batches=0, steps_of_run=self._steps_of_run(), knows_length=False)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        loop = self._begin_loop(None)
         destination = self._destination()
-        loop = Loop(batches=0, steps_of_run=self._steps_of_run(), knows_length=False)
         while self._pace.steps_from(self._cursor.position) or self._enter_next_epoch(loop):
             ahead = self._ahead_with_next_step(destination)
             assert ahead.block is not None
@@ -399,6 +425,75 @@ class Loader:
     def _steps_of_run(self) -> int:
         return (self.epochs or 0) * self._pace.steps_from(0)
 
+    # Optimizer steps.
+
+    def steps(self, rows: int | Mapping[Any, int]) -> Iterator[Step]:
+        """Return the run as optimizer steps of so many rows, over all ranks. Each has several of this rank's batches.
+
+        To ramp the size up, give it by the number of tokens before it, as in `{0: 256, "10B": 1024}`. `tail` says what
+        becomes of an epoch's last rows if they don't fill a whole step.
+        """
+        self._follow_group()
+        ramp = Ramp(rows, self.view.seq_len)
+        ramp.check(self._pace, self.world_size)
+        self._ramp = ramp
+        return self._whole_steps(ramp)
+
+    def _whole_steps(self, ramp: Ramp) -> Iterator[Step]:
+        loop = self._begin_loop(ramp)
+        while True:
+            ramp.check(self._pace, self.world_size)  # The batch size may have been changed.
+            if not ramp.batches_from(self._cursor, self._pace) and not self._leave_rest_of_epoch():
+                return
+            start = self._cursor
+            self._marks = marked(self._marks, ramp, start.rows)
+            batches = self._take_all_or_none(ramp.batches_from(start, self._pace))
+            self._latest_loop = loop
+            rows = self._cursor.rows - start.rows
+            count_scored = partial(_count_scored, copy.copy(self._order), start, rows, self._pace.length)
+            yield Step(self._marks[-1].number_at(start.rows), batches, count_scored)
+
+    def _leave_rest_of_epoch(self) -> bool:
+        """Move to the next epoch, and return whether the run goes on there."""
+        has_ended = self.epochs is not None and (self.epoch + 1) % self.epochs == 0
+        if has_ended or self._pace.steps_from(self._cursor.position):
+            self._ahead = None
+        self._cursor = self._cursor.in_next_epoch()
+        self._history = continued(self._history, self._cursor, self._pace)
+        return not has_ended
+
+    def _take_all_or_none(self, count: int) -> list[dict[str, Any]]:
+        """Take the next batches. After an error, the Loader stands before the first of them again."""
+        start, destination = self._cursor, self._destination()
+        batches = []
+        try:
+            for _ in range(count):
+                ahead = self._ahead_with_next_step(destination)
+                assert ahead.block is not None
+                batch, self._cursor = ahead.block.batches.pop(self._cursor.step)
+                batches.append({field: ahead.send(part) for field, part in batch.items()} if ahead.send else batch)
+        except BaseException:
+            self._cursor, self._ahead = start, None
+            raise
+        return batches
+
+    def _timeline(self, is_enough: Callable[[Timeline], bool]) -> Timeline:
+        """Return the run so far. After a call of `steps`, go on into the future until that is enough."""
+        so_far = Timeline(self._history, list(self._marks), self._cursor)
+        if self._ramp is None:
+            return so_far
+        self._ramp.check(self._pace, self.world_size)
+        return next(filter(is_enough, so_far.continuations(self._ramp, self._pace)))
+
+    def inspect_step(self, number: int) -> list[tuple[dict[str, Any], list[list[dict[str, Any]]]]]:
+        """Return what `inspect` gives for each batch of an optimizer step. For a future one, call `steps` first."""
+        self._follow_group()
+        number = check_int("number", number, 0)
+        timeline = self._timeline(lambda timeline: timeline.has_step(number))
+        if not timeline.has_step(number):
+            raise OptionError(f"Step {number:,} hasn't been taken. Call steps(...) first, to say how large steps are.")
+        return [self.inspect(step) for step in timeline.batches_of(number)]
+
     # Moving about, saving and resuming.
 
     def seek(self, step: int) -> None:
@@ -407,12 +502,16 @@ class Loader:
         if self.restart:
             raise OptionError("With restart=True, every loop starts from the first row, so seek would do nothing.")
         self._follow_group()
-        if step == self._history[0][0].step:
-            self._go_to(START if step == 0 and not self._order.starts else self._history[0][0], [])
+        earliest = start_of_present_length(self._history) if self._order.has_epochs else self._history[0][0]
+        if self._history[0][0].step <= step < earliest.step:
+            raise OptionError(f"The store grew at step {earliest.step:,}. To go back further, load a state of then.")
+        if step == earliest.step:
+            self._go_to(START if step == 0 and not self._order.starts else earliest, self._history)
             return
+        history, self._marks, _ = self._timeline(lambda timeline: timeline.end.step >= step)
         # One step on from the one before, so that at an epoch's edge it stands where an unbroken run would.
-        before, pace = find_step(self._history, step - 1)
-        self._go_to(pace.after(before), self._history)
+        before, pace = find_step(history, step - 1)
+        self._go_to(pace.after(before), history)
 
     def inspect(self, step: int) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
         """Return this rank's batch at any step, and for each row the documents that it holds. The state stays.
@@ -422,8 +521,10 @@ class Loader:
         A step taken with another global batch size has its rows divided among the present ranks.
         """
         self._follow_group()
-        cursor, pace = find_step(self._history, check_int("step", step, 0))
-        offsets = np.array_split(np.arange(pace.batch), self.world_size)[self.rank]
+        step = check_int("step", step, 0)
+        cursor, pace = find_step(self._timeline(lambda timeline: timeline.end.step > step).history, step)
+        [share] = self._order.shares_of(self.rank, self.world_size, cursor, pace, 1)
+        offsets = np.array_split(np.arange(pace.batch), self.world_size)[share]
         if not len(offsets):
             raise OptionError(f"Step {step} had {pace.batch} rows, so rank {self.rank} of {self.world_size} has none.")
         located = self._order.locate_padded(cursor, offsets, pace.length)
@@ -445,18 +546,21 @@ class Loader:
         It counts the batches that were handed out.
         """
         self._follow_group()
-        return self._order.save(self._cursor, self._history)
+        return self._order.save(self._cursor, self._history, self._marks)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from `state`. The world size and the batch size may differ, and so may a Mixture's weights.
 
-        A Mixture may also have new sources. A Loader with `restart=True` has no place to resume, and stays as it is.
+        A Mixture may also have new sources, or go on from a run over just one of them. A Loader with `restart=True`
+        has no place to resume, and stays as it is.
         """
         if self.restart:
             return
         self._follow_group()
         check_loaded_whole(state)
-        loaded = self._order.resume(state)
+        loaded = self._order.resume(state, self._appended)
+        self._pace = self._pace._replace(length=len(self.view))  # Appended documents are packed apart.
+        self._marks = loaded.marks
         self._go_to(loaded.cursor, loaded.history)
 
     # For other people's trainers.

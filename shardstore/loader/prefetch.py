@@ -77,8 +77,10 @@ class _Group:
     def read(self, rows: range, memory: BatchMemory) -> Batch:
         view = self.view
         if self._rows is not None:
-            arrays = {field: memory.empty((len(rows), view.seq_len)) for field in view.fields}
+            known = view.fields_known_from(self.located[rows.start : rows.stop])
+            arrays = {field: memory.empty((len(rows), view.seq_len)) for field in view.fields if field not in known}
             self._rows.write(rows, Outputs(**arrays), is_prefetched=True)
+            arrays |= {field: memory.copy_of(values) for field, values in known.items()}
         else:
             as_read = view.read_located(self.located[rows.start : rows.stop])
             arrays = {field: memory.copy_of(values) for field, values in as_read.items()}
@@ -107,7 +109,7 @@ class RankReader:
         self.order, self.pace, self.batch_size, self.memory = order, pace, batch_size, memory
         self.view = view = order.view
         self.block_bytes = BLOCK_BYTES if is_in_background else _FOREGROUND_BLOCK_BYTES
-        self.rank_rows = rank * batch_size + np.arange(batch_size)  # of a step's rows
+        self.rank = rank
         self.is_fetched = any(store.reader.stream.is_fetched for store in view.backing_stores())
         self._set_block_steps(step_bytes=8 * batch_size * view.seq_len * len(view.fields))
 
@@ -116,7 +118,9 @@ class RankReader:
         self.block_steps = _steps_within(self.block_bytes, step_bytes)
 
     def _group(self, cursor: Cursor, steps: int) -> _Group:
-        offsets = (np.arange(steps)[:, None] * self.pace.batch + self.rank_rows).ravel()
+        shares = self.order.shares_of(self.rank, self.pace.batch // self.batch_size, cursor, self.pace, steps)
+        first_offsets = np.arange(steps) * self.pace.batch + shares * self.batch_size
+        offsets = (first_offsets[:, None] + np.arange(self.batch_size)).ravel()
         real_rows = int(offsets.searchsorted(self.pace.length - cursor.position))
         return _Group(self.view, cursor, self.order.locate_padded(cursor, offsets, self.pace.length), real_rows)
 

@@ -9,14 +9,18 @@ epochs only say where a loop ends.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from shardstore.errors import OptionError, StateError, warn
 from shardstore.lanes import Lanes
-from shardstore.loader.schedule import Cursor, History
+from shardstore.loader.appended import COUNTS, Fit, fit_to_state
+from shardstore.loader.schedule import Cursor, History, Pace
 from shardstore.loader.state import State, check_identity
+from shardstore.loader.steps import Mark
 from shardstore.loader.windows import (
     ONLY_SOURCE,
     Starts,
@@ -27,13 +31,17 @@ from shardstore.loader.windows import (
 )
 from shardstore.order import hash64, permute, permute_blocks, permute_windows
 from shardstore.views.base import View
+from shardstore.views.course import Append, Course, Leg
 from shardstore.views.mixture import Mixture, Stages
+from shardstore.wording import join_names
 
 
 class RowOrder(ABC):
     """The order of a view's rows. `order_of` makes the right kind."""
 
     has_epochs: ClassVar[bool]  # whether each epoch has an order of its own, which the seed and the shuffle decide
+    courses: Mapping[str, Course] = MappingProxyType({})  # by source, from a loaded state
+    rotates_ranks = False
 
     def __init__(self, view: View, shuffle: bool | str, seed: int) -> None:
         self.declared_view = view  # as the user made it
@@ -70,39 +78,57 @@ class RowOrder(ABC):
         """Return the weights that a state must keep."""
 
     @abstractmethod
-    def _resume(self, state: State, saved_identity: dict[str, Any]) -> State:
+    def _resume(self, state: State, saved_identity: dict[str, Any], appended: str | None) -> State:
         """Check the state, and change the view to go on from it. Return it in rows of the present length."""
 
     def locate_padded(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         """Do as `locate` does. Past the epoch's end, its last row stands in for the padding."""
         return self.locate(cursor, np.minimum(offsets, length - 1 - cursor.position), length)
 
+    def shares_of(self, rank: int, world_size: int, cursor: Cursor, pace: Pace, steps: int) -> np.ndarray:
+        """Return which share of the global batch a rank takes, in each of some steps from the cursor on."""
+        if not self.rotates_ranks:
+            return np.full(steps, rank)
+        turns = cursor.step + np.arange(steps)
+        if self.lanes:  # A rank keeps its lanes for a round, or it would fetch the blocks of all.
+            turns = (self.place_of(cursor) + pace.batch * np.arange(steps)) // self.lanes.round_rows
+        return (rank + (hash64(turns) % np.uint64(world_size)).astype(np.int64)) % world_size
+
+    def warn_of_locked_ranks(self, batch_size: int, world_size: int) -> None:  # noqa: B027 - only a mixture has sources
+        """Warn if some ranks would get far less of a source than their share."""
+
     def set_lanes(self, width: int) -> None:
         """Under shuffle="lanes", use this many."""
         if self.shuffle == "lanes":
             self.lanes = Lanes.of(width, self.view.without_transforms().seq_len)
 
-    def identity(self) -> dict[str, Any]:
-        """Return what a state must match."""
-        return self.view.identity() | ({"seq_len": self.view.seq_len} if self.lanes else {})
+    def _identity(self, view: View) -> dict[str, Any]:
+        """Return what a state of this view in this order must match."""
+        return view.identity() | ({"seq_len": view.seq_len} if self.lanes else {})
 
-    def save(self, cursor: Cursor, history: History) -> dict[str, Any]:
+    def save(self, cursor: Cursor, history: History, marks: Sequence[Mark]) -> dict[str, Any]:
         seq_len = self.view.seq_len if self.view.has_windows and not self.lanes else None
         lane_count = self.lanes.width if self.lanes else None
-        return State(cursor, history, self._stages(), seq_len, self.starts, lane_count).to_json(self.identity())
+        state = State(cursor, history, self._stages(), seq_len, self.starts, lane_count, self.courses, marks)
+        return state.to_json(self._identity(self.view))
 
-    def resume(self, saved: dict[str, Any]) -> State:
+    def resume(self, saved: dict[str, Any], appended: str | None) -> State:
         """Take up what `save` returned, and return its contents. Raise `StateError` if it is of another run."""
         try:
             if "of" in saved and ("lanes" in saved) != (self.lanes is not None):
                 raise StateError(
                     'Only one of the state and this Loader has shuffle="lanes". Make the Loader as it was then.'
                 )
-            state = self._resume(State.from_json(saved), dict(saved["of"]))
+            as_saved = State.from_json(saved)
+            state = self._resume(as_saved, dict(saved["of"]), appended)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise StateError(f"This is not what Loader.state_dict() returns: {error!r}.") from None
         self.starts = state.starts
-        return state
+        self.courses = dict(state.courses)
+        if as_saved.marks and state.cursor.rows != as_saved.cursor.rows:  # The rows have another length.
+            last = [mark for mark in as_saved.marks if mark.rows <= as_saved.cursor.rows][-1]
+            return state._replace(marks=[Mark(last.number_at(as_saved.cursor.rows), state.cursor.rows, last.size)])
+        return state._replace(marks=as_saved.marks)
 
     def _take_lanes_of(self, state: State) -> None:
         if state.lanes is not None:
@@ -131,18 +157,24 @@ class EpochOrder(RowOrder):
 
     has_epochs = True
 
-    def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
-        indices = cursor.position + offsets
-        key = hash64(self.seed, cursor.epoch)
+    def _shuffled(self, positions: np.ndarray, length: int, key: np.ndarray) -> np.ndarray:
         if self.lanes:
-            indices = self.lanes.permute(indices, length, key)
-        elif self.shuffle:
-            order = permute_blocks if self.shuffle == "blocks" else permute
-            indices = permute_windows(order, indices, length, key, self.view.rows_in_window)
+            return self.lanes.permute(positions, length, key)
+        if not self.shuffle:
+            return positions
+        order = permute_blocks if self.shuffle == "blocks" else permute
+        return permute_windows(order, positions, length, key, self.view.rows_in_window)
+
+    def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
+        course = self.courses.get(ONLY_SOURCE, Course())
+        key = hash64(self.seed, cursor.epoch)
+        indices = course.rows_at(length, cursor.epoch, cursor.position + offsets, self._shuffled, key)
         return self.view.locate(indices, cursor.epoch)
 
     def place_of(self, cursor: Cursor) -> int:
-        return cursor.position
+        appends = self.courses.get(ONLY_SOURCE, Course()).appends
+        rows_before = [append.rows for append in appends if append.epoch == cursor.epoch]
+        return cursor.position - (len(self.view) - rows_before[0] if rows_before else 0)  # less its jump ahead
 
     def passes(self, cursor: Cursor) -> dict[str, float]:
         raise OptionError("passes() is for a Loader over a Mixture. For another view, see `epoch`.")
@@ -150,8 +182,8 @@ class EpochOrder(RowOrder):
     def warn_of_unused_options(self) -> None:
         pass
 
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
+    def _identity(self, view: View) -> dict[str, Any]:
+        return super()._identity(view) | {"shuffle": self.shuffle, "seed": self.seed if self.shuffle else None}
 
     def _is_scattered(self) -> bool:
         return self.shuffle is not False
@@ -159,9 +191,17 @@ class EpochOrder(RowOrder):
     def _stages(self) -> None:
         return None
 
-    def _resume(self, state: State, saved_identity: dict[str, Any]) -> State:
-        check_identity(saved_identity, self.identity())
-        view = self.declared_view
+    def _resume(self, state: State, saved_identity: dict[str, Any], appended: str | None) -> State:
+        course = state.courses.get(ONLY_SOURCE, Course())
+        view, identity, earlier = fit_to_state(self.declared_view, saved_identity, course, appended)
+        check_identity(identity, self._identity(view))
+        if earlier:
+            if appended == "now" and self.lanes:
+                raise StateError('With shuffle="lanes", new rows can\'t join this epoch. Give appended="next_epoch".')
+            _, epoch, position, _ = state.cursor
+            append = Append(earlier.documents, saved_identity["rows"], epoch, position, appended == "now")
+            course, position = course.after(append, len(view))
+            state = state._replace(cursor=state.cursor._replace(position=position), courses={ONLY_SOURCE: course})
         if state.seq_len and state.seq_len != view.seq_len:
             cursor, starts = rescale_chunks(state.cursor, state.starts, state.seq_len, view.seq_len, len(view))
             state = State(cursor, [], None, view.seq_len, starts, None)
@@ -216,22 +256,87 @@ class MixtureOrder(RowOrder):
     def _stages(self) -> Stages:
         return self._mixture_in(self.view).saved_stages()
 
-    def _resume(self, state: State, saved_identity: dict[str, Any]) -> State:
-        identity = self.identity()
-        if saved_identity["view"] == identity["view"]:  # The mixture may have gained sources.
-            identity = {key: value for key, value in identity.items() if key in saved_identity}
-        check_identity(saved_identity, identity)
+    def warn_of_locked_ranks(self, batch_size: int, world_size: int) -> None:
+        if world_size == 1 or self.rotates_ranks:
+            return
+        if source := self._mixture_in(self.view).source_locked_to_ranks(batch_size, world_size):
+            warn(
+                f"These weights repeat in step with the {world_size:,} ranks, so some ranks get far more of {source} "
+                "than others, or none. The global batch is right, but what is measured on one rank is not. To give "
+                "every rank its share, make the Loader with rotate_ranks=True."
+            )
+
+    def _as_of_a_mixture(
+        self, state: State, saved: dict[str, Any], appended: str | None
+    ) -> tuple[State, dict[str, Any]]:
+        """Turn the state of a run over one view into that of a mixture which has so far drawn only from that source."""
+        seed = saved.pop("seed")
+        if saved.pop("shuffle") is not True or state.seq_len:
+            raise StateError(
+                "A Mixture can go on from a run over one view only if that had shuffle=True and no window."
+            )
+        mixture = self._mixture_in(self.declared_view)
+        course = state.courses.get(ONLY_SOURCE, Course())
+        matching = []
+        for name, source in mixture.sources.items():
+            views = (source, self.declared_view.with_same_transforms(source))
+            fits = (fit_to_state(view, saved, course, appended) for view in views)
+            if any(fit.identity == fit.view.identity() for fit in fits):
+                matching.append(name)
+        if len(matching) != 1:
+            found = f"{join_names(matching)} all do" if matching else "none does"
+            raise StateError(
+                f"The state is of a run over one view, so exactly one source of this Mixture must have its data and "
+                f"its settings, and {found}. The state has: {saved}."
+            )
+        (name,) = matching
+        step, epoch, position, rows = state.cursor
+        course = course._replace(legs=(Leg(rows, epoch, position, saved["rows"]),), plain_run=(seed, epoch))
+        cursor = Cursor(step, *divmod(rows, len(mixture)), rows)
+        identity = {f"{name}: {key}": saved[key] for key in COUNTS if key in saved}
+        state = State(cursor, [], [(0, {name: 1.0})], None, {}, None, {name: course})
+        return state, identity | {"view": self.declared_view.identity()["view"]}
+
+    def _fit_sources(self, state: State, saved: dict[str, Any], appended: str | None) -> dict[str, Fit]:
+        fits = {}
+        for name, source in self._mixture_in(self.declared_view).sources.items():
+            counts = {key: saved[f"{name}: {key}"] for key in COUNTS if f"{name}: {key}" in saved}
+            fits[name] = fit_to_state(source, counts, state.courses.get(name, Course()), appended)
+            if fits[name].earlier and self.lanes:
+                raise StateError(f'With shuffle="lanes", {name} can\'t grow. Add its new documents as a new source.')
+        return fits
+
+    def _resume(self, state: State, saved_identity: dict[str, Any], appended: str | None) -> State:
+        if "shuffle" in saved_identity:
+            state, saved_identity = self._as_of_a_mixture(state, saved_identity, appended)
+        fits = self._fit_sources(state, saved_identity, appended)
+        saved = saved_identity | {f"{name}: {key}": n for name, fit in fits.items() for key, n in fit.identity.items()}
+        mixture = self._mixture_in(self.declared_view).with_sources({name: fit.view for name, fit in fits.items()})
+        identity = self._identity(self.declared_view.with_same_transforms(mixture))
+        if saved["view"] == identity["view"]:  # The mixture may have gained sources.
+            identity = {key: value for key, value in identity.items() if key in saved}
+        check_identity(saved, identity)
         if state.stages is None:
             raise KeyError("stages")
         self._take_lanes_of(state)
+        if self.lanes:
+            mixture = mixture.in_lanes(self.lanes)
 
-        mixture = self._mixture_in(self.declared_view)
         if state.seq_len and state.seq_len != mixture.seq_len:
             cursor, starts = rescale_mixture(mixture, state.stages, state.cursor, state.starts, state.seq_len)
             state = State(cursor, [], [], mixture.seq_len, starts, None)
         resumed = resumed_mixture(mixture, state.stages or [], state.cursor.rows, state.starts)
+        resumed.courses = courses = dict(state.courses)
+        for name, (view, _, earlier) in fits.items():
+            if earlier:
+                rows = saved_identity[f"{name}: rows"]
+                course = courses.get(name, Course(legs=(Leg(0, 0, 0, rows),)))
+                leg = course.place_after(resumed.counts(state.cursor.rows)[name])
+                append = Append(earlier.documents, rows, leg.epoch, leg.position, appended == "now")
+                course, position = course.after(append, len(view))
+                courses[name] = course._replace(legs=(*course.legs, leg._replace(position=position, rows=len(view))))
         self.view = self.declared_view.with_same_transforms(resumed)
-        return state
+        return state._replace(courses=courses)
 
 
 def order_of(view: View, shuffle: bool | str, seed: int) -> RowOrder:

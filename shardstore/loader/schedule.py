@@ -11,6 +11,7 @@ With 10 rows and a batch of 4, the steps begin at these cursors:
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from shardstore.errors import OptionError
@@ -73,7 +74,9 @@ def continued(history: History, cursor: Cursor, pace: Pace) -> History:
     """Return the history of a run that goes on from `cursor` at `pace`."""
     earlier = [(start, old_pace) for start, old_pace in history if start.step < cursor.step]
     if earlier and earlier[-1][1] == pace:
-        return earlier
+        next_start = cursor if pace.steps_from(cursor.position) else cursor.in_next_epoch()
+        if pace.at(earlier[-1][0], cursor.step) == next_start:  # It isn't where whole steps have cut an epoch short.
+            return earlier
     return [*earlier, (cursor, pace)]
 
 
@@ -85,6 +88,13 @@ def find_step(history: History, step: int) -> tuple[Cursor, Pace]:
         )
     start, pace = next((start, pace) for start, pace in reversed(history) if start.step <= step)
     return pace.at(start, step), pace
+
+
+def start_of_present_length(history: History) -> Cursor:
+    """Return where the run has been since its epochs last changed their length."""
+    length = history[-1][1].length
+    *_, (start, _) = takewhile(lambda entry: entry[1].length == length, reversed(history))
+    return start
 
 
 def first_step_of(history: History, epoch: int, last_step: int) -> int:

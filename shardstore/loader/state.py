@@ -3,19 +3,25 @@
 `torch.distributed.checkpoint` takes a state apart wherever it holds a dict, and loads only the keys that a fresh
 state has too. So whatever can grow during a run is a list with no dict in it, which it keeps whole. `stages`
 breaks that rule, but must keep its keys so that old checkpoints load. So several stages stand again in `history`.
+What only some runs have stands there too, so that it adds no key. The first entry of `history` is:
+
+    a cursor and a pace    then the stages, or []    then the courses, by source    then the marks of optimizer steps
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shardstore.checks import check_int
 from shardstore.errors import StateError
 from shardstore.loader.schedule import Cursor, History, Pace
+from shardstore.loader.steps import Mark
 from shardstore.loader.windows import Start, Starts
+from shardstore.views.course import Course
 from shardstore.views.mixture import Stages
 from shardstore.wording import differences
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # Only a state with a course has it, since version 0.2.0 would resume that wrongly.
 _HISTORY_FIELDS = len(Cursor._fields) + len(Pace._fields)
 
 
@@ -26,14 +32,20 @@ class State(NamedTuple):
     seq_len: int | None  # of a view with windows
     starts: Starts
     lanes: int | None  # how many, under shuffle="lanes"
+    courses: Mapping[str, Course] = MappingProxyType({})  # of the sources that have one
+    marks: Sequence[Mark] = ()
 
     def to_json(self, identity: dict[str, Any]) -> dict[str, Any]:
-        state = {"version": STATE_VERSION, **self.cursor._asdict(), "of": identity}
+        state = {"version": STATE_VERSION if self.courses else 1, **self.cursor._asdict(), "of": identity}
         state["history"] = history = [[*start, *pace] for start, pace in self.history]
         if self.stages is not None:
             state["stages"] = [[row, dict(weights)] for row, weights in self.stages]
             if len(self.stages) > 1:
                 history[0].append([[row, list(map(list, weights.items()))] for row, weights in self.stages])
+        if self.courses or self.marks:
+            stages = history[0][_HISTORY_FIELDS:] or [[]]
+            courses = [[name, course.to_json()] for name, course in self.courses.items()]
+            history[0][_HISTORY_FIELDS:] = [*stages, courses, list(map(list, self.marks))]
         if self.seq_len is not None:
             state["windows"] = [self.seq_len, [[name, *start] for name, start in self.starts.items()]]
         if self.lanes is not None:
@@ -47,19 +59,21 @@ class State(NamedTuple):
             raise StateError(f"The state has version {state['version']}, from a newer shardstore. Upgrade it.")
         cursor = Cursor(*(check_int(name, state[name], 0) for name in Cursor._fields))
         history = [(Cursor(*entry[:4]), Pace(*entry[4:_HISTORY_FIELDS])) for entry in state["history"]]
+        further: list[Any] = state["history"][0][_HISTORY_FIELDS:] if history else []
+        listed_stages, listed_courses, listed_marks = further + [()] * (3 - len(further))
         stages = None
         if "stages" in state:
-            [listed] = state["history"][0][_HISTORY_FIELDS:] or [state["stages"]]
-            stages = [(row, dict(weights)) for row, weights in listed]
+            stages = [(row, dict(weights)) for row, weights in listed_stages or state["stages"]]
+        courses = {name: Course.from_json(course) for name, course in listed_courses}
         seq_len, listed_starts = state.get("windows", (None, []))
         starts = {name: Start(rows, used) for name, rows, used in listed_starts}
         lanes = check_int("lanes", state["lanes"]) if "lanes" in state else None
-        return cls(cursor, history, stages, seq_len, starts, lanes)
+        return cls(cursor, history, stages, seq_len, starts, lanes, courses, list(map(Mark._make, listed_marks)))
 
 
 def has_stages_in_history(state: Mapping[str, Any]) -> bool:
     """Return whether a state has the second copy of its stages, which is then the one that counts."""
-    return "history" in state and len(state["history"][0]) > _HISTORY_FIELDS
+    return "history" in state and any(state["history"][0][_HISTORY_FIELDS:][:1])
 
 
 def check_identity(saved: dict[str, Any], present: dict[str, Any]) -> None:

@@ -9,6 +9,8 @@ With seq_len=4 and stride=2, the document "abcdefg" makes three windows. Here ^ 
 
     inputs    ^abc   bcde   cdef
     targets   abcd   ..ef   ...g
+
+With `start_with_bos`, the later windows give their first place to a BOS too, and are ^cde and ^def.
 """
 
 import math
@@ -20,14 +22,17 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from shardstore.checks import check_int, require
+from shardstore.checks import check_flag, check_int, require
 from shardstore.device import import_torch, to_device
 from shardstore.errors import OptionError, ShardstoreError, TokenizerError, warn
+from shardstore.loader.ranks import process_group
+from shardstore.measure.meter import sum_over_ranks
 from shardstore.read.store import Store
 from shardstore.tokenizer.load import load_tokenizer
 from shardstore.wording import differences
 
 Window = tuple[np.ndarray, int]  # the inputs followed by the last target, and how many of the last targets are scored
+Batch = tuple[np.ndarray, np.ndarray]  # inputs and targets
 
 
 def _context(store: Store) -> int:
@@ -40,27 +45,43 @@ def _context(store: Store) -> int:
     return known[0]
 
 
-def _texts(store: Store) -> Iterator[np.ndarray]:
-    """Yield each document's ids without the framing, which another tool's first or last document may lack."""
+def _texts(store: Store, rank: int = 0, world_size: int = 1) -> Iterator[np.ndarray]:
+    """Yield the ids of a rank's documents without the framing, which another tool's first or last document may lack."""
     framing = store.reader.framing
     before, after = len(framing.prefix), len(framing.suffix)
-    for ids in store.documents:
+    documents = store.documents
+    for ids in documents if world_size == 1 else (documents[i] for i in range(rank, len(documents), world_size)):
         ids = ids[before:] if ids[:before].tolist() == framing.prefix else ids
         yield ids[:-after] if after and ids[-after:].tolist() == framing.suffix else ids
 
 
-def _windows(store: Store, seq_len: int, stride: int) -> Iterator[Window]:
-    context = _context(store)
-    for text in _texts(store):
-        ids = np.concatenate([[context], text])
+def _windows(
+    texts: Iterator[np.ndarray], context: int, seq_len: int, stride: int, start_with_bos: bool
+) -> Iterator[Window]:
+    for text in texts:
+        has_own_bos = start_with_bos and text[:1].tolist() == [context]
+        ids = np.concatenate([[context], text[int(has_own_bos) :]])
         done = 0
-        while done < len(text):
-            end = min(done + (stride if done else seq_len), len(text))
-            yield ids[max(end - seq_len, 0) : end + 1], end - done
+        while done < len(ids) - 1:
+            end = min(done + (stride if done else seq_len), len(ids) - 1)
+            window = ids[max(end - seq_len, 0) : end + 1]
+            if start_with_bos and end > seq_len:
+                window = window[1:] if window[1] == context else np.concatenate([[context], window[1:]])
+            yield window, end - done
             done = end
 
 
-def _batches(windows: Iterator[Window], batch_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _in_step_with_other_ranks(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Yield the batches, and then empty ones until all ranks are done. A sharded model needs each in every call."""
+    nothing = np.zeros((1, 1), np.int32), np.full((1, 1), -100, np.int32)
+    while True:
+        batch = next(batches, nothing)
+        if sum_over_ranks([batch is not nothing]) == [0]:
+            return
+        yield batch
+
+
+def _batches(windows: Iterator[Window], batch_size: int) -> Iterator[Batch]:
     """Yield batches of inputs and targets, made of windows of similar length.
 
     Padding goes on the right, where a causal model can't see it.
@@ -87,25 +108,8 @@ def _nats(output: Any, targets: Any, vocab_size: int) -> Any:
     return sum(row.cpu().double().sum() for row in rows)
 
 
-def evaluate_bpb(
-    model: Callable[[Any], Any],
-    store: Store,
-    seq_len: int,
-    *,
-    stride: int | None = None,
-    batch_size: int = 8,
-    device: Any = None,
-    progress: bool = False,
-) -> dict[str, float]:
-    """Score every document on its own, from a BOS or EOS, and divide by the size of the source text.
-
-    `model` takes int64 ids of shape (rows, at most seq_len), and returns logits, or something with `.logits`. Each
-    text token counts once. In a long document a window moves on by `stride`, so a smaller one gives more context.
-    """
-    torch = import_torch()
-    stride = check_int("seq_len", seq_len) if stride is None else check_int("stride", stride)
-    if stride > check_int("seq_len", seq_len):
-        raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
+def _size_of_text(store: Store) -> int:
+    """Return the number of bytes to divide by. Raise if not all of the store's text is scored."""
     if store.reader.muted is not None:
         raise OptionError("Every document is scored here. To leave some out, use `without` in place of `mute`.")
     if store.reader.has_mask:
@@ -116,6 +120,40 @@ def evaluate_bpb(
         size = sum(int(store.token_bytes[text].sum()) for text in _texts(store))
     if not size:
         raise OptionError(f"{store.path} holds no text to score.")
+    return size
+
+
+def evaluate_bpb(
+    model: Callable[[Any], Any],
+    store: Store,
+    seq_len: int,
+    *,
+    stride: int | None = None,
+    batch_size: int = 8,
+    device: Any = None,
+    progress: bool = False,
+    start_with_bos: bool = False,
+    across_ranks: bool = False,
+) -> dict[str, float]:
+    """Score every document on its own, from a BOS or EOS, and divide by the size of the source text.
+
+    `model` takes int64 ids of shape (rows, at most seq_len), and returns logits, or something with `.logits`. Each
+    text token counts once. In a long document a window moves on by `stride`, so a smaller one gives more context.
+    With `start_with_bos`, every window starts with a BOS, and the stride is at most `seq_len - 1`.
+
+    With `across_ranks`, the ranks of `torch.distributed` share the documents. All must call it, and get one result.
+    """
+    torch = import_torch()
+    stride = check_int("seq_len", seq_len) if stride is None else check_int("stride", stride)
+    if stride > check_int("seq_len", seq_len):
+        raise OptionError(f"A stride of {stride} would skip tokens: it must be at most seq_len, {seq_len}.")
+    if check_flag("start_with_bos", start_with_bos):
+        stride = min(stride, check_int("With start_with_bos, seq_len", seq_len, 2) - 1)
+    size = _size_of_text(store)
+    rank, world_size = (check_flag("across_ranks", across_ranks) and process_group()) or (0, 1)
+    context = store.reader.bos_id() if start_with_bos else _context(store)
+    windows = _windows(_texts(store, rank, world_size), context, seq_len, stride, start_with_bos)
+    batches = _batches(windows, check_int("batch_size", batch_size))
     modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
     if modules and device is None:
         device = next((parameter.device for parameter in modules[0].parameters()), None)
@@ -129,15 +167,18 @@ def evaluate_bpb(
             torch.no_grad(),
             tqdm(desc="Scoring", total=store.num_tokens, unit="tok", unit_scale=True, disable=not progress) as bar,
         ):
-            for inputs, targets in _batches(_windows(store, seq_len, stride), check_int("batch_size", batch_size)):
+            for inputs, targets in _in_step_with_other_ranks(batches) if world_size > 1 else batches:
                 output = model(to_device(inputs, device))
                 nats += float(_nats(output, to_device(targets, device), int(targets.max()) + 1))
                 tokens += int((targets >= 0).sum())
-                bar.update(tokens - bar.n)
+                bar.update(min(tokens * world_size, store.num_tokens) - bar.n)
             bar.update(store.num_tokens - bar.n)
     finally:
         for module, mode in zip(modules, modes):
             module.training = mode
+    if world_size > 1:
+        nats, all_tokens = sum_over_ranks([nats, tokens])
+        tokens = int(all_tokens)
     per_token = nats / max(tokens, 1)
     return {
         "bits_per_byte": nats / (math.log(2) * size),

@@ -11,7 +11,7 @@ from shardstore.errors import OptionError, StoreError
 from shardstore.format.foreign import TokenFile
 from shardstore.format.index import DTYPES, ORDERS, Index, Split
 from shardstore.format.serialize import checksum
-from shardstore.format.stored import check_sizes, read_index, read_listed
+from shardstore.format.stored import check_sizes, read_history, read_index, read_listed
 from shardstore.ranges import offsets_of
 from shardstore.read.boundaries import Boundaries, from_marker, from_sidecars
 from shardstore.read.idx_boundaries import IdxBoundaries
@@ -192,6 +192,32 @@ class SplitReader:
         if name not in self.index.files:
             raise StoreError(f"{self.contents.path} lists no {name}. Build or convert it again, with a tokenizer.")
         return read_listed(self.storage, name, self.index.files[name])
+
+    def bos_id(self) -> int:
+        """Return the id with which `start_with_bos` starts a row."""
+        known = [*self.framing.prefix, *([self.special_ids["bos"]] if "bos" in self.special_ids else [])]
+        if not known:
+            raise OptionError(
+                f"start_with_bos needs a BOS, and {self.contents.path} records none. Build it with --bos-token, or "
+                "open another tool's files with their tokenizer."
+            )
+        return known[0]
+
+    def before_appends(self) -> list[Split]:
+        """Return the totals and the fingerprint that this split, or this selection of it, had before each append."""
+        if self.contents.format != "shardstore":
+            return []
+        records = [record.get("appended_to", {}).get(self.contents.name) for record in read_history(self.storage)]
+        earlier = [Split(**totals) for totals in records if totals]
+        if self.chosen is None:
+            return earlier
+        selections = []
+        for whole in earlier:
+            count = int((self.chosen < whole.documents).sum())
+            if count and self.chosen[:count].max() < whole.documents:  # The old documents come first.
+                tokens = int(self.boundaries.document_edges(count - 1, count)[-1])
+                selections.append(_selected_split(whole, self.chosen[:count], tokens))
+        return selections
 
     def check_not_preferences(self) -> None:
         if self.index.preferences:

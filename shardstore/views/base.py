@@ -30,6 +30,12 @@ class Spans(NamedTuple):
     stops: np.ndarray
 
 
+def in_parts(located: np.ndarray, seq_len: int) -> list[np.ndarray]:
+    """Cut located rows into parts of about a million tokens, so that reading a part takes little memory."""
+    step = max((1 << 20) // seq_len, 1)
+    return [located[first : first + step] for first in range(0, len(located), step)]
+
+
 class View(ABC):
     """A list of rows, for the Loader or for torch's DataLoader.
 
@@ -60,7 +66,7 @@ class View(ABC):
 
     @property
     def epoch(self) -> int:
-        """The epoch that `view[i]` sees. Only a `MaskedLM` or a `Mixture` has other rows in each."""
+        """The epoch that `view[i]` sees. A `MaskedLM`, an `Infill` or a `Mixture` has other rows in each."""
         return self._epoch.get()
 
     @epoch.setter
@@ -148,12 +154,31 @@ class View(ABC):
     def take_located(self, located: np.ndarray) -> Batch:
         """Read the rows that `locate` described into new int64 arrays."""
         if readers := self.row_readers(located):
-            return read_rows(readers, self.fields, len(located), RowShape(self.seq_len, self.ignore_index))
+            known = self.fields_known_from(located)
+            fields = [field for field in self.fields if field not in known]
+            return read_rows(readers, fields, len(located), RowShape(self.seq_len, self.ignore_index)) | known
         return {field: values.astype(np.int64, order="C") for field, values in self.read_located(located).items()}
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
         """Return a reader for each store that these rows come from, or None if only `read_located` can make them."""
         return None
+
+    def fields_known_from(self, located: np.ndarray) -> Batch:
+        """Return those fields of the rows that need no reading, and so aren't written by `row_readers`."""
+        return {}
+
+    def count_scored_targets(self, located: np.ndarray) -> int:
+        """Return how many tokens of these rows take loss. A model shifts labels, so a row's first doesn't count."""
+        targets = [field for field in self.fields if field.endswith("targets")]
+        labels = [field for field in self.fields if field.endswith("labels")]
+        if not targets and not labels:
+            raise OptionError(f"Scored tokens are counted by targets or labels, and {self!r} has neither.")
+        count = 0
+        for rows in in_parts(located, self.seq_len):
+            batch = self.take_located(rows)
+            scored = [batch[field] for field in targets] or [batch[field][..., 1:] for field in labels]
+            count += sum(int(np.count_nonzero(values != self.ignore_index)) for values in scored)
+        return count
 
     @property
     def rows_in_window(self) -> int:
@@ -216,7 +241,9 @@ class StoreView(View):
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        check_unchanged(self, name, value, ("store", "seq_len", "stride", "window", "tail", "overflow"))
+        check_unchanged(
+            self, name, value, ("store", "seq_len", "stride", "window", "tail", "overflow", "start_with_bos")
+        )
         super().__setattr__(name, value)
 
     def _check_store(self, store: Store) -> None:

@@ -24,9 +24,12 @@ class Chunks(CausalView):
 
     With a `window`, the Loader shuffles windows of that many tokens, and takes each one's rows in order. Its state then
     resumes under any `seq_len` that divides the window.
+
+    With `start_with_bos`, each row that doesn't start with a BOS gets one, and the stride is one less.
     """
 
     window: int | None = None
+    _counted_width = 0  # Older pickles lack it, and then can't go on after an append.
     _started_row: tuple[int, int, int] | None = None
 
     def __init__(
@@ -40,13 +43,18 @@ class Chunks(CausalView):
         ignore_index: int = -100,
         cross_documents: bool = True,
         window: int | None = None,
+        start_with_bos: bool = False,
     ) -> None:
         super().__init__(store, seq_len, fields, ignore_index)
+        self._set_bos(start_with_bos)
+        if start_with_bos and window is not None:
+            raise OptionError("Give only one of start_with_bos and window.")
         check_choice("tail", tail, ("drop", "pad"))
-        self.stride = self.seq_len if stride is None else check_int("stride", stride)
+        self.stride = self.seq_len - self.start_with_bos if stride is None else check_int("stride", stride)
         self.tail, self._crosses = tail, check_flag("cross_documents", cross_documents)
+        self._counted_width = self._width  # A copy with other fields keeps its number of rows.
         spare = store.num_tokens - self._width  # tokens after the first row
-        least = self._width - self.seq_len + 1  # tokens that a padded row needs
+        least = 1 + ("targets" in self.fields)  # tokens that a padded row needs
         store.reader.check_length(self._width if tail == "drop" else least, self.seq_len)
         self.window = None if window is None else check_int("window", window)
         if self.window is not None:
@@ -63,10 +71,19 @@ class Chunks(CausalView):
     @property
     def _width(self) -> int:
         """How many tokens a row is read with."""
-        return self.seq_len + ("targets" in self.fields)
+        return self.seq_len + ("targets" in self.fields) - self.start_with_bos
 
     def __len__(self) -> int:
         return self._rows
+
+    def rows_before_append(self, tokens: int) -> int | None:
+        if self.tail == "pad" or self.window is not None:
+            return None
+        return (tokens - self._counted_width) // self.stride + 1
+
+    def _scores_token_after_bos(self, indices: np.ndarray) -> np.ndarray:
+        """With targets, that token was the last target of the row before, where it had its true context."""
+        return (indices == 0) | ("targets" not in self.fields)
 
     def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         starts = located[:, 0] * self.stride

@@ -6,13 +6,14 @@ import numbers
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from functools import cached_property
+from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardstore.checks import check_int
+from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError, warn
 from shardstore.lanes import Lanes
 from shardstore.order import hash64, permute
@@ -20,6 +21,7 @@ from shardstore.ranges import offsets_of
 from shardstore.read.rows import RowReader
 from shardstore.read.store import Store
 from shardstore.views.base import Batch, Spans, View, check_unchanged
+from shardstore.views.course import Course
 from shardstore.views.epoch import SharedEpoch, have_accelerate_pass_epochs
 from shardstore.views.quota import Quota
 from shardstore.views.sampler_watch import SamplerWatch
@@ -27,6 +29,9 @@ from shardstore.wording import join_names
 
 Weights = Mapping[str, float] | Sequence[float]
 Stages = list[tuple[int, dict[str, float]]]
+SOURCE_IDS = "source_ids"
+_SAMPLED_TOKENS = 1 << 24  # of each source, to find how many tokens of a row are scored
+_LEAST_SAMPLED_ROWS = 2048
 
 
 def _same_shares(weights: dict[str, float], other: dict[str, float]) -> bool:
@@ -74,6 +79,24 @@ def _by_first_row(weights: Any) -> list[tuple[int, Any]]:
     return sorted(stages.items())
 
 
+def scored_in_a_row(view: View) -> float:
+    """Return the mean number of scored tokens in a row: of all rows if they are few, and else of a fixed sample."""
+    count = min(len(view), max(_SAMPLED_TOKENS // view.seq_len, _LEAST_SAMPLED_ROWS))
+    indices = np.sort(permute(np.arange(count), len(view), hash64(0)))
+    return view.count_scored_targets(view.locate(indices, 0)) / count
+
+
+def _in_rows(weights: dict[str, float], scored: dict[str, float]) -> dict[str, float]:
+    """Turn shares of the scored tokens into shares of the rows. Rounding keeps a small change from making a new order.
+
+    >>> _in_rows({"chat": 1, "web": 1}, scored={"chat": 250, "web": 1000})
+    {'chat': 0.004, 'web': 0.001}
+    """
+    if unscored := [name for name, weight in weights.items() if weight and not scored[name]]:
+        raise OptionError(f"{join_names(unscored)} has no scored tokens to give. Give it the weight 0.")
+    return {name: weight and float(f"{weight / scored[name]:.4g}") for name, weight in weights.items()}
+
+
 def _warn_of_framing(sources: Mapping[str, View]) -> None:
     """Warn if the sources put different ids around their documents."""
     names_by_framing: dict[str, str] = {}
@@ -95,9 +118,14 @@ class Mixture(View):
 
     `weights` are shares of rows, by name or in the sources' order. For stages, give `{first_row: weights}`, starting
     at 0. `rows` is the length of one epoch of the mixture: by default, that of all sources together.
+
+    With `weigh_by="scored_tokens"`, the weights are shares of the tokens that take loss. With `source_ids=True`, each
+    row has the field `source_ids`, which is the place of its source in `sources`.
     """
 
-    lanes: Lanes | None = None  # set by the Loader; not public
+    # These two are set by the Loader, and aren't public.
+    lanes: Lanes | None = None
+    courses: Mapping[str, Course] = MappingProxyType({})
 
     def __init__(
         self,
@@ -106,7 +134,10 @@ class Mixture(View):
         seed: int = 0,
         *,
         rows: int | None = None,
+        source_ids: bool = False,
+        weigh_by: str = "rows",
     ) -> None:
+        check_choice("weigh_by", weigh_by, ("rows", "scored_tokens"))
         if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
             raise OptionError('A Mixture takes views by name, such as {"web": web, "code": code}.')
         self.sources: dict[str, View] = {}
@@ -120,10 +151,16 @@ class Mixture(View):
         _warn_of_framing(self.sources)
         first = next(iter(self.sources.values()))
         self.seq_len, self.fields = first.seq_len, first.fields
+        if check_flag("source_ids", source_ids):
+            self.fields = (*self.fields, SOURCE_IDS)
         self.ignore_index, self.pad_id = first.ignore_index, first.pad_id
         self.seed = check_int("seed", seed, 0)
         self._rows = sum(map(len, sources.values())) if rows is None else check_int("rows", rows)
-        self._set_stages([(row, self._named(shares)) for row, shares in _by_first_row(weights)])
+        stages = [(row, self._named(shares)) for row, shares in _by_first_row(weights)]
+        if weigh_by == "scored_tokens":
+            scored = {name: scored_in_a_row(view) for name, view in self.sources.items()}
+            stages = [(row, _in_rows(shares, scored)) for row, shares in stages]
+        self._set_stages(stages)
 
     def __setattr__(self, name: str, value: Any) -> None:
         check_unchanged(self, name, value, ("seq_len",))
@@ -193,6 +230,28 @@ class Mixture(View):
         other._set_stages(self._stages)  # noqa: SLF001 - its own copy
         return other
 
+    def with_sources(self, sources: dict[str, View]) -> Self:
+        """Return a copy with other views under the same names."""
+        other = copy.copy(self)
+        other.sources = sources
+        return other
+
+    def source_locked_to_ranks(self, batch_size: int, world_size: int) -> str | None:
+        """Return a source of which the first rank gets under half its share, or over one and a half times that.
+
+        At 3 to 1, every fourth row is the small source's. With 8 ranks of one row each, those are always the same two.
+        """
+        names = list(self.sources)
+        steps = np.arange(max(8192 // batch_size, 16))
+        positions = (steps[:, None] * batch_size * world_size + np.arange(batch_size)).ravel()
+        for (_, weights), quota in zip(self._stages, self._quotas):
+            counts = np.bincount(quota.deal(positions, names)[0], minlength=len(names))
+            for name, count in zip(names, counts.tolist()):
+                share = len(positions) * weights.get(name, 0) / sum(weights.values())
+                if share >= 32 and abs(count - share) > share / 2:
+                    return name
+        return None
+
     def saved_stages(self) -> Stages:
         """Return the stages, which a loader state keeps for `resumed`."""
         return self._stages
@@ -214,7 +273,9 @@ class Mixture(View):
     def passes(self, rows: int | None = None) -> dict[str, float]:
         """Return how many times the first `rows` rows (by default, one epoch) go through each source."""
         counts = self.counts(len(self) if rows is None else check_int("rows", rows, 0))
-        return {name: counts[name] / len(view) for name, view in self.sources.items()}
+        passes = {name: counts[name] / len(view) for name, view in self.sources.items()}
+        legs = {name: course.place_after(counts[name]) for name, course in self.courses.items()}
+        return passes | {name: leg.epoch + leg.position / leg.rows for name, leg in legs.items()}
 
     def counts(self, rows: int) -> Counter[str]:
         """Return how many of the first `rows` rows each source gives."""
@@ -243,7 +304,13 @@ class Mixture(View):
         epochs, places = np.divmod(drawn, lengths)
         windows, within = np.divmod(places, window_rows)
         keys = hash64(self.seed, self._name_keys()[sources], epochs)
-        return permute(windows, lengths // window_rows, keys) * window_rows + within, epochs
+        indices = permute(windows, lengths // window_rows, keys) * window_rows + within
+        for name, course in self.courses.items():
+            number = list(self.sources).index(name)
+            key_of = partial(hash64, self.seed, xxh3_64_intdigest(name.encode()))
+            is_its = sources == number
+            indices[is_its], epochs[is_its] = course.rows_drawn(drawn[is_its], key_of)
+        return indices, epochs
 
     def _name_keys(self) -> np.ndarray:
         """Return a hash of each source's name. Its order depends on that, and not on its place among the others."""
@@ -303,12 +370,21 @@ class Mixture(View):
     def read_located(self, located: np.ndarray) -> Batch:
         parts = [(rows, view.read_located(located[rows])) for _, view, rows in self._by_source(located)]
         out = {}
-        for field in self.fields:
+        known = self.fields_known_from(located)
+        for field in (field for field in self.fields if field not in known):
             dtype = np.result_type(*(batch[field].dtype for _, batch in parts))
             out[field] = np.empty((len(located), *parts[0][1][field].shape[1:]), dtype)
             for rows, batch in parts:
                 out[field][rows] = batch[field]
-        return out
+        return out | known
+
+    def fields_known_from(self, located: np.ndarray) -> Batch:
+        first = next(iter(self.sources.values()))
+        is_own = SOURCE_IDS in self.fields and SOURCE_IDS not in first.fields  # A user's view may have such a field.
+        return {SOURCE_IDS: located[:, 2].copy()} if is_own else {}
+
+    def count_scored_targets(self, located: np.ndarray) -> int:
+        return sum(view.count_scored_targets(located[rows]) for _, view, rows in self._by_source(located))
 
     def row_readers(self, located: np.ndarray) -> list[RowReader] | None:
         readers = []
@@ -336,12 +412,14 @@ class Mixture(View):
         return super().may_read_in_background() and all(view.may_read_in_background() for view in sources)
 
     def padding_value(self, field: str) -> int:
-        return next(iter(self.sources.values())).padding_value(field)
+        first = next(iter(self.sources.values()))
+        return -1 if field == SOURCE_IDS and field not in first.fields else first.padding_value(field)
 
     def with_fields(self, fields: Sequence[str]) -> Self:
-        other = copy.copy(self)
-        other.sources = {name: view.with_fields(fields) for name, view in self.sources.items()}
-        other.fields = next(iter(other.sources.values())).fields
+        fields = (fields,) if isinstance(fields, str) else tuple(fields)
+        of_sources = [field for field in fields if field != SOURCE_IDS]
+        other = self.with_sources({name: view.with_fields(of_sources) for name, view in self.sources.items()})
+        other.fields = fields
         return other
 
     def identity(self) -> dict[str, Any]:

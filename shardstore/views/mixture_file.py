@@ -17,8 +17,8 @@ from shardstore.views.packed import Packed, Padded
 from shardstore.wording import join_names
 
 VIEWS: dict[str, tuple[Any, list[str]]] = {
-    "chunks": (Chunks, ["stride", "tail", "cross_documents", "window"]),
-    "packed": (Packed, ["overflow"]),
+    "chunks": (Chunks, ["stride", "tail", "cross_documents", "window", "start_with_bos"]),
+    "packed": (Packed, ["overflow", "start_with_bos"]),
     "padded": (Padded, ["overflow"]),
 }
 
@@ -35,7 +35,7 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
     kind = str(_table(entry, f"[sources.{name}]").get("view", "chunks")).lower()
     check_choice(f"The view of {name}", kind, VIEWS)
     view, options = VIEWS[kind]
-    _table(entry, f"[sources.{name}]", ["path", "split", "weight", "view", "where", *options])
+    _table(entry, f"[sources.{name}]", ["path", "split", "weight", "view", "where", "mute", *options])
     path = entry.get("path")
     if not isinstance(path, str):
         raise OptionError(f'[sources.{name}] needs the store, as path = "...".')
@@ -44,9 +44,18 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
         entry.get("split"),
         storage_options=options_of_storage,
     )
+    if entry.get("mute", []) != []:
+        store = store.mute(entry["mute"])
     if "where" in entry:
         store = store.select(entry["where"])
     return view(store, seq_len, **{key: entry[key] for key in options if key in entry}, **shared)
+
+
+def _in_split(entry: Any, split: str | None) -> Any:
+    """Return a source's table for another split. The numbers of muted documents mean nothing there."""
+    if split is None or not isinstance(entry, dict) or split == entry.get("split", "train"):
+        return entry
+    return {key: value for key, value in entry.items() if key != "mute" or isinstance(value, str)} | {"split": split}
 
 
 def _stages(fields: dict[str, Any], seq_len: int) -> dict[int, Any]:
@@ -71,10 +80,14 @@ def load_mixture(
     fields: Sequence[str] = DEFAULT_FIELDS,
     ignore_index: int = -100,
     storage_options: Mapping[str, Any] | None = None,
+    split: str | None = None,
+    source_ids: bool = False,
 ) -> Mixture:
     """Read sources, weights and stages from a TOML file, whose paths are relative to its own folder.
 
     A `seq_len` here wins over the file's. `fields` and `ignore_index` go to every source's view.
+
+    With `split="val"`, the same sources read that split, and an epoch has each of their rows once.
     """
     file = Path(path).expanduser()
     try:
@@ -82,15 +95,20 @@ def load_mixture(
     except (OSError, ValueError, RecursionError) as error:
         raise OptionError(f"Can't read {file} as TOML in UTF-8: {error}") from None
     try:
-        _table(settings, "The file", ["seq_len", "seed", "rows", "sources", "stages"])
+        _table(settings, "The file", ["seq_len", "seed", "rows", "weigh_by", "sources", "stages"])
         if seq_len is None and "seq_len" not in settings:
             raise OptionError("It needs a seq_len, above its first table.")
         seq_len = check_int("seq_len", settings["seq_len"] if seq_len is None else seq_len)
         shared = {"fields": fields, "ignore_index": ignore_index}
         entries = _table(settings.get("sources"), "[sources]")
         sources = {
-            name: _source(name, entry, file.parent, seq_len, shared, storage_options) for name, entry in entries.items()
+            name: _source(name, _in_split(entry, split), file.parent, seq_len, shared, storage_options)
+            for name, entry in entries.items()
         }
-        return Mixture(sources, _stages(settings, seq_len), settings.get("seed", 0), rows=settings.get("rows"))
+        stages, seed = _stages(settings, seq_len), settings.get("seed", 0)
+        if split not in (None, "train"):
+            return Mixture(sources, [len(view) for view in sources.values()], seed, source_ids=source_ids)
+        options = {key: settings[key] for key in ("rows", "weigh_by") if key in settings}
+        return Mixture(sources, stages, seed, source_ids=source_ids, **options)
     except ShardstoreError as error:
         raise type(error)(f"{file}: {error}") from None

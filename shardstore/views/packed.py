@@ -1,7 +1,8 @@
 """`Packed` and `Padded`: rows of whole documents."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,11 +17,20 @@ from shardstore.views.packing import Plan
 class _DocumentView(CausalView):
     _packs: ClassVar[bool]
 
-    def __init__(self, store: Store, seq_len: int, overflow: str, fields: Sequence[str], ignore_index: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        seq_len: int,
+        overflow: str,
+        fields: Sequence[str],
+        ignore_index: int,
+        start_with_bos: bool = False,
+    ) -> None:
         super().__init__(store, seq_len, fields, ignore_index)
+        self._set_bos(start_with_bos)
         check_choice("overflow", overflow, ("split", "truncate", "drop"))
         self.overflow = overflow
-        self._plan = Plan(store, self.seq_len, overflow, self._packs)
+        self._plan = Plan(store, self.seq_len - self.start_with_bos, overflow, self._packs)
         if not len(self._plan):
             raise OptionError(
                 f"No document of {store.path} makes a row of {seq_len}: {self._plan.stats}. Raise seq_len."
@@ -40,6 +50,16 @@ class _DocumentView(CausalView):
         """What was kept, cut, left out and added as padding."""
         return self._plan.stats | {"padding_tokens": len(self) * self.seq_len - self._plan.stats["tokens"]}
 
+    def with_breaks(self, documents: Sequence[int]) -> Self:
+        if not self._packs:
+            return self
+        other = copy.copy(self)
+        other._plan = Plan(self.store, self._plan.length, self.overflow, True, tuple(documents))  # noqa: SLF001 - a copy
+        return other
+
+    def rows_before_append(self, tokens: int) -> int:
+        return self._plan.rows_before(tokens)
+
     def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._plan.runs(located[:, 0])
 
@@ -55,6 +75,8 @@ class Packed(_DocumentView):
     """Rows of as many whole documents as fit, and then padding. No loss crosses a boundary between documents.
 
     A document longer than a row is split, truncated or dropped, as `overflow` says; `stats` counts them.
+
+    With `start_with_bos`, documents are packed into one place less, and each row that lacks a BOS gets one.
     """
 
     _packs = True
@@ -67,8 +89,9 @@ class Packed(_DocumentView):
         *,
         fields: Sequence[str] = DEFAULT_FIELDS,
         ignore_index: int = -100,
+        start_with_bos: bool = False,
     ) -> None:
-        super().__init__(store, seq_len, overflow, fields, ignore_index)
+        super().__init__(store, seq_len, overflow, fields, ignore_index, start_with_bos)
 
 
 class Padded(_DocumentView):

@@ -25,6 +25,7 @@ import shutil
 import tempfile
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,9 +80,15 @@ def best_fit(sizes: np.ndarray, capacity: int) -> np.ndarray:
 
 
 class Packer:
-    """Packs a store's documents. Without `shares_rows`, each piece has a row of its own."""
+    """Packs a store's documents. Without `shares_rows`, each piece has a row of its own.
 
-    def __init__(self, store: Store, length: int, overflow: str, shares_rows: bool) -> None:
+    A new block starts at each document in `breaks`, so the documents before it are packed as if the store ended there.
+    """
+
+    def __init__(
+        self, store: Store, length: int, overflow: str, shares_rows: bool, breaks: tuple[int, ...] = ()
+    ) -> None:
+        self.breaks = breaks
         self.store, self.length, self.overflow, self.shares_rows = store, length, overflow, shares_rows
         self.stats: dict[str, int] = {}
 
@@ -124,10 +131,10 @@ class Packer:
         documents = self.store.num_documents
         self.stats = dict.fromkeys(_COUNTS, 0)
         row_count = piece_count = 0
-        for first in range(0, documents, PACKING_DOCUMENTS):
-            pieces = self._cut(
-                self.store.reader.boundaries.document_edges(first, min(first + PACKING_DOCUMENTS, documents))
-            )
+        parts = pairwise([0, *(number for number in self.breaks if number < documents), documents])
+        firsts = [first for start, stop in parts for first in range(start, stop, PACKING_DOCUMENTS)]
+        for first, stop in pairwise([*firsts, documents]):
+            pieces = self._cut(self.store.reader.boundaries.document_edges(first, stop))
             sizes = pieces[:, 1] - pieces[:, 0]
             leaders = self._leaders(sizes)
             order = np.argsort(leaders, kind="stable")
@@ -150,7 +157,7 @@ class Packing(NamedTuple):
 def _folder_for(request: Packer) -> Path:
     store = request.store
     key: list[Any] = [store.fingerprint, store.num_tokens, store.num_documents]
-    key += [request.length, request.overflow, request.shares_rows, PACKING_DOCUMENTS]
+    key += [request.length, request.overflow, request.shares_rows, PACKING_DOCUMENTS, *request.breaks]
     if store.format != "shardstore":  # its fingerprint is of a sample
         key += [(shard.path, os.stat(shard.path).st_mtime_ns) for shard in store.reader.stream.shards]
     return cache_folder() / "packing" / checksum(json_bytes([*key, "with checksums"]))
@@ -228,16 +235,24 @@ def cached_packing(request: Packer) -> Packing:
 class Plan:
     """The packing of a store, in which the pieces of any row can be looked up."""
 
-    def __init__(self, store: Store, length: int, overflow: str, shares_rows: bool) -> None:
+    def __init__(
+        self, store: Store, length: int, overflow: str, shares_rows: bool, breaks: tuple[int, ...] = ()
+    ) -> None:
         self.length = length
-        self._arguments = store, length, overflow, shares_rows
+        self._arguments = store, length, overflow, shares_rows, breaks
         self.columns, self.stats = cached_packing(Packer(*self._arguments))
 
-    def __reduce__(self) -> tuple[type, tuple[Store, int, str, bool]]:
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Plan, self._arguments
 
     def __len__(self) -> int:
         return int(self.columns.first_rows[-1])
+
+    def rows_before(self, token: int) -> int:
+        """Return how many rows start before this token, at which a block or a row of its own must start."""
+        first_rows, first_pieces, piece_starts, _ = self.columns
+        entries = range(len(first_rows) - 1)
+        return int(first_rows[bisect_left(entries, token, key=lambda entry: piece_starts[first_pieces[entry]])])
 
     def runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the row, the start and the stop of each piece. Rows are counted by their place in `indices`."""

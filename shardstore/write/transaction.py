@@ -184,6 +184,11 @@ class Transaction:
         record = record | {"versions": versions, "summary": summary.to_json(), "index": checksum(index_bytes)}
         if summary.markers:
             record["markers"] = summary.markers
+        if kept:  # With this, a loader state from before the append can be recognized.
+            record["appended_to"] = {
+                name: {"fingerprint": split.fingerprint, "tokens": split.tokens, "documents": split.documents}
+                for name, split in kept.splits.items()
+            }
         history = read_history(folder.storage) if kept else []
         build_bytes = json_bytes({"builds": [*history, record]})
         deletions = leftovers(old, new)

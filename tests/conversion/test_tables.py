@@ -123,7 +123,12 @@ def test_a_bad_row_is_named(tmp_path, row, message):
 
 @pytest.mark.parametrize(
     ("more", "message"),
-    [({"labels": [-100] * 4}, "no token to score"), ({"seq_lengths": [2, 2]}, "packed"), ({"labels": 1}, "single")],
+    [
+        ({"labels": [-100] * 4}, "no token to score"),
+        ({"seq_lengths": [2, 2]}, "packed"),
+        ({"labels": 1}, "single"),
+        ({"labels": None}, "nothing in a field"),
+    ],
 )
 def test_a_doubtful_row_is_counted(tmp_path, more, message):
     with pytest.warns(ss.ShardstoreWarning, match=message):

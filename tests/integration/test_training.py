@@ -1,5 +1,7 @@
 """With the tools that people train with: torch, torchrun, torchdata and transformers."""
 
+import json
+import math
 import re
 
 import numpy as np
@@ -166,3 +168,29 @@ def test_the_meter_on_cuda():
     meter = ss.BitsPerByte([0, 2])
     meter.update(torch.tensor([9.0, np.log(2), 9.0], device="cuda"), torch.tensor([0, 1, -100], device="cuda"))
     assert meter.compute() == pytest.approx(0.5)
+
+
+def test_ranks_share_the_work_of_measuring(tmp_path):
+    store_of(tmp_path / "store", real_texts(7, 60))
+    code = f"""
+import json, torch, torch.distributed as dist, shardstore as ss
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+store, table, calls = ss.open({str(tmp_path / "store")!r}), torch.nn.Embedding(259, 259), []
+def model(ids):
+    calls.append(ids.numel())
+    return table(ids)
+shared = ss.evaluate_bpb(model, store, 16, batch_size=2, across_ranks=True)
+meter = ss.BitsPerByte([1], ["a", "b", "c"])
+meter.update(torch.ones(1, 2) * (1 + dist.get_rank()), torch.zeros(1, 2), torch.tensor([dist.get_rank()]))
+result = [shared, ss.evaluate_bpb(table, store, 16), len(calls), sum(calls), meter.compute_by_source()]
+open({str(tmp_path)!r} + f"/{{dist.get_rank()}}.json", "w").write(json.dumps(result))
+dist.destroy_process_group()
+"""
+    run_ranks(2, write(tmp_path / "measure.py", code))
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    shared, alone, calls, tokens, by_source = first
+    assert shared == second[0] == pytest.approx(alone)
+    assert calls == second[2]
+    assert tokens < 0.8 * (tokens + second[3])
+    assert by_source == second[4] == pytest.approx({"a": 1 / math.log(2), "b": 2 / math.log(2)})

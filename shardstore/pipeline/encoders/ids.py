@@ -32,6 +32,18 @@ _ONE_LABEL = Note(
     "rows whose `labels` is no list",
     "Some rows have a single value as their `labels`, which is no loss mask. To keep it, give --keep labels.",
 )
+_NO_MASK = Note(
+    "rows that lack their labels or mask",
+    "Some rows have nothing in a field that holds labels or a loss mask, so all their tokens are scored.",
+)
+
+
+def _lacking_masks(columns: dict[str, Any]) -> list[Note]:
+    """Return a note for each row with no mask, if other rows have one or if its cell is empty."""
+    masks = [column for name, column in columns.items() if name in ("labels", *MASK_FIELDS)]
+    if all(value is None for column in masks for value in column):
+        return []
+    return [_NO_MASK for values in zip(*masks) if all(value in (None, "") for value in values)]
 
 
 def _numbers(value: Any, name: str, length: int) -> np.ndarray:
@@ -102,7 +114,7 @@ class IdEncoder(Encoder):
 
     def _tokenize(self, documents: DocumentBatch) -> DocumentBatch:
         columns = {name.removeprefix(EXTRA): rows for name, rows in documents.columns.items() if name.startswith(EXTRA)}
-        found: list[Note] = []
+        found = _lacking_masks(columns)
         rows = []
         for i, value in enumerate(documents.values):
             extras = {name: column[i] for name, column in columns.items() if column[i] not in (None, "")}
