@@ -160,7 +160,7 @@ def test_a_state_of_another_run_is_refused(tmp_path, store):
     ]:
         with pytest.raises(ss.ShardstoreError, match=message):
             ss.Loader(view, 2, seed=seed, numpy=True).load_state_dict(state)
-    for junk in ({}, None, state | {"position": -1}, state | {"version": 2}):
+    for junk in ({}, None, state | {"position": -1}, state | {"version": 3}):
         with pytest.raises(ss.ShardstoreError):
             ss.Loader(ss.Chunks(store, 8), 2, numpy=True).load_state_dict(junk)
 
