@@ -506,12 +506,16 @@ class Loader:
         if self._history[0][0].step <= step < earliest.step:
             raise OptionError(f"The store grew at step {earliest.step:,}. To go back further, load a state of then.")
         if step == earliest.step:
-            self._go_to(START if step == 0 and not self._order.starts else earliest, self._history)
-            return
-        history, self._marks, _ = self._timeline(lambda timeline: timeline.end.step >= step)
-        # One step on from the one before, so that at an epoch's edge it stands where an unbroken run would.
-        before, pace = find_step(history, step - 1)
-        self._go_to(pace.after(before), history)
+            history, marks = self._history, self._marks
+            cursor = START if step == 0 and not self._order.starts else earliest
+        else:
+            history, marks, _ = self._timeline(lambda timeline: timeline.end.step >= step)
+            # One step on from the one before, so that at an epoch's edge it stands where an unbroken run would.
+            before, pace = find_step(history, step - 1)
+            cursor = pace.after(before)
+        self._order.check_seek(cursor)
+        self._marks = marks
+        self._go_to(cursor, history)
 
     def inspect(self, step: int) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
         """Return this rank's batch at any step, and for each row the documents that it holds. The state stays.

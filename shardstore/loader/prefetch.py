@@ -128,7 +128,7 @@ class RankReader:
         """Return how many steps the group at `cursor` should have, if its epoch has that many."""
         if self.is_fetched and self.order.lanes:
             round_rows = self.order.lanes.round_rows
-            rows_left_in_round = round_rows - self.order.place_of(cursor) % round_rows
+            rows_left_in_round = round_rows - self.order.place_of(cursor, self.pace.length) % round_rows
             return -(-rows_left_in_round // self.pace.batch)
         if self.is_fetched:
             return max(_FETCHED_ROWS // self.batch_size, 1)

@@ -58,8 +58,11 @@ class RowOrder(ABC):
         """Locate the rows that come this many rows after the cursor, within its epoch of `length` rows."""
 
     @abstractmethod
-    def place_of(self, cursor: Cursor) -> int:
-        """Return how many rows of the shuffled order lie before the cursor. Lanes count their rounds from that."""
+    def place_of(self, cursor: Cursor, length: int) -> int:
+        """Return how many rows of the shuffled order lie before the cursor, in its epoch of `length` rows.
+
+        Lanes count their rounds from that.
+        """
 
     @abstractmethod
     def passes(self, cursor: Cursor) -> dict[str, float]:
@@ -91,11 +94,14 @@ class RowOrder(ABC):
             return np.full(steps, rank)
         turns = cursor.step + np.arange(steps)
         if self.lanes:  # A rank keeps its lanes for a round, or it would fetch the blocks of all.
-            turns = (self.place_of(cursor) + pace.batch * np.arange(steps)) // self.lanes.round_rows
+            turns = (self.place_of(cursor, pace.length) + pace.batch * np.arange(steps)) // self.lanes.round_rows
         return (rank + (hash64(turns) % np.uint64(world_size)).astype(np.int64)) % world_size
 
     def warn_of_locked_ranks(self, batch_size: int, world_size: int) -> None:  # noqa: B027 - only a mixture has sources
         """Warn if some ranks would get far less of a source than their share."""
+
+    def check_seek(self, cursor: Cursor) -> None:  # noqa: B027 - only a mixture has sources
+        """Refuse to go to a place from which a source can't go on."""
 
     def set_lanes(self, width: int) -> None:
         """Under shuffle="lanes", use this many."""
@@ -171,10 +177,10 @@ class EpochOrder(RowOrder):
         indices = course.rows_at(length, cursor.epoch, cursor.position + offsets, self._shuffled, key)
         return self.view.locate(indices, cursor.epoch)
 
-    def place_of(self, cursor: Cursor) -> int:
+    def place_of(self, cursor: Cursor, length: int) -> int:
         appends = self.courses.get(ONLY_SOURCE, Course()).appends
         rows_before = [append.rows for append in appends if append.epoch == cursor.epoch]
-        return cursor.position - (len(self.view) - rows_before[0] if rows_before else 0)  # less its jump ahead
+        return cursor.position - (length - rows_before[0] if rows_before else 0)  # less its jump ahead
 
     def passes(self, cursor: Cursor) -> dict[str, float]:
         raise OptionError("passes() is for a Loader over a Mixture. For another view, see `epoch`.")
@@ -230,7 +236,7 @@ class MixtureOrder(RowOrder):
     def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         return self.view.locate(cursor.rows + offsets, 0)
 
-    def place_of(self, cursor: Cursor) -> int:
+    def place_of(self, cursor: Cursor, length: int) -> int:
         return cursor.rows
 
     def passes(self, cursor: Cursor) -> dict[str, float]:
@@ -265,6 +271,11 @@ class MixtureOrder(RowOrder):
                 "than others, or none. The global batch is right, but what is measured on one rank is not. To give "
                 "every rank its share, make the Loader with rotate_ranks=True."
             )
+
+    def check_seek(self, cursor: Cursor) -> None:
+        drawn = self._mixture_in(self.view).counts(cursor.rows)
+        if grown := [name for name, course in self.courses.items() if drawn[name] < course.legs[-1].drawn]:
+            raise OptionError(f"{join_names(grown)} grew after that step. To go back so far, load a state of then.")
 
     def _as_of_a_mixture(
         self, state: State, saved: dict[str, Any], appended: str | None
@@ -314,7 +325,8 @@ class MixtureOrder(RowOrder):
         mixture = self._mixture_in(self.declared_view).with_sources({name: fit.view for name, fit in fits.items()})
         identity = self._identity(self.declared_view.with_same_transforms(mixture))
         if saved["view"] == identity["view"]:  # The mixture may have gained sources.
-            identity = {key: value for key, value in identity.items() if key in saved}
+            known = tuple(f"{name}: " for name in fits if f"{name}: view" in saved_identity)
+            identity = {key: value for key, value in identity.items() if key in saved or key.startswith(known)}
         check_identity(saved, identity)
         if state.stages is None:
             raise KeyError("stages")

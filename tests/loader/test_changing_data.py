@@ -228,3 +228,33 @@ def test_a_distributed_checkpoint_keeps_appends_and_steps(tmp_path, wrap):
         dcp.load({"loader": wrap(loader)}, checkpoint_id=tmp_path / str(number))
         assert loader.state_dict() == expected.state_dict()
     assert next(loader.steps(4)).number == 2
+
+
+def test_a_mixture_does_not_seek_back_over_an_append(tmp_path):
+    corpus = Corpus(tmp_path, 20)
+    first = loaded(ss.Mixture({"a": corpus.view("padded")}, [1]))
+    rows_of(first, 12)
+    corpus.append(5)
+    second = loaded(ss.Mixture({"a": corpus.view("padded")}, [1]), first.state_dict(), appended="next_epoch")
+    rows = rows_of(second, 3)
+    with pytest.raises(ss.OptionError, match="a grew after that step"):
+        second.seek(10)
+    second.seek(12)
+    assert rows_of(second, 3) == rows
+
+
+def test_a_mixture_refuses_a_source_that_has_gained_a_setting(tmp_path):
+    store = ss.open(Corpus(tmp_path, 30).path)
+    state = loaded(ss.Mixture({"a": ss.Packed(store, 64)}, [1])).state_dict()
+    with pytest.raises(ss.StateError, match="start_with_bos"):
+        loaded(ss.Mixture({"a": ss.Packed(store, 64, start_with_bos=True)}, [1]), state)
+
+
+def test_inspect_finds_a_rotated_lanes_batch_from_before_an_append(tmp_path):
+    corpus = Corpus(tmp_path, 40)
+    options = {"shuffle": "lanes", "rotate_ranks": True, "rank": 0, "world_size": 4}
+    first = loaded(corpus.view("padded"), **options)
+    served = rows_of(first, 4)
+    corpus.append(8)
+    second = loaded(corpus.view("padded"), first.state_dict(), appended="next_epoch", **options)
+    assert [tuple(second.inspect(step)[0]["input_ids"][0].tolist()) for step in range(4)] == served
