@@ -170,3 +170,27 @@ def test_a_job_array_knows_which_options_had_an_effect(tmp_path, cli):
     cli("plan", folder, "-o", tmp_path / "out", "-t", "bytes", "--dataset-config", "small")
     cli("run", tmp_path / "out")
     assert "no effect" not in cli("commit", tmp_path / "out").err
+
+
+@pytest.mark.parametrize(
+    ("configs", "train", "val"),
+    [
+        ({"default": {"sft": "a", "test": "b", "validation": "c"}}, "a", "c"),
+        ({"en": {"train": "a", "test": "b"}, "de": {"train": "c", "test": "d"}}, "ac", ""),
+        ({"default": {"train": "a", "training": "b", "validation": "c", "dev": "d"}}, "a", "c"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*no default")
+def test_what_a_card_holds_out_is_never_trained_on(tmp_path, configs, train, val):
+    listed = [
+        {
+            "config_name": name,
+            "data_files": [{"split": split, "path": f"{file}.jsonl"} for split, file in files.items()],
+        }
+        for name, files in configs.items()
+    ]
+    files = {f"{file}.jsonl": [file] for splits in configs.values() for file in splits.values()}
+    summary = build(downloaded(tmp_path / "in", f"---\nconfigs: {json.dumps(listed)}\n---\n", files), tmp_path / "out")
+    assert texts_of(tmp_path / "out") == list(train)
+    assert not val or texts_of(tmp_path / "out", "val") == list(val)
+    assert "b.jsonl" in " ".join(summary.passed_over)

@@ -133,6 +133,27 @@ def _sidecars(entries: list[Entry]) -> list[Entry]:
     return sidecars if 2 * len(sidecars) > len(stems) else []
 
 
+def _in_any(entries: list[Entry], groups: list[list[Entry]]) -> list[Entry]:
+    members = {entry for group in groups for entry in group}
+    return [entry for entry in entries if entry in members]
+
+
+def _by_listed_split(configs: list[Config], entries: list[Entry]) -> dict[str | None, list[Entry]]:
+    """Return the files of each split that the configurations list.
+
+    A split goes by its usual name, if that is free: "dev" becomes "validation", unless both are listed.
+    """
+    matches: dict[str | None, list[list[Entry]]] = {}
+    for config in configs:
+        for split, pattern in config.patterns.items():
+            if files := [entry for entry in entries if pattern.match(entry.path)]:
+                matches.setdefault(split, []).append(files)
+    for word, usual in SPLIT_WORDS.items():
+        if word in matches and usual not in matches:
+            matches[usual] = matches.pop(word)
+    return {split: _in_any(entries, groups) for split, groups in matches.items()}
+
+
 class _Selector:
     def __init__(
         self, folder: str, read: Callable[[Entry], bytes], options: ReadOptions, validation: Validation
@@ -265,10 +286,10 @@ class _Selector:
             self._pass_over([entry for entry in files if entry not in is_chosen], f"split {split}")
         return chosen
 
-    def _choose_config(self, card: Entry, configs: list[Config], entries: list[Entry]) -> Config | None:
-        """Return the configuration that is asked for, or else the default one, or the only one that has files here.
+    def _choose_configs(self, card: Entry, configs: list[Config], entries: list[Entry]) -> list[Config]:
+        """Return the configuration that is asked for, or else the default one, or else all that have files here.
 
-        Return None if there is no way to choose. A download may well have left out all but some configurations.
+        A download may well have left out all but some configurations.
         """
         present = [config for config in configs if any(config.has(entry.path) for entry in entries)]
         names = join_names([config.name for config in present or configs])
@@ -276,7 +297,7 @@ class _Selector:
             self.selection.used_options.add("dataset_config")
             for config in present:
                 if config.name == asked:
-                    return config
+                    return [config]
             fault = "has no files here for the" if any(config.name == asked for config in configs) else "lists no"
             raise UnreadableError(
                 f"{card.path} {fault} configuration {asked!r}. Choose one with --dataset-config: {names}"
@@ -287,33 +308,35 @@ class _Selector:
                 f"{posixpath.join(self.folder, card.path)} lists several configurations and no default among them, so "
                 f"all are read, though they may hold the same documents. Choose one with --dataset-config: {names}."
             )
-        return candidates[0] if len(candidates) == 1 else None
+        return candidates
 
     def _follow_card(self, card: Entry, configs: list[Config], entries: list[Entry]) -> list[Entry]:
-        """Return the files of one split of one of the card's configurations."""
-        config = self._choose_config(card, configs, entries)
-        if config is None:
+        """Return the files of one split of the card's chosen configurations."""
+        chosen = self._choose_configs(card, configs, entries)
+        if not chosen:
             return self._follow_splits(entries)
-        others = [entry for entry in entries if not config.has(entry.path)]
-        self._pass_over(others, f"not in the configuration {config.name}")
+        name = join_names([config.name for config in chosen])
+        others = [entry for entry in entries if not any(config.has(entry.path) for config in chosen)]
+        self._pass_over(others, f"not in the configuration {name}")
         if unlisted := [entry for entry in others if not any(other.has(entry.path) for other in configs)]:
             self.selection.warnings.append(
                 f"No configuration in {posixpath.join(self.folder, card.path)} has these files, so they are left out: "
                 f"{_names(unlisted)}. To read them, name them as inputs."
             )
-        by_split = {
-            split and SPLIT_WORDS.get(split, split): files
-            for split, pattern in config.patterns.items()
-            if (files := [entry for entry in entries if pattern.match(entry.path)])
-        }
+        by_split = _by_listed_split(chosen, entries)
         asked = self.options.dataset_split
-        wanted = SPLIT_WORDS.get(asked or "train", asked or "")
+        wanted = asked if asked and asked in by_split else SPLIT_WORDS.get(asked or "train", asked or "")
         if wanted in by_split:
-            return self._choose_split(by_split, wanted)
+            unnamed = by_split.pop(None, [])
+            return self._choose_split(by_split, wanted) + self._follow_splits(unnamed)
         if asked and None not in by_split:
             names = join_names(sorted(map(str, by_split)))
-            raise UnreadableError(f"{config.name} has no split {asked!r}. Choose one with --dataset-split: {names}")
-        return self._follow_splits([entry for entry in entries if config.has(entry.path)])
+            raise UnreadableError(f"{name} has no split {asked!r}. Choose one with --dataset-split: {names}")
+        held_out: dict[str | None, list[Entry]] = {split: by_split[split] for split in by_split if split in SPLIT_WORDS}
+        rest = _in_any(entries, [files for split, files in by_split.items() if split not in held_out])
+        if held_out and rest and not asked:  # No split is called train, so the others stand in for it.
+            return self._choose_split({**held_out, "train": self._follow_splits(rest)}, "train")
+        return self._follow_splits(_in_any(entries, list(by_split.values())))
 
     def _follow_cards_and_splits(self, everything: list[Entry], files: list[Entry]) -> list[Entry]:
         """Return the files to read. Each card decides about those below it, and names decide about the rest."""
