@@ -215,3 +215,10 @@ def test_a_container_is_refused_by_name(tmp_path, name, data):
 def test_another_tools_index_is_no_damaged_store(tmp_path, name, index):
     with pytest.raises(ss.StoreError, match=rf"index\.json is .*{name}"):
         ss.open(write(tmp_path / "index.json", json.dumps(index)).parent)
+
+
+def test_an_added_eos_takes_the_mask_of_the_last_token(tmp_path):
+    rows = [{"input_ids": [5, 6], "labels": [-100, -100]}, {"input_ids": [5, 6], "labels": [-100, 6]}]
+    with pytest.warns(ss.ShardstoreWarning, match="no token to score"):
+        convert(write(tmp_path / "rows.jsonl", rows), tmp_path / "out", eos_id=2)
+    assert labels_of(tmp_path / "out") == [[-100, -100, -100], [-100, 6, 2]]

@@ -112,11 +112,12 @@ class Encoder(ABC):
             heads = (has_room & (tokens.ids.take(tokens.token_offsets[:-1], mode="clip") == prefix[0])).astype(np.int64)
         self.tally.count(FRAMED_ALREADY, int(np.count_nonzero(heads + tails)))
         framed = tokens.trimmed(heads, tails).framed(prefix, suffix)
-        if tokens.mask is not None and framed.mask is not None:  # A document's own EOS keeps its own mask.
-            has_eos = tails > 0
-            framed.mask[framed.token_offsets[1:][has_eos] - 1] = tokens.mask[
-                (tokens.token_offsets[1:] - tails)[has_eos]
-            ]
+        if suffix and tokens.mask is not None and framed.mask is not None:
+            # A document's own EOS keeps its mask. After a row of ids, an added one takes that of the row's last token,
+            # or a row that was cut within its prompt would teach the model to stop there.
+            back = np.maximum(tails, np.diff(tokens.token_offsets) > 0) if self.options.ids_field else tails
+            ends = back > 0
+            framed.mask[framed.token_offsets[1:][ends] - 1] = tokens.mask[(tokens.token_offsets[1:] - back)[ends]]
         return framed
 
     def _framed(self, tokens: TokenBatch) -> TokenBatch:
