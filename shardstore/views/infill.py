@@ -14,7 +14,7 @@ With P, S and M for the sentinels, and $ for the EOS:
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -84,6 +84,11 @@ def _share(name: str, value: Any) -> float:
     return float(value)
 
 
+def _with_fields_for(parent: View, fields: Sequence[str]) -> View:
+    """Return the parent with the fields from which an `Infill` makes these."""
+    return parent.with_fields([*_NEEDED_FIELDS, *(field for field in fields if field in ("targets", SOURCE_IDS))])
+
+
 class Infill(Transform):
     """Rows for fill-in-the-middle, from a `Chunks`, `Packed` or `Padded` view, or from a mixture of those.
 
@@ -110,8 +115,7 @@ class Infill(Transform):
         self.seed = check_int("seed", seed, 0)
         if not view.backing_stores() or not set(view.fields) <= set(self.FIELDS):
             raise OptionError(f"Infill takes Chunks, Packed, Padded or a Mixture of those; got {view!r}.")
-        kept_fields = [field for field in view.fields if field in ("targets", SOURCE_IDS)]
-        self.parent = view.with_fields([*_NEEDED_FIELDS, *kept_fields])
+        self.parent = _with_fields_for(view, view.fields)
         store = view.backing_stores()[0]
         self._sentinels = find_sentinels(store.tokenizer, sentinels)
         endings = [*store.reader.framing.suffix, store.reader.special_ids.get("eos"), self._sentinels.end]
@@ -130,6 +134,11 @@ class Infill(Transform):
         if "_known_speller" not in vars(self):
             self._known_speller = _Speller(self.backing_stores()[0].tokenizer, self._sentinels.ids)
         return self._known_speller
+
+    def with_fields(self, fields: Sequence[str]) -> Self:
+        other = super().with_fields(fields)
+        other.parent = _with_fields_for(self.parent, other.fields)
+        return other
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"infill": [self.rate, self.spm_rate, self.seed, *self._sentinels.ids]}

@@ -138,3 +138,9 @@ def test_other_sentinels_must_be_named(tmp_path):
     with pytest.raises(ss.OptionError, match="sentinels="):
         ss.Infill(view)
     assert ss.Infill(view, 1, sentinels=["<a>", "<b>", "<c>"])[0]["input_ids"][0] == view.store.tokenizer.id_of("<a>")
+
+
+def test_with_fewer_fields_it_scores_what_its_parent_would(code):
+    plain = ss.Chunks(code, 32, fields=FIELDS, start_with_bos=True)
+    ours, theirs = (view.with_fields(["input_ids", "labels"]).take(range(20)) for view in (ss.Infill(plain, 0), plain))
+    assert np.array_equal(ours["labels"], theirs["labels"])
