@@ -9,6 +9,8 @@ from shardstore.texts import Texts
 
 Model = NewType("Model", object)
 Encoder = NewType("Encoder", object)
+WordCounts = NewType("WordCounts", object)
+Trainer = NewType("Trainer", object)
 HAS_AVX2: bool
 
 class Oracle(Protocol):
@@ -28,6 +30,20 @@ def new_encoder(model: Model, cache_bits: int, portable: bool, /) -> Encoder:
 def encode(encoder: Encoder, oracle: Oracle, texts: Texts, lengths: np.ndarray, /) -> tuple[bytes, int]:
     """Return the ids and how many characters they stand for. Fill `lengths` (int64), with -1 for an unproven text."""
 
+def new_word_counts() -> WordCounts:
+    """Return an empty table of words. It serves one thread at a time, as a trainer does."""
+
+def count_words(counts: WordCounts, encoder: Encoder, oracle: Oracle, texts: Texts, is_unproven: np.ndarray, /) -> None:
+    """Count the words of the texts, but for those that it flags in `is_unproven` (bool)."""
+
+def add_words(counts: WordCounts, words: Texts, times: np.ndarray, /) -> None: ...
+def move_counts(counts: WordCounts, other: WordCounts, /) -> None: ...
+def new_trainer(counts: WordCounts, byte_ids: bytes, least_count: int, /) -> Trainer:
+    """Return a trainer, which has taken the words out of `counts`. c/trainer.h has the rule."""
+
+def train_further(trainer: Trainer, most: int, /) -> bytes:
+    """Return the left and the right id (uint32) of up to so many more merges."""
+
 def read_jsonl(lines: bytes, path: Texts, out: np.ndarray, portable: bool, /) -> bytes:
     """Fill `out` with each record's text. Return eight int64 for each record: the `Field` of c/jsonl.h."""
 
@@ -39,6 +55,7 @@ def sum_by_id(table: np.ndarray, ids: np.ndarray, id_size: int, /) -> int: ...
 def find_places(tokens: Texts, wanted: Texts, places: np.ndarray, /) -> None: ...
 def count_lines(data: bytes, /) -> int: ...
 def find_spelled(spellings: Texts, sequences: Texts, id_size: int, needle: bytes, found: np.ndarray, /) -> None: ...
+def spell(spellings: Texts, sequences: Texts, id_size: int, ends: np.ndarray, /) -> bytes: ...
 def sum_blocks(data: Any, sums: np.ndarray, /) -> None: ...
 def permute(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray, out: np.ndarray, /) -> None: ...
 def gather(

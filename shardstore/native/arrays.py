@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardstore import native
+from shardstore.ranges import offsets_of
 from shardstore.texts import Texts
 
 _STEP = 1 << 16  # NumPy widens indices to 64 bits, so its look-ups go in steps
@@ -42,6 +43,28 @@ def count_lines(data: bytes) -> int:
     return native.extension.count_lines(data) if native.IS_COMPILED else data.count(b"\n")
 
 
+def _sequences(ids: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[Texts, int]:
+    """Return ranges of ids as the extension takes them, and the size of an id."""
+    ids = np.ascontiguousarray(ids if ids.dtype.str in ("<u2", "<i4", "<u4") else ids.astype("<u4"))
+    return Texts(ids.view(np.uint8), starts * ids.itemsize, stops * ids.itemsize), ids.itemsize
+
+
+def spell(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Texts:
+    """Return, for each range of `ids`, its spellings joined.
+
+    >>> list(spell(Texts.of(["ab", "c"]), np.array([0, 1, 1, 0]), np.array([0, 2]), np.array([2, 4])))
+    ['abc', 'cab']
+    """
+    if not native.IS_COMPILED:
+        data = join_ranges(spellings.data, spellings.starts[ids], spellings.stops[ids])
+        offsets = offsets_of(spellings.sizes[ids])
+        return Texts(data, offsets[starts], offsets[stops])
+    edges = np.zeros(len(starts) + 1, np.int64)
+    sequences, id_size = _sequences(ids, starts, stops)
+    spelled = native.extension.spell(spellings, sequences, id_size, edges[1:])
+    return Texts(np.frombuffer(spelled, np.uint8), edges[:-1], edges[1:])
+
+
 def find_spelled(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, needle: bytes) -> np.ndarray:
     """Return, for each range of `ids`, whether its spellings contain `needle` once they are joined.
 
@@ -52,8 +75,7 @@ def find_spelled(spellings: Texts, ids: np.ndarray, starts: np.ndarray, stops: n
         pieces = np.array(list(map(bytes, spellings.views())), object)
         ranges = zip(starts.tolist(), stops.tolist())
         return np.array([needle in b"".join(pieces[ids[start:stop]].tolist()) for start, stop in ranges], bool)
-    ids = np.ascontiguousarray(ids if ids.dtype.str in ("<u2", "<i4", "<u4") else ids.astype("<u4"))
     found = np.empty(len(starts), bool)
-    sequences = Texts(ids.view(np.uint8), starts * ids.itemsize, stops * ids.itemsize)
-    native.extension.find_spelled(spellings, sequences, ids.itemsize, needle, found)
+    sequences, id_size = _sequences(ids, starts, stops)
+    native.extension.find_spelled(spellings, sequences, id_size, needle, found)
     return found

@@ -64,6 +64,9 @@ Status encode_texts(Encoder *encoder, const Reference *reference, const Texts *t
 /* Frees any buffer that a very long text has left large. Call it once the ids have been taken. */
 void encoder_shrink(Encoder *encoder);
 
+/* Writes the kind of each byte of a padded text, and pads those too. It may ask `encoder->reference`. */
+Status classify(Encoder *encoder, Text text, uint8_t *kinds);
+
 /* Step 4 for the text in `encoder->words` from `first` on. New pieces may be left waiting. */
 Status encode_pieces(Encoder *encoder, size_t first);
 

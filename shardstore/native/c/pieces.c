@@ -12,7 +12,7 @@
 
 #define WINDOW 512 /* bytes that go through steps 2 to 4 together */
 
-static Status classify(Encoder *encoder, Text text, uint8_t *kinds) {
+Status classify(Encoder *encoder, Text text, uint8_t *kinds) {
     const Characters *characters = &encoder->model->characters;
     size_t at = 0;
     while (true) {

@@ -69,3 +69,21 @@ Status find_spelled(const Texts *spellings, const Texts *sequences, size_t id_si
     release(&window);
     return status;
 }
+
+Status spell_sequences(const Texts *spellings, const Texts *sequences, size_t id_size, Buffer *out, int64_t *ends) {
+    if (id_size != 2 && id_size != 4) return BAD_ARGUMENT;
+    for (size_t i = 0; i < sequences->count; i++) {
+        Text ids;
+        TRY(text_at(sequences, i, &ids));
+        for (size_t next = 0; next < ids.size / id_size;) {
+            TRY(reserve(out, WINDOW));
+            if (id_size == 2) {
+                TRY(spell(*spellings, ids, 2, &next, out, out->size + WINDOW));
+            } else {
+                TRY(spell(*spellings, ids, 4, &next, out, out->size + WINDOW));
+            }
+        }
+        ends[i] = (int64_t)out->size;
+    }
+    return OK;
+}

@@ -9,10 +9,13 @@
 #include "../order.h"
 #include "../search.h"
 #include "../sums.h"
+#include "../trainer.h"
 #include "gather_call.h"
 
 #define MODEL "shardstore.native.Model"
 #define ENCODER "shardstore.native.Encoder"
+#define WORD_COUNTS "shardstore.native.WordCounts"
+#define TRAINER "shardstore.native.Trainer"
 
 static const Scanner *best_scanner;
 
@@ -181,6 +184,103 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+/* Training. A table of words or a trainer serves one thread at a time. */
+
+static void destroy_word_counts(PyObject *capsule) {
+    WordCounts *counts = PyCapsule_GetPointer(capsule, WORD_COUNTS);
+    word_counts_free(counts);
+    free(counts);
+}
+
+static PyObject *new_word_counts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    WordCounts *counts = calloc(1, sizeof(WordCounts));
+    if (counts == NULL) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(counts, WORD_COUNTS, destroy_word_counts);
+    if (capsule == NULL) free(counts);
+    return capsule;
+}
+
+static PyObject *count_words_of(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *counts_capsule, *encoder_capsule, *oracle, *texts_object, *flags_object;
+    if (!PyArg_ParseTuple(args, "OOOOO", &counts_capsule, &encoder_capsule, &oracle, &texts_object, &flags_object)) {
+        return NULL;
+    }
+    WordCounts *counts = PyCapsule_GetPointer(counts_capsule, WORD_COUNTS);
+    Handle *handle = counts == NULL ? NULL : PyCapsule_GetPointer(encoder_capsule, ENCODER);
+    if (handle == NULL) return NULL;
+    Arguments arguments = {0};
+    Texts texts = read_texts(&arguments, texts_object);
+    size_t size;
+    uint8_t *is_unproven = read_writable(&arguments, flags_object, 1, &size);
+    bool fits = size == texts.count;
+    Reference reference = {oracle, ask_to_describe, ask_to_normalize, ask_for_sets};
+    Status status;
+    RUN(status, arguments, fits ? count_words(counts, handle->encoder, &reference, &texts, is_unproven) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static PyObject *add_counted_words(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule, *words_object, *times_object;
+    if (!PyArg_ParseTuple(args, "OOO", &capsule, &words_object, &times_object)) return NULL;
+    WordCounts *counts = PyCapsule_GetPointer(capsule, WORD_COUNTS);
+    if (counts == NULL) return NULL;
+    Arguments arguments = {0};
+    Texts words = read_texts(&arguments, words_object);
+    Text times = read_buffer(&arguments, times_object, sizeof(uint64_t));
+    bool fits = times.size == words.count * sizeof(uint64_t);
+    Status status;
+    RUN(status, arguments, fits ? add_words(counts, &words, (const uint64_t *)times.bytes) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static PyObject *move_word_counts(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule, *other_capsule;
+    if (!PyArg_ParseTuple(args, "OO", &capsule, &other_capsule)) return NULL;
+    WordCounts *counts = PyCapsule_GetPointer(capsule, WORD_COUNTS);
+    WordCounts *other = counts == NULL ? NULL : PyCapsule_GetPointer(other_capsule, WORD_COUNTS);
+    if (other == NULL) return NULL;
+    Arguments arguments = {0};
+    Status status;
+    RUN(status, arguments, counts != other ? move_counts(counts, other) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
+static void destroy_trainer(PyObject *capsule) {
+    trainer_free(PyCapsule_GetPointer(capsule, TRAINER));
+}
+
+static PyObject *new_trainer(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *counts_capsule, *ids_object;
+    unsigned long long least_count;
+    if (!PyArg_ParseTuple(args, "OOK", &counts_capsule, &ids_object, &least_count)) return NULL;
+    WordCounts *counts = PyCapsule_GetPointer(counts_capsule, WORD_COUNTS);
+    if (counts == NULL) return NULL;
+    Arguments arguments = {0};
+    Text byte_ids = read_buffer(&arguments, ids_object, 1);
+    Trainer *trainer = NULL;
+    Status status;
+    RUN(status, arguments, trainer_new(counts, byte_ids, least_count, &trainer));
+    if (status != OK) return raise_for(status);
+    PyObject *capsule = PyCapsule_New(trainer, TRAINER, destroy_trainer);
+    if (capsule == NULL) trainer_free(trainer);
+    return capsule;
+}
+
+static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule;
+    unsigned most;
+    if (!PyArg_ParseTuple(args, "OI", &capsule, &most)) return NULL;
+    Trainer *trainer = PyCapsule_GetPointer(capsule, TRAINER);
+    if (trainer == NULL) return NULL;
+    Arguments arguments = {0};
+    Buffer merges = {0};
+    Status status;
+    RUN(status, arguments, train_further(trainer, most, &merges));
+    PyObject *result = status == OK ? copy_to_bytes(text_of(&merges)) : raise_for(status);
+    release(&merges);
+    return result;
+}
+
 /* Reading inputs */
 
 static PyObject *read_jsonl(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -295,6 +395,24 @@ static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == OK ? Py_NewRef(Py_None) : raise_for(status);
 }
 
+static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *spellings_object, *sequences_object, *ends_object;
+    unsigned id_size;
+    if (!PyArg_ParseTuple(args, "OOIO", &spellings_object, &sequences_object, &id_size, &ends_object)) return NULL;
+    Arguments arguments = {0};
+    Texts spellings = read_texts(&arguments, spellings_object);
+    Texts sequences = read_texts(&arguments, sequences_object);
+    size_t size;
+    int64_t *ends = (int64_t *)read_writable(&arguments, ends_object, sizeof(int64_t), &size);
+    bool fits = size == sequences.count * sizeof(int64_t);
+    Buffer spelled = {0};
+    Status status;
+    RUN(status, arguments, fits ? spell_sequences(&spellings, &sequences, id_size, &spelled, ends) : BAD_ARGUMENT);
+    PyObject *result = status == OK ? copy_to_bytes(text_of(&spelled)) : raise_for(status);
+    release(&spelled);
+    return result;
+}
+
 static Status sum_each_block(Text file, uint32_t *sums, size_t count) {
     if (count != (file.size + CHECKED_BLOCK - 1) / CHECKED_BLOCK) return BAD_ARGUMENT;
     for (size_t block = 0; block < count; block++) sums[block] = sum_of_block(file, block);
@@ -351,6 +469,13 @@ static PyMethodDef FUNCTIONS[] = {
     {"permute", permute_all, METH_VARARGS, NULL},
     {"sum_blocks", sum_blocks, METH_VARARGS, NULL},
     {"find_spelled", find, METH_VARARGS, NULL},
+    {"spell", spell_out, METH_VARARGS, NULL},
+    {"new_word_counts", new_word_counts, METH_NOARGS, NULL},
+    {"count_words", count_words_of, METH_VARARGS, NULL},
+    {"add_words", add_counted_words, METH_VARARGS, NULL},
+    {"move_counts", move_word_counts, METH_VARARGS, NULL},
+    {"new_trainer", new_trainer, METH_VARARGS, NULL},
+    {"train_further", train, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
