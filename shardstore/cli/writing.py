@@ -126,7 +126,7 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="stores, other trainers' token files, or tables with input_ids")
     add("-o", "--output", required=True, metavar="OUT", help="the folder to write")
-    add("--to", choices=("store", "nanogpt", "llmc", "megatron"), default="store", help="(default: store)")
+    add("--to", choices=("store", "nanogpt", "llmc", "megatron", "jsonl"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
     add("--dedup", action="store_true", help="leave out each document that is an exact copy of an earlier one")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")

@@ -10,6 +10,7 @@ from shardstore.conversion.sources import chat_format_of, common_index, filtered
 from shardstore.conversion.tables import convert_tables, is_table
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
+from shardstore.conversion.to_text import check_text, to_text
 from shardstore.errors import OptionError, warn
 from shardstore.pipeline.options import BuildOptions
 from shardstore.storage.url import address_of
@@ -18,7 +19,7 @@ from shardstore.write.bucket import folder_at
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
 
-TARGETS = ("store", "nanogpt", "llmc", "megatron")
+TARGETS = ("store", "nanogpt", "llmc", "megatron", "jsonl")
 
 
 def _check_target(to: str, options: BuildOptions, size: int | None, allow_loss: bool) -> None:
@@ -29,7 +30,7 @@ def _check_target(to: str, options: BuildOptions, size: int | None, allow_loss: 
         raise OptionError("Only a store can be compressed. Other trainers read raw files.")
     if options.workers and to != "store":
         warn("An export is written by one process, so workers is ignored.")
-    if size and to in ("nanogpt", "megatron"):
+    if size and to in ("nanogpt", "megatron", "jsonl"):
         warn(f"An export to {to} is one file for each split, so --shard-size has no effect.")
     if allow_loss and to == "store":
         warn("A store loses nothing, so --allow-loss has no effect.")
@@ -59,9 +60,9 @@ def convert(
 ) -> Summary:
     """Join `sources`, each a `Store` or anything that `open` takes, into a store or another trainer's files.
 
-    `to` is "store", "nanogpt", "llmc" or "megatron". Every split is converted unless `split` names one. `where` keeps
-    the documents that meet a condition, and `dedup` the first of each split's exact copies. `storage_options`,
-    `tokenizer`, `dtype`, `bos_id` and `eos_id` are as for `open`.
+    `to` is "store", "nanogpt", "llmc", "megatron" or "jsonl". Every split is converted unless `split` names one.
+    `where` keeps the documents that meet a condition, and `dedup` the first of each split's exact copies.
+    `storage_options`, `tokenizer`, `dtype`, `bos_id` and `eos_id` are as for `open`.
 
     The sources may instead be tables or `datasets` datasets with `input_ids`, and perhaps `labels` or a loss mask.
     """
@@ -89,6 +90,14 @@ def convert(
     io = "pread" if seed is None else "mmap"  # A shuffle reads many short spans, and a system call for each is slow.
     splits = open_all(sources, split, storage_options, io=io, **known)
     all_stores = [store for stores in splits.values() for store in stores]
+    if to == "jsonl":
+        if seed is not None:
+            raise OptionError("An export to jsonl keeps the order. Shuffle into a store first.")
+        check_text(all_stores, check_flag("allow_loss", allow_loss))
+        splits, left_out = filtered(splits, where, check_flag("dedup", dedup), progress)
+        folder = Folder(output)
+        with folder.locked(), folder.wrapping_os_errors():
+            return dataclasses.replace(to_text(splits, folder, options), counts=dict(left_out))
     index = common_index(all_stores)
     vocab_size = max(map(vocab_size_of, all_stores))
     if check_flag("dedup", dedup) and append:

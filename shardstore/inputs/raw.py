@@ -119,6 +119,16 @@ class Parsed(RawBatch):
 
 
 @dataclass(kw_only=True)
+class Decoded(RawBatch):
+    """Documents from a store. They need no parsing, but haven't met --where yet."""
+
+    documents: DocumentBatch
+
+    def content(self) -> Iterable[bytes | memoryview]:
+        return [*Texts.of(self.documents.values).views(), *_spelled(self.documents.columns)]
+
+
+@dataclass(kw_only=True)
 class Unreadable(RawBatch):
     """The fault that ended the reading of a source."""
 

@@ -26,6 +26,7 @@ from shardstore.inputs.formats.csv import delimited_rows
 from shardstore.inputs.formats.json import json_values
 from shardstore.inputs.formats.jsonl import read_byte_range, read_jsonl
 from shardstore.inputs.formats.lines import record_runs
+from shardstore.inputs.formats.stores import read_store
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import OUT_OF_MEMORY, READ_BYTES, RawBatch, Unreadable, UnreadableError, row_batches
 from shardstore.inputs.source import DATASET_KINDS, Source
@@ -90,6 +91,8 @@ def _read_source(context: ReadContext) -> Iterator[RawBatch]:
         from shardstore.inputs.formats.dataset_rows import read_dataset
 
         yield from read_dataset(context)
+    elif source.kind == "store":
+        yield from read_store(context)
     elif source.input_slice is None:
         yield from _read_stream(_counted(_stored_blocks(source), context), context)
     elif source.input_slice.unit == "bytes":

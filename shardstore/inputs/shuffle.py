@@ -79,7 +79,9 @@ class _Spool:
         entries = np.zeros(len(blobs), _ENTRY)
         entries["hash"] = hashes[is_wanted]
         entries["number"] = documents.origins.numbers
-        entries["input"] = self.inputs.setdefault(documents.origins.inputs[0].at(0), len(self.inputs))
+        used, places_in_used = np.unique(documents.origins.input_numbers, return_inverse=True)
+        numbers = [self.inputs.setdefault(documents.origins.inputs[i].at(0), len(self.inputs)) for i in used.tolist()]
+        entries["input"] = np.array(numbers, np.int32)[places_in_used]
         entries["size"] = list(map(len, blobs))
         entries["offset"] = self.file.tell() + offsets_of(entries["size"])[:-1]
         self.file.writelines(blobs)

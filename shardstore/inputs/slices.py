@@ -86,8 +86,11 @@ def _slices_of_file(source: Source, options: ReadOptions, size_after: SizeAfter)
 
 def cut_into_slices(source: Source, options: ReadOptions, size_after: SizeAfter) -> list[Source]:
     """Return a source for each slice, in order, or just `source` if it can't be cut."""
-    cut = _slices_of_dataset if source.kind in DATASET_KINDS else _slices_of_file
-    slices = cut(source, options, size_after)
+    if source.kind == "store":
+        slices = _row_ranges(len(source.dataset), source.size or 1, size_after)
+    else:
+        cut = _slices_of_dataset if source.kind in DATASET_KINDS else _slices_of_file
+        slices = cut(source, options, size_after)
     if len(slices) <= 1:
         return [source]
     return [dataclasses.replace(source, input_slice=input_slice) for input_slice in slices]

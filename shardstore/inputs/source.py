@@ -39,8 +39,8 @@ class Source:
 
     path: str
     # "saved" is a dataset on disk, "hub" one that is loaded by name, and "object" one that the caller holds,
-    # or a generator of documents. "member" is a file within an archive.
-    kind: Literal["file", "url", "stdin", "saved", "hub", "object", "member"] = "file"
+    # or a generator of documents. "member" is a file within an archive, and "store" one split of a store.
+    kind: Literal["file", "url", "stdin", "saved", "hub", "object", "member", "store"] = "file"
     size: int | None = None  # of the whole input, in stored bytes
     version: str | None = None  # a time, an ETag or a commit; None if only reading can tell whether it changed
     split: str | None = None  # of a dataset

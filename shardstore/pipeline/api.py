@@ -21,6 +21,7 @@ from shardstore.pipeline.peek import with_chat_noticed
 from shardstore.pipeline.plan import Plan, draft_plan, keep_addresses, with_addresses
 from shardstore.pipeline.resume import prepare
 from shardstore.pipeline.schedule import run_tasks
+from shardstore.pipeline.stores import can_be_opened_again, opened_again
 from shardstore.pipeline.worker_choice import WorkerChoice, load_engines
 from shardstore.storage.url import address_of
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
@@ -57,6 +58,16 @@ class Build:
             self.tokenizer = CompositeTokenizer(tokenizer, completion_tokenizer)
         self.inputs = find_inputs(inputs, val_input, self.folder.path, self.options)
         self.options = with_chat_noticed(self.options, self.inputs.splits["train"])
+        if "keep" not in options:  # A store's columns go with its text.
+            stores = [
+                source.dataset
+                for sources in self.inputs.splits.values()
+                for source in sources
+                if source.kind == "store"
+            ]
+            self.options = dataclasses.replace(
+                self.options, keep=tuple(name for store in stores for name in store.column_names)
+            )
         self.tasks = divide(self.inputs, self.options)
 
     def _prepare(self) -> Plan | Summary:
@@ -91,6 +102,8 @@ class Build:
         """Save the plan for a job array, and return how many tasks it has: 0 if the store has this build already."""
         if any(source.is_pipe or source.kind == "object" for task in self.tasks for source in task.sources):
             raise OptionError("Other processes can't read standard input or a pipe. Save it to a file, or use `build`.")
+        if not all(can_be_opened_again(source) for task in self.tasks for source in task.sources):
+            raise OptionError("Other processes can't read a selection. Convert it to a store, or use --where.")
         with self.folder.locked(), self.folder.wrapping_os_errors():
             plan = self._prepare()
             if isinstance(plan, Summary):
@@ -113,7 +126,7 @@ def build(
 ) -> Summary:
     """Tokenize `inputs` into a store at `output`. If the build is interrupted, call this again to resume it.
 
-    `inputs` are paths, folders, globs, URLs, "hf:NAME", "-" or `datasets` objects; or a generator of documents.
+    `inputs` are paths, folders, globs, URLs, "hf:NAME", "-", `datasets` objects or stores; or a generator of documents.
     `tokenizer` is anything that `load_tokenizer` takes. The options are the flags of `shardstore build`, with
     underscores. `executor` is any `concurrent.futures` executor whose workers see the inputs and the output at the
     same paths. `output` may be a URL, whose client gets the `storage_options`.
@@ -137,6 +150,7 @@ def run_plan(output: PathLike, rank: int = 0, world_size: int = 1, **run_options
     options = dataclasses.replace(plan.job.options, **run_options)
     job = dataclasses.replace(plan.job, options=options)
     tasks = with_addresses(folder, [task for task in plan.tasks if task.number % world_size == rank])
+    tasks = [dataclasses.replace(task, sources=tuple(map(opened_again, task.sources))) for task in tasks]
     with folder.locked(shared=True), folder.wrapping_os_errors(), Pool() as pool:
         worker_choice = WorkerChoice(pool, tasks, job.options)
         worker_choice.start_early()

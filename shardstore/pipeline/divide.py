@@ -29,12 +29,12 @@ from typing import Any, Literal, NamedTuple
 
 from shardstore.errors import OptionError
 from shardstore.format.serialize import checksum, json_bytes
-from shardstore.inputs.find.find import find
 from shardstore.inputs.find.names import looks_compressed
 from shardstore.inputs.raw import READ_BYTES
 from shardstore.inputs.slices import cut_into_slices
 from shardstore.inputs.source import PassedOver, Source
 from shardstore.pipeline.options import BuildOptions
+from shardstore.pipeline.stores import find_with_stores
 from shardstore.storage.secrets import without_secrets
 from shardstore.wording import join_names
 
@@ -92,13 +92,13 @@ def find_inputs(inputs: Any, val_input: Any, output: Path, options: BuildOptions
     if val_input is not None and options.val:
         raise OptionError("Give only one of --val and --val-input.")
     takes_own_val = val_input is None and not (options.val or options.has_budget)
-    train = find(inputs, options, output, "beside" if takes_own_val else "leave")
+    train = find_with_stores(inputs, options, output, "beside" if takes_own_val else "leave")
     if val_input is None:
         return Inputs(
             {"train": train.sources, "val": train.validation}, train.passed_over, frozenset(train.used_options)
         )
 
-    held_out = find(val_input, options, output, "instead")
+    held_out = find_with_stores(val_input, options, output, "instead")
     val = held_out.sources
     trained = {(source.path, source.split) for source in train.sources if source.kind != "object"}
     if in_both := [without_secrets(source.path) for source in val if (source.path, source.split) in trained]:

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 from shardstore.errors import OptionError, warn
 from shardstore.inputs.documents import document_batches
-from shardstore.inputs.find.find import find
 from shardstore.inputs.tally import Tally
 from shardstore.pipeline.budget import Amount, BudgetLimit, budget_of, warn_unfilled
 from shardstore.pipeline.encoders import encoder_for, with_markers
@@ -14,6 +13,7 @@ from shardstore.pipeline.encoders.base import Encoder
 from shardstore.pipeline.keywords import BuildKeywords, shows_keywords
 from shardstore.pipeline.options import BuildOptions
 from shardstore.pipeline.peek import with_chat_noticed
+from shardstore.pipeline.stores import find_with_stores
 from shardstore.records.documents import DocumentBatch
 from shardstore.tokenizer.kinds.composite import CompositeTokenizer
 from shardstore.tokenizer.load import load_tokenizer
@@ -42,7 +42,7 @@ def read_documents(
         warn(f"read_documents ignores {join_names(ignored)}. It yields all splits' documents, in this process.")
     if settings.max_tokens and tokenizer is None:
         raise OptionError("max_tokens needs tokenizer=..., to count the tokens.")
-    found = find(inputs, settings)
+    found = find_with_stores(inputs, settings)
     settings = with_chat_noticed(settings, found.sources)
     batches = document_batches(found, settings)
     if settings.max_tokens:

@@ -52,7 +52,7 @@ def _is_parsed_natively(source: Source, options: BuildOptions) -> bool:
     is_json_lines = format_by_name(source.path) == "jsonl"
     if is_json_lines or options.further_fields:
         return is_json_lines
-    if source.input_slice or source.kind in ("saved", "object"):
+    if source.input_slice or source.kind in ("saved", "object", "store"):
         return True
     return format_by_name(source.path) in ("parquet", "arrow")
 
@@ -81,7 +81,7 @@ class WorkerChoice:
 
     def _may_use_threads(self) -> bool:
         sources = [source for task in self.tasks for source in task.sources]
-        if not self._may_be_native() or any(source.kind in ("url", "hub") for source in sources):
+        if not self._may_be_native() or any(source.kind == "hub" or "://" in source.path for source in sources):
             return False  # A thread that waits for the network couldn't be stopped.
         is_parsed_natively = all(_is_parsed_natively(source, self.options) for source in sources)
         if self.size > LARGEST_IN_PYTHON and not is_parsed_natively:
@@ -145,8 +145,11 @@ class WorkerChoice:
 
 
 def _without_datasets(task: Task) -> Task:
-    sources = tuple(dataclasses.replace(source, dataset=None) for source in task.sources)
-    return dataclasses.replace(task, sources=sources)
+    """Return the task without its datasets. A store stays, since it travels as its path."""
+    sources = (
+        source if source.kind == "store" else dataclasses.replace(source, dataset=None) for source in task.sources
+    )
+    return dataclasses.replace(task, sources=tuple(sources))
 
 
 def for_spooled_parts(task: Task) -> Task:

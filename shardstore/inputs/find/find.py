@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from shardstore.errors import InputError, warn
+from shardstore.format.index import INDEX, TOKEN_BYTES
 from shardstore.inputs.download import download, list_files
 from shardstore.inputs.find.folders import Entry, Globs, select
-from shardstore.inputs.find.names import format_by_name, is_hidden, is_named_archive, is_named_code
+from shardstore.inputs.find.names import SPLIT_WORDS, format_by_name, is_hidden, is_named_archive, is_named_code
 from shardstore.inputs.formats import datasets
 from shardstore.inputs.options import ReadOptions
 from shardstore.inputs.raw import UnreadableError
@@ -44,6 +45,20 @@ class Found:
     used_options: set[str] = field(default_factory=set)  # of those that choose files, the ones that had an effect
 
 
+class Stores(Protocol):
+    """A way to open stores as inputs. The code that reads a store stands above this package, and hands it in."""
+
+    def is_open(self, item: Any) -> bool: ...
+
+    def splits(self, path: str) -> list[str]: ...
+
+    def source(self, item: Any, split: str | None = None) -> Source: ...
+
+
+def _is_store(folder: str) -> bool:
+    return all(os.path.isfile(os.path.join(folder, name)) for name in (INDEX, TOKEN_BYTES))
+
+
 def _not_found(name: str) -> InputError:
     message = f"No file, folder or match for the input {name!r:.200}."
     if re.fullmatch(r"[\w-]+/[\w-]+", name):
@@ -54,7 +69,10 @@ def _not_found(name: str) -> InputError:
 class _Finder:
     """Collects the sources of one input after another in `found`."""
 
-    def __init__(self, options: ReadOptions, output: Path | None, validation: Validation) -> None:
+    def __init__(
+        self, options: ReadOptions, output: Path | None, validation: Validation, stores: Stores | None
+    ) -> None:
+        self.stores = stores
         self.options = options
         self.validation = validation
         self.globs = Globs(options)
@@ -62,6 +80,8 @@ class _Finder:
         self.found = Found()
 
     def add(self, item: Any) -> None:
+        if self.stores and self.stores.is_open(item):
+            return self.found.sources.append(self.stores.source(item))
         if datasets.is_dataset(item):
             return self._add_dataset(item, f"<{type(item).__name__} {len(self.found.sources) + 1}>", "object")
         if not isinstance(item, str | os.PathLike):
@@ -111,6 +131,23 @@ class _Finder:
         self.found.sources.append(datasets.describe(dataset, path, kind, split, commit))
         self.found.passed_over += [PassedOver(path, f"split {name}") for name in others]
 
+    def _add_store(self, path: str) -> None:
+        """Add the wanted split of a store, and treat its val split as that of a folder is treated."""
+        if self.stores is None:
+            raise InputError(f"{path} is a store, which can't be read here. Export it with `convert --to jsonl`.")
+        others = self.stores.splits(path)
+        asked = self.options.dataset_split
+        wanted = "val" if SPLIT_WORDS.get(asked or "") == "validation" else asked or "train"
+        if not asked and "val" in others and self.validation == "instead":
+            wanted = "val"
+        self.found.sources.append(self.stores.source(path, wanted))
+        self.found.used_options.add("dataset_split")
+        others.remove(wanted)
+        if not asked and "val" in others and self.validation == "beside":
+            self.found.validation.append(self.stores.source(path, "val"))
+            others.remove("val")
+        self.found.passed_over += [PassedOver(without_secrets(path), f"split {name}") for name in others]
+
     def _add_named_file(self, source: Source, name: str) -> None:
         """Add a file that the user gave by its name or by a glob, unless --exclude leaves it out."""
         if self.globs.excludes(without_secrets(name)):
@@ -151,6 +188,8 @@ class _Finder:
             self._add_dataset(datasets.load_saved(path), os.path.abspath(path), "saved")
         elif os.path.realpath(path) == self.output:
             raise InputError(f"{path} is both an input and the output. Write the store to a folder of its own.")
+        elif _is_store(path):
+            self._add_store(path)
         else:
             entries = list(self._walk(path, "", set()))
             self._add_folder(path, entries, lambda entry: self._source_below(path, entry))
@@ -177,6 +216,9 @@ class _Finder:
                 self.found.passed_over.append(PassedOver(entry.path))
             elif os.path.realpath(entry.path) in seen:
                 self.found.passed_over.append(PassedOver(entry.path))
+            elif _is_store(entry.path):
+                warn(f"{entry.path} is a store, and is left out. To read its text, name it as an input.")
+                self.found.passed_over.append(PassedOver(entry.path, "a store"))
             elif is_hidden(entry.name) and not self.globs.for_hidden:
                 yield Entry(name, 0)
             elif datasets.is_saved(Path(entry.path)):
@@ -190,6 +232,8 @@ class _Finder:
             for source in sources.values():
                 self._add_named_file(source, source.path)
             return
+        if sources.keys() >= {INDEX, TOKEN_BYTES}:
+            return self._add_store(url)
         entries = [Entry(name, source.size or 0) for name, source in sources.items()]
         self._add_folder(without_secrets(url), entries, lambda entry: sources[entry.path])
 
@@ -209,7 +253,13 @@ def _lists_inputs(first: Any) -> bool:
     return isinstance(first, os.PathLike) or datasets.is_dataset(first)
 
 
-def find(inputs: Any, options: ReadOptions, output: Path | None = None, validation: Validation = "leave") -> Found:
+def find(
+    inputs: Any,
+    options: ReadOptions,
+    output: Path | None = None,
+    validation: Validation = "leave",
+    stores: Stores | None = None,
+) -> Found:
     """List the sources of `inputs`: one input or several. A folder or a glob around `output` leaves it out."""
     if isinstance(inputs, Iterator):
         head = list(islice(inputs, 1))
@@ -218,7 +268,7 @@ def find(inputs: Any, options: ReadOptions, output: Path | None = None, validati
             return Found([Source("<generator>", "object", dataset=inputs)])
     if isinstance(inputs, str | os.PathLike) or datasets.is_dataset(inputs) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    finder = _Finder(options, output, validation)
+    finder = _Finder(options, output, validation, stores)
     try:
         for item in inputs:
             finder.add(item)
@@ -226,7 +276,7 @@ def find(inputs: Any, options: ReadOptions, output: Path | None = None, validati
         raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error
     if not finder.found.sources:
         raise InputError("There are no input files" + (", after --exclude." if options.exclude else "."))
-    counts = Counter(source.path for source in finder.found.sources)
-    if twice := [without_secrets(path) for path, count in counts.items() if count > 1]:
+    counts = Counter((source.path, source.split) for source in finder.found.sources)
+    if twice := [without_secrets(path) for (path, _), count in counts.items() if count > 1]:
         warn(f"These inputs are named more than once, and will be read each time: {join_names(twice)}.")
     return finder.found

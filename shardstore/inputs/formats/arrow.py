@@ -300,6 +300,13 @@ def _values(column: Any, key: Key) -> list[Any]:
     return _python_values(column, key[1:], isinstance(key, OptionalKey))
 
 
+def kept_values(column: Any) -> list[Any]:
+    """Return the values of a table's column as --keep takes them. A store's strings need no checking."""
+    if column.type in (pa.string(), pa.large_string()):
+        return column.to_pylist()
+    return _values(column.combine_chunks(), KeptKey(("",)))
+
+
 def _arrays_or_values(column: Any, key: Key) -> list[Any]:
     """Return the values as `_values` does, but a list of integers as one array, which is many times quicker."""
     lists, rest = _descend(column, key[1:])

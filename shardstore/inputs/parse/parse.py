@@ -18,6 +18,7 @@ from shardstore.inputs.parse.values import Cleaner, document_of, parse_json, par
 from shardstore.inputs.raw import (
     OUT_OF_MEMORY,
     USUAL_DEPTH,
+    Decoded,
     Lines,
     Parsed,
     RawBatch,
@@ -148,6 +149,8 @@ def parse(batch: RawBatch, options: ReadOptions, tally: Tally) -> Iterator[Docum
         tally.reject(batch.first, batch.reason, options.on_error, "unreadable or cut files")
     elif isinstance(batch, Parsed):
         yield batch.documents
+    elif isinstance(batch, Decoded):
+        yield from _meeting_condition(batch.documents, options, tally)
     elif isinstance(batch, Lines | Strings | Rows):
         try:
             for documents in _parse_records(batch, options, tally):
