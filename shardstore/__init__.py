@@ -50,6 +50,7 @@ _HOMES = {
     "load_tokenizer": "tokenizer.load",
     "Tokenizer": "tokenizer.base",
     "CompositeTokenizer": "tokenizer.kinds.composite",
+    "to_tiktoken": "tokenizer.to_tiktoken",
     "train_tokenizer": "measure.train",
     "compare": "measure.compare",
     "BitsPerByte": "measure.meter",
@@ -86,6 +87,7 @@ if _TYPE_CHECKING:
     from shardstore.tokenizer.base import Tokenizer as Tokenizer
     from shardstore.tokenizer.kinds.composite import CompositeTokenizer as CompositeTokenizer
     from shardstore.tokenizer.load import load_tokenizer as load_tokenizer
+    from shardstore.tokenizer.to_tiktoken import to_tiktoken as to_tiktoken
     from shardstore.views.base import View as View
     from shardstore.views.chunks import Chunks as Chunks
     from shardstore.views.infill import Infill as Infill

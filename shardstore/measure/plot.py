@@ -7,8 +7,26 @@ from shardstore.checks import require
 from shardstore.errors import OptionError
 from shardstore.wording import one_line
 
-_PANELS = {"bytes_per_token": "Bytes per token (more is shorter)", "unigram_bits_per_byte": "Unigram bits per byte"}
+_PANELS = {
+    "bytes_per_token": "Bytes per token (more is shorter)",
+    "bigram_bits_per_byte": "Bigram bits per byte, held out",
+}
 _MOST_GROUPS = 16
+
+
+def _largest_groups(rows: list[dict[str, Any]]) -> list[str | None]:
+    sizes = {row["group"]: row["bytes"] for row in rows}
+    largest = sorted(sizes, key=lambda group: -sizes[group])[: _MOST_GROUPS + 1]
+    return [group for group in sizes if group in largest]
+
+
+def _label(group: str | None) -> str:
+    return "all" if group is None else os.path.basename(group) or group
+
+
+def _note_missing_groups(figure: Any, rows: list[dict[str, Any]]) -> None:
+    if (count := len({row["group"] for row in rows}) - 1) > _MOST_GROUPS:
+        figure.suptitle(f"The {_MOST_GROUPS} largest of {count} groups", fontsize=9)
 
 
 def plot(rows: list[dict[str, Any]], path: str) -> None:
@@ -16,15 +34,13 @@ def plot(rows: list[dict[str, Any]], path: str) -> None:
     figures = require("matplotlib.figure", "plot")
     patches = require("matplotlib.patches", "plot")
     names = list(dict.fromkeys(row["tokenizer"] for row in rows))
-    sizes = {row["group"]: row["bytes"] for row in rows}
-    largest = sorted(sizes, key=lambda group: -sizes[group])[: _MOST_GROUPS + 1]
-    groups = [group for group in sizes if group in largest]
+    groups = _largest_groups(rows)
     height = 0.8 / len(names)
     figure = figures.Figure(figsize=(10, 1.8 + 0.2 * len(groups) * (len(names) + 1)), layout="constrained")
     panels = figure.subplots(1, len(_PANELS), sharey=True)
     for axes, (key, title) in zip(panels, _PANELS.items()):
         for row in rows:
-            if row["group"] in groups:
+            if row["group"] in groups and row[key] is not None:
                 number = names.index(row["tokenizer"])
                 place = groups.index(row["group"]) + (number + 0.5) * height - 0.4
                 look = {} if row["comparable"] else {"hatch": "////", "alpha": 0.55}
@@ -33,15 +49,31 @@ def plot(rows: list[dict[str, Any]], path: str) -> None:
         axes.set_title(title)
         axes.margins(x=0.1, y=0.02)
         axes.spines[["top", "right"]].set_visible(False)
-    labels = ["all" if group is None else os.path.basename(group) or group for group in groups]
-    panels[0].set_yticks(range(len(groups)), labels, parse_math=False)
+    panels[0].set_yticks(range(len(groups)), list(map(_label, groups)), parse_math=False)
     panels[0].invert_yaxis()
     keys = [patches.Patch(color=f"C{number}", label=name) for number, name in enumerate(names)]
     if not all(row["comparable"] for row in rows):
         keys.append(patches.Patch(facecolor="0.6", edgecolor="white", hatch="////", label="lossy: not comparable"))
     figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3), frameon=False)
-    if len(groups) < len(sizes):
-        figure.suptitle(f"The {_MOST_GROUPS} largest of {len(sizes) - 1} groups", fontsize=9)
+    _note_missing_groups(figure, rows)
+    _save(figure, path)
+
+
+def plot_sizes(rows: list[dict[str, Any]], path: str) -> None:
+    """Draw bytes per token against the size of the vocabulary, with a line for each group, and save it at `path`."""
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for group in _largest_groups(rows):
+        points = sorted((row["vocab_size"], row["bytes_per_token"]) for row in rows if row["group"] == group)
+        look = {"color": "black", "linewidth": 2.5} if group is None else {}
+        axes.plot(*zip(*points), marker="o", label=_label(group).replace("$", r"\$"), **look)
+    sizes = sorted({row["vocab_size"] for row in rows})
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.set(xlabel="Tokens in the vocabulary", title=_PANELS["bytes_per_token"])
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    _note_missing_groups(figure, rows)
     _save(figure, path)
 
 

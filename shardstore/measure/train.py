@@ -1,106 +1,190 @@
 """`train_tokenizer`: train on a bounded, seeded sample of any input, and measure the result on text it hasn't seen."""
 
+import contextlib
+import math
+import numbers
 import os
-from collections.abc import Iterator
+import tempfile
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import IO, Any, Unpack
 
-from xxhash import xxh3_64_intdigest
+import numpy as np
 
 from shardstore.chat.canonical import read_messages
-from shardstore.checks import check_flag, check_int, parse_size
+from shardstore.checks import check_choice, check_flag, check_int, parse_size
 from shardstore.errors import InputError, OptionError, warn
 from shardstore.inputs.documents import document_batches
-from shardstore.inputs.find.find import find
+from shardstore.inputs.find.find import Found
 from shardstore.inputs.options import ReadOptions
+from shardstore.measure.groups import grouped, with_group
+from shardstore.measure.sample import Pieces, Sample, hold_out, pieces_of, within
+from shardstore.measure.trained_files import check_free, paths_for, write_tokenizer
 from shardstore.pipeline.keywords import ReadKeywords, shows_keywords
-from shardstore.storage.disk import write_atomically
-from shardstore.tokenizer.base import utf8_size
+from shardstore.pipeline.stores import find_with_stores
+from shardstore.records.documents import DocumentBatch
+from shardstore.texts import Texts
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
-from shardstore.tokenizer.train import train
+from shardstore.tokenizer.kinds.huggingface_file import check_library
+from shardstore.wording import join_names
+from shardstore.workers.progress import Bar
 
 HELD_OUT = 20  # one piece in so many
-_PIECE = 1 << 13
+_MANY_MARKS = 0.03  # of the characters. Hindi has about a third, and Thai a fifth.
+_MUCH_UNKNOWN = 0.01  # of the tokens
 
 
-def _read_texts(inputs: Any, options: ReadOptions) -> Iterator[str]:
-    """Yield every text of every document. A pair has two, and a conversation has one for each message."""
-    if options.max_tokens:
-        raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
-    if options.ids_field:
-        raise OptionError("A tokenizer is trained on text, and not on ids. Give --text-field in place of --ids-field.")
-    for documents in document_batches(find(inputs, options), options):
-        for value in documents.values:
-            for field in value if isinstance(value, tuple) else [value]:
-                if isinstance(field, str):
-                    yield field
-                else:
-                    yield from (turn["content"] for turn in read_messages(field) if isinstance(turn["content"], str))
+def _texts_of(documents: DocumentBatch) -> Texts:
+    """Return every text of every document. A pair has two, and a conversation has one for each message."""
+    if isinstance(documents.values, Texts):
+        return documents.values
+    texts = []
+    for value in documents.values:
+        for field in value if isinstance(value, tuple) else [value]:
+            turns = [{"content": field}] if isinstance(field, str) else read_messages(field)
+            texts += [turn["content"] for turn in turns if isinstance(turn["content"], str)]
+    return Texts.of(texts)
 
 
-def _pieces(text: str) -> list[str]:
-    """Cut a text into pieces, so that even one huge document can be sampled, and can give held-out text too.
-
-    A piece ends at a line break if there is one in its second half, and otherwise at a space if it has one.
-    """
-    pieces = []
-    start = 0
-    while start < len(text):
-        stop = start + _PIECE
-        if stop < len(text):
-            cut = text.rfind("\n", start + _PIECE // 2, stop)
-            if cut < 0:
-                cut = text.rfind(" ", start + 1, stop)
-            if cut >= 0:
-                stop = cut
-        pieces.append(text[start:stop])
-        start = stop
-    return pieces
+def _shares(weights: Mapping[Any, float] | None, by: str | None, inputs: Any) -> dict[str, float]:
+    """Return each group's share of the sample. Without weights, all the text is the one group ""."""
+    if weights is None:
+        if by is not None:
+            raise OptionError("--by says what the weights are for. Give those too, as in --weight en=3 --weight ja=1.")
+        return {"": 1.0}
+    values = list(weights.values()) if isinstance(weights, Mapping) else [-1]
+    if not all(isinstance(value, numbers.Real) and 0 <= float(value) < math.inf for value in values) or not any(values):
+        raise OptionError(f"Weights are finite numbers by name, not negative and not all 0; got {weights!r}.")
+    shares = {str(name): weight / sum(values) for name, weight in weights.items()}
+    names = list(map(str, inputs if isinstance(inputs, list | tuple) else [inputs]))
+    if by is None and sorted(shares) != sorted(names):
+        raise OptionError(f"Give one weight for each input ({join_names(names)}), or name a field with --by.")
+    return shares
 
 
-def _sample(texts: Any, budget: int, seed: int) -> list[str]:
-    """Return a random sample of distinct pieces from all over the input, which fits in `budget` bytes.
+class _Reading:
+    """The inputs, with the group that each one's text belongs to, or None if its records say that."""
 
-    The sample is the pieces with the smallest hashes, so one pass finds it in bounded memory:
+    def __init__(self, inputs: Any, options: ReadOptions, by: str | None, is_weighted: bool) -> None:
+        if options.max_tokens:
+            raise OptionError("There is no tokenizer yet to count --max-tokens. Use --sample-size or --max-documents.")
+        if options.ids_field:
+            raise OptionError(
+                "A tokenizer is trained on text, and not on ids. Give --text-field in place of --ids-field."
+            )
+        self.options = with_group(options, by)
+        self.by = by
+        parts = {"": inputs}
+        if is_weighted and by is None:
+            parts = {str(item): item for item in (inputs if isinstance(inputs, list | tuple) else [inputs])}
+        self.found: dict[str, Found] = {name: find_with_stores(part, self.options) for name, part in parts.items()}
 
-    1. Keep each new piece whose hash is below a cutoff. At first that is every piece.
-    2. When the kept pieces exceed the budget by half, drop those with the largest hashes until the rest fit, and lower
-       the cutoff to the last hash that was dropped. One piece always stays, even if it is larger than the budget.
+    def texts(self) -> Iterator[tuple[str, Texts]]:
+        for name, found in self.found.items():
+            for documents in document_batches(found, self.options):
+                for group, part in grouped(documents, self.by).items():
+                    yield name or group, _texts_of(part)
 
-    >>> sample = _sample(["aa", "bb", "aa", "cc", "dd"], budget=5, seed=0)
-    >>> len(sample), sample == _sample(["dd", "cc", "bb", "aa"], budget=5, seed=0)
-    (2, True)
-    """
-    kept: dict[int, str] = {}  # by hash
-    size = 0
-    cutoff = 1 << 64
 
-    def trim() -> None:
-        nonlocal size, cutoff
-        for key in sorted(kept, reverse=True)[:-1]:
-            if size <= budget:
-                break
-            size -= utf8_size(kept.pop(key))
-            cutoff = key
+def _sample(
+    reading: _Reading, file: IO[bytes], shares: dict[str, float], budget: int, seed: int, progress: bool
+) -> np.ndarray:
+    """Return the entries of a sample in which each group has its share of the bytes, in the order of their hashes."""
+    samples = {name: Sample(file, budget * share, seed) for name, share in shares.items() if share}
+    unnamed: set[str] = set()
+    with contextlib.closing(Bar("Sampling", None, progress)) as bar:
+        for name, texts in bar.following(reading.texts(), lambda item: int(item[1].sizes.sum())):
+            if name in samples:
+                samples[name].add(pieces_of(texts))
+            elif name not in shares and len(unnamed) < 100:
+                unnamed.add(name)
+    if unnamed:
+        warn(f"These groups have no weight, and are left out: {join_names(sorted(unnamed))}.")
+    entries = {name: sample.entries() for name, sample in samples.items()}
+    if empty := [name for name, found in entries.items() if not len(found)]:
+        raise InputError(f"The input has no text to train on{f' for {join_names(empty)}' if any(empty) else ''}.")
+    if len(entries) > 1:
+        totals = {name: found["size"].sum() / shares[name] for name, found in entries.items()}
+        scarcest = min(totals, key=totals.__getitem__)
+        if totals[scarcest] < min(budget, sum(found["size"].sum() for found in entries.values())) / 2:
+            warn(
+                f"{scarcest} has so little text that the weights allow a sample of only {totals[scarcest]:,.0f} bytes."
+            )
+        entries = {name: within(found, round(totals[scarcest] * shares[name])) for name, found in entries.items()}
+    joined = np.concatenate(list(entries.values()))
+    return joined[np.argsort(joined["hash"], kind="stable")]
 
-    for text in texts:
-        for piece in _pieces(text):
-            key = xxh3_64_intdigest(piece.encode(), seed)
-            if key < cutoff and key not in kept:
-                kept[key] = piece
-                size += utf8_size(piece)
-            if size > 1.5 * budget:
-                trim()
-    trim()
-    return [kept[key] for key in sorted(kept)]
+
+def _warn_of_marks(pieces: Pieces) -> None:
+    """Warn if combining marks are common in some of the pieces."""
+    characters = Counter("".join(text[:200] for texts in pieces for text in texts))
+    marks = sum(count for character, count in characters.items() if unicodedata.category(character).startswith("M"))
+    if marks > _MANY_MARKS * characters.total():
+        warn(
+            f"{marks / characters.total():.0%} of the text is combining marks, such as the vowel signs of Hindi, Tamil "
+            "and Thai. This pattern cuts words at each of them, which can double their tokens. Give --pattern o200k."
+        )
+
+
+def _report(path: Path, tokenizer: HuggingFaceTokenizer, size: int, seen: Pieces, held: Pieces) -> dict[str, Any]:
+    """Measure the tokenizer on the held-out pieces, and warn of what is wrong with it."""
+    engine = Engine(tokenizer)
+    tokens = unknown = 0
+    for texts in held if held.size else seen:
+        ids, _ = engine.encode(texts)
+        tokens += len(ids)
+        unknown += int((ids == tokenizer.special_ids["unk"]).sum()) if "unk" in tokenizer.special_ids else 0
+    if unknown > _MUCH_UNKNOWN * tokens:
+        warn(
+            f"With {size:,} tokens, {unknown / tokens:.0%} of the text's tokens are the unknown one. WordPiece keeps "
+            "at most a third as many characters as tokens. Raise --vocab-size, or use BPE, which keeps all text."
+        )
+    elif tokenizer.vocab_size < size:
+        warn(f"The text gave only {tokenizer.vocab_size:,} of {size:,} tokens. Use more, or lower min_frequency.")
+    return {
+        "path": str(path),
+        "vocab_size": tokenizer.vocab_size,
+        "train_bytes": seen.size,
+        "held_out_bytes": held.size,
+        "bytes_per_token": held.size / tokens if held.size and tokens else None,
+    }
+
+
+def _trainer(model: str, pattern: str, single_digits: bool, special_tokens: Any, min_frequency: int) -> Any:
+    check_library()
+    from shardstore.tokenizer.training.bpe import BpeTrainer
+    from shardstore.tokenizer.training.wordpiece import WordPieceTrainer
+
+    check_choice("model", model, ("bpe", "wordpiece"))
+    special_tokens = [special_tokens] if isinstance(special_tokens, str) else special_tokens
+    settings = check_flag("single_digits", single_digits), special_tokens, check_int("min_frequency", min_frequency, 0)
+    if model == "bpe":
+        return BpeTrainer(pattern, *settings)
+    if pattern != "gpt2":
+        warn("--pattern had no effect: it is for BPE.")
+    return WordPieceTrainer(*settings)
+
+
+class _Shown:
+    """Pieces whose every loop moves a progress bar."""
+
+    def __init__(self, pieces: Pieces, progress: bool) -> None:
+        self.pieces = pieces
+        self.progress = progress
+
+    def __iter__(self) -> Iterator[Texts]:
+        with contextlib.closing(Bar("Counting words", self.pieces.size, self.progress)) as bar:
+            yield from bar.following(self.pieces, lambda texts: int(texts.sizes.sum()))
 
 
 @shows_keywords(ReadKeywords)
 def train_tokenizer(
     inputs: Any,
     output: str | os.PathLike[str],
-    vocab_size: int,
+    vocab_size: int | Sequence[int],
     *,
     model: str = "bpe",
     pattern: str = "gpt2",
@@ -109,43 +193,41 @@ def train_tokenizer(
     single_digits: bool = False,
     sample_size: int | str = "200MB",
     seed: int = 0,
+    weights: Mapping[Any, float] | None = None,
+    by: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
     **options: Unpack[ReadKeywords],
-) -> dict[str, Any]:
+) -> Any:
     """Train byte-level BPE, or WordPiece, and write a tokenizer.json at `output`. `options` are those for reading.
 
-    Return the `vocab_size` reached, the `train_bytes` and `held_out_bytes`, and the held-out `bytes_per_token`.
+    `pattern` is "gpt2", "gpt4", "nanochat", "o200k" or a regular expression. `weights` are shares of the sample, by
+    input, or by the values of the field `by`.
+
+    Return a dict with the `path`, the `vocab_size` reached, the `train_bytes` and `held_out_bytes`, and the held-out
+    `bytes_per_token`. Given a list of sizes, write a tokenizer for each, and return a list of such dicts.
     """
-    single_digits = check_flag("single_digits", single_digits)
-    path = Path(output).expanduser()
-    path = path / "tokenizer.json" if path.is_dir() or os.fspath(output).endswith("/") else path
-    if (path.parent / "index.json").exists() and path.exists():
-        raise OptionError(f"{path} belongs to a store, whose ids depend on it. Write the new one elsewhere.")
-    settings: dict[str, Any] = {
-        "vocab_size": check_int("vocab_size", vocab_size),
-        "min_frequency": check_int("min_frequency", min_frequency, 0),
-    }
-    settings |= {"model": model, "pattern": pattern, "special_tokens": special_tokens, "single_digits": single_digits}
-    train([], **settings)  # so that a bad setting fails before the input is read
-    pieces = _sample(_read_texts(inputs, ReadOptions.of(options)), parse_size(sample_size), check_int("seed", seed, 0))
-    if not pieces:
-        raise InputError("The input has no text to train on.")
-    count = min(max(len(pieces) // HELD_OUT, 1), len(pieces) - 1)
-    held, seen = pieces[:count], pieces[count:]
-    data = train(seen, **settings)
-    tokenizer = HuggingFaceTokenizer(data, {}, str(path))
-    if tokenizer.vocab_size < vocab_size:
-        warn(f"The text gave only {tokenizer.vocab_size:,} of {vocab_size:,} tokens. Use more, or lower min_frequency.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
-    except OSError as error:
-        raise OptionError(f"Can't write {path}: {error.strerror}.") from None
-    held_bytes = sum(map(utf8_size, held))
-    tokens = len(Engine(tokenizer).encode(held)[0])
-    return {
-        "path": str(path),
-        "vocab_size": tokenizer.vocab_size,
-        "train_bytes": sum(map(utf8_size, seen)),
-        "held_out_bytes": held_bytes,
-        "bytes_per_token": held_bytes / tokens if tokens else None,
-    }
+    is_sweep = isinstance(vocab_size, list | tuple)
+    sizes = [
+        check_int("vocab_size", size) for size in (vocab_size if isinstance(vocab_size, list | tuple) else [vocab_size])
+    ]
+    trainer = _trainer(model, pattern, single_digits, special_tokens, min_frequency)
+    if min(sizes, default=0) < trainer.least_size:
+        raise OptionError(f"vocab_size must be at least {trainer.least_size}, for the alphabet and the special tokens.")
+    shares = _shares(weights, by, inputs)
+    reading = _Reading(inputs, ReadOptions.of(options), by, is_weighted=weights is not None)
+    paths = paths_for(output, sizes, is_sweep=is_sweep)
+    sources = [source for found in reading.found.values() for source in found.sources]
+    check_free(paths, sources, check_flag("overwrite", overwrite))
+
+    reports = []
+    with tempfile.TemporaryFile() as file:
+        entries = _sample(reading, file, shares, parse_size(sample_size), check_int("seed", seed, 0), progress)
+        seen, held = hold_out(file, entries, HELD_OUT)
+        if trainer.cuts_at_marks():
+            _warn_of_marks(Pieces(file, entries[:500]))
+        for path, size, data in zip(paths, sizes, trainer.train(_Shown(seen, progress), sizes, progress)):
+            tokenizer = HuggingFaceTokenizer(data, {}, str(path))
+            write_tokenizer(path, tokenizer)
+            reports.append(_report(path, tokenizer, size, seen, held))
+    return reports if is_sweep else reports[0]

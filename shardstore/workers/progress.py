@@ -46,8 +46,9 @@ def read_progress(path: Path) -> int:
 class Bar:
     """The progress bar that the parent shows."""
 
-    def __init__(self, label: str, total: int | None, is_shown: bool) -> None:
+    def __init__(self, label: str, total: int | None, is_shown: bool, unit: str = "B") -> None:
         self.label = label
+        self.unit = unit
         self.total = total
         self.is_shown = is_shown
         self._is_on_screen = sys.stderr.isatty() or "ipykernel" in sys.modules
@@ -63,7 +64,7 @@ class Bar:
             from tqdm import tqdm
 
             interval = 0.2 if self._is_on_screen else QUIET_IN_LOG
-            style: dict[str, Any] = {"unit": "B", "unit_scale": True, "smoothing": 0.05, "miniters": 1}
+            style: dict[str, Any] = {"unit": self.unit, "unit_scale": True, "smoothing": 0.05, "miniters": 1}
             self._bar = tqdm(desc=self.label, total=self.total, initial=done, mininterval=interval, **style)
         self._bar.update(max(done - self._bar.n, 0))
 

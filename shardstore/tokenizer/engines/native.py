@@ -18,7 +18,7 @@ from shardstore.tokenizer.engines.kept_model import model_to_keep
 from shardstore.tokenizer.engines.recipe import Recipe, UnsupportedError, check_vocab_size
 
 if TYPE_CHECKING:
-    from shardstore.native._native import Encoder
+    from shardstore.native._native import Encoder, WordCounts
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +64,24 @@ class NativeEngine:
         """Return what a compiled file keeps of the engine. It points into the engine, so use it at once."""
         return model_to_keep(self.recipe.model, native.extension.merge_table(self._model))
 
-    def encode(self, texts: Texts) -> NativeResult:
+    def _take_encoder(self) -> "Encoder":
         try:
-            encoder = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            encoder = native.extension.new_encoder(self._model, self._cache_bits, self._portable)
+            return native.extension.new_encoder(self._model, self._cache_bits, self._portable)
+
+    def count_words(self, counts: "WordCounts", texts: Texts) -> np.ndarray:
+        """Add the texts' words to `counts`. Return the numbers of the texts that were left for the reference."""
+        encoder = self._take_encoder()
+        is_unproven = np.zeros(len(texts), bool)
+        try:
+            native.extension.count_words(counts, encoder, self.recipe.oracle, texts, is_unproven)
+        finally:
+            self._idle.append(encoder)
+        return np.flatnonzero(is_unproven)
+
+    def encode(self, texts: Texts) -> NativeResult:
+        encoder = self._take_encoder()
         lengths = np.empty(len(texts), np.int64)
         try:
             ids, characters = native.extension.encode(encoder, self.recipe.oracle, texts, lengths)
