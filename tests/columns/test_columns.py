@@ -114,7 +114,7 @@ def test_a_field_that_is_not_there_is_named(tmp_path):
 @pytest.mark.hub
 def test_chats_and_pairs_keep_a_row_for_each_document(tmp_path):
     turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]
-    rows = [{"messages": turns, "prompt": "p", "chosen": "c", "rejected": "r", "id": i} for i in range(4)]
+    rows = [{"messages": turns, "prompt": "p\n", "chosen": "c", "rejected": "r", "id": i} for i in range(4)]
     sides = {"prompt_field": "prompt", "chosen_field": "chosen", "rejected_field": "rejected"}
     for name, options in {"chat": {"messages_field": "messages"}, "pairs": sides}.items():
         build(write(tmp_path / "in.jsonl", rows), tmp_path / name, SMOL, keep="id", where="id != 1", **options)

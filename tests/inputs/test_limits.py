@@ -40,12 +40,13 @@ def small_limits(monkeypatch):
 @pytest.mark.usefixtures("small_limits")
 def test_a_line_past_the_limit_is_refused_or_skipped(tmp_path, kind):
     before, after = AROUND[kind]
-    assert documents_of(write(tmp_path / f"a.{kind}", before + "x" * 800 + after), split_on="line")[1] == "x" * 800
+    options = {"split_on": "line"} if kind == "txt" else {}
+    assert documents_of(write(tmp_path / f"a.{kind}", before + "x" * 800 + after), **options)[1] == "x" * 800
     path = write(tmp_path / f"a.{kind}", before + "x" * 5000 + after)
     with pytest.raises(ss.InputError, match="line 3: a document is larger than the limit"):
-        documents_of(path, split_on="line")
+        documents_of(path, **options)
     with pytest.warns(ss.ShardstoreWarning, match="line 3"):
-        assert documents_of(path, split_on="line", on_error="skip") == ["a", "b"]
+        assert documents_of(path, on_error="skip", **options) == ["a", "b"]
 
 
 @pytest.mark.usefixtures("small_limits")
@@ -109,6 +110,7 @@ def test_nesting_past_the_limit_is_refused_or_skipped(tmp_path, kind, record, me
         assert documents_of(path, on_error="skip") == ["a", "b"]
 
 
+@pytest.mark.filterwarnings("ignore:Some conversations. last scored token is ordinary text")
 def test_a_conversation_at_the_limit_builds(tmp_path):
     turns = [{"role": "user", "content": "a", "x": "deep"}, {"role": "bot", "content": "b"}]
     line = json.dumps({"messages": turns}).replace('"deep"', nested(498))

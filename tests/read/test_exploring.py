@@ -71,6 +71,7 @@ def test_a_space_at_either_end_counts(tmp_path, tokenizer):
 
 
 @pytest.mark.hub
+@pytest.mark.filterwarnings("ignore:Some documents spell a special token")
 def test_search_under_a_tokenizer_that_loses_text(tmp_path):
     store = store_of(tmp_path, ["Don't  STOP\nthe café", "a 🦊 [UNK]"], BERT, sentences=True)
     assert [store.search(text).tolist() for text in ("don't stop", "Cafe", "stop the", "sep")] == [[0], [0], [], []]
@@ -80,6 +81,7 @@ def test_search_under_a_tokenizer_that_loses_text(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.filterwarnings("ignore:Some documents spell a special token")
 def test_special_tokens_are_found_only_whole_and_framing_never(tmp_path):
     store = store_of(tmp_path / "text", ["a", "b <|endoftext|> c"], GPT2)
     assert store.search("<|endoftext|>").tolist() == store.search("endof").tolist() == [1]

@@ -47,6 +47,7 @@ def reference_ids(reference, texts, parse=False):
         (XLMR, 2, "int32"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Some documents spell a special token")
 def test_a_build_has_the_references_ids(tmp_path, name, eos, dtype):
     summary = build(write(tmp_path / "in.jsonl", TEXTS), tmp_path / "out", name)
     store = ss.open(tmp_path / "out")
@@ -88,6 +89,7 @@ def test_bpe_that_is_put_together_equals_what_the_library_loads(name):
     assert tokenizer.reference(parse=False).to_str() == theirs.to_str()
 
 
+@pytest.mark.filterwarnings("ignore:Some documents spell a special token")
 def test_saved_settings_are_off_and_the_callers_object_is_unchanged(tmp_path):
     plain, theirs = made.byte_level("</s>"), made.byte_level("</s>")
     theirs.enable_truncation(5)
