@@ -27,6 +27,7 @@ from shardstore.read.rows import FIELDS
 from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
 from shardstore.tokenizer.engines.engine import Engine
+from shardstore.tokenizer.speller import speller_of
 from shardstore.views.base import Batch, View
 from shardstore.views.mixture import SOURCE_IDS
 from shardstore.views.row_editor import Range, RowEditor
@@ -36,14 +37,14 @@ from shardstore.views.transform import Transform
 _NEEDED_FIELDS = ("input_ids", "labels", "segment_ids")
 
 
-class _Speller:
+class _Recoder:
     """Turns ids into text, and parts of a text into ids again."""
 
     def __init__(self, tokenizer: Tokenizer, sentinels: list[int]) -> None:
-        pieces = tokenizer.all_pieces()
-        self.pieces = Texts.of_bytes(pieces)
+        self.pieces = speller_of(tokenizer).pieces
         self.sizes = self.pieces.sizes
-        self.continues_character = np.array([piece[:1] >= b"\x80" and piece[:1] < b"\xc0" for piece in pieces])
+        pieces = list(map(bytes, self.pieces.views()))
+        self.continues_character = np.array([b"\x80" <= piece[:1] < b"\xc0" for piece in pieces])
         self.is_text = self.sizes > 0
         self.is_text[[*tokenizer.special_tokens.values(), *sentinels]] = False
         self.engine = Engine(tokenizer)
@@ -126,14 +127,14 @@ class Infill(Transform):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_known_speller"}
+        return {name: value for name, value in vars(self).items() if name != "_known_recoder"}
 
     @property
-    def _speller(self) -> _Speller:
+    def _recoder(self) -> _Recoder:
         # This is no cached_property, whose lock a Loader's thread could be holding at a fork.
-        if "_known_speller" not in vars(self):
-            self._known_speller = _Speller(self.backing_stores()[0].tokenizer, self._sentinels.ids)
-        return self._known_speller
+        if "_known_recoder" not in vars(self):
+            self._known_recoder = _Recoder(self.backing_stores()[0].tokenizer, self._sentinels.ids)
+        return self._known_recoder
 
     def with_fields(self, fields: Sequence[str]) -> Self:
         other = super().with_fields(fields)
@@ -151,7 +152,7 @@ class Infill(Transform):
         A row may start or end within a character. The end of a piece is the end of its suffix, and so may be dropped.
         """
         start, stop = place
-        continues_character = self._speller.continues_character
+        continues_character = self._recoder.continues_character
         while start < stop and continues_character[ids[start]]:
             start += 1
         while start < stop:
@@ -167,7 +168,7 @@ class Infill(Transform):
         """Draw among the pieces, and cut the text of each. One that has unscored tokens after its first stays plain."""
         segments = batch["segment_ids"]
         ids = batch["input_ids"].ravel()
-        is_text = self._speller.is_text[batch["input_ids"]] & (segments > 0)
+        is_text = self._recoder.is_text[batch["input_ids"]] & (segments > 0)
         is_same_segment = np.diff(segments, append=0) == 0  # as the next token
         goes_on = (is_text & np.roll(is_text, -1, 1) & is_same_segment).ravel()
         stops = np.flatnonzero(is_text.ravel() & ~goes_on) + 1
@@ -180,7 +181,7 @@ class Infill(Transform):
         is_scored = (stops - starts > 1) & (unscored_before[stops] == unscored_before[starts + 1])
         chosen = np.flatnonzero(is_scored & (draws[:, 0] < self.rate))
 
-        data, offsets = self._speller.spell(ids)
+        data, offsets = self._recoder.spell(ids)
         endings = is_same_segment.ravel()[stops[chosen] - 1].tolist()
         pieces = []
         for start, stop, has_ending, (_, order, *cuts) in zip(
@@ -204,7 +205,7 @@ class Infill(Transform):
             suffix_stop -= excess
             if suffix_stop < suffix_start:
                 return None
-            while suffix_stop > suffix_start and self._speller.continues_character[rows.ids[suffix_stop]]:
+            while suffix_stop > suffix_start and self._recoder.continues_character[rows.ids[suffix_stop]]:
                 suffix_stop -= 1
         by_name = {
             "prefix": [(piece.start, piece.text_start), prefix],
@@ -215,7 +216,7 @@ class Infill(Transform):
 
     def transform(self, batch: Batch, indices: np.ndarray, epochs: np.ndarray) -> Batch:
         pieces = self._drawn_pieces(batch, indices, epochs)
-        new_ids, starts, stops, is_exact = self._speller.encode([part for piece in pieces for part in piece.parts])
+        new_ids, starts, stops, is_exact = self._recoder.encode([part for piece in pieces for part in piece.parts])
         rows = RowEditor(batch, new_ids, [*self._sentinels.ids, self._eos], self.ignore_index)
         parts = (np.stack([starts, stops], 1) + rows.first_new).reshape(-1, 3, 2).tolist()
         for piece, its_parts, are_exact in zip(pieces, parts, is_exact.reshape(-1, 3).tolist()):
