@@ -338,15 +338,18 @@ class MixtureOrder(RowOrder):
             cursor, starts = rescale_mixture(mixture, state.stages, state.cursor, state.starts, state.seq_len)
             state = State(cursor, [], [], mixture.seq_len, starts, None)
         resumed = resumed_mixture(mixture, state.stages or [], state.cursor.rows, state.starts)
-        resumed.courses = courses = dict(state.courses)
-        for name, (view, _, earlier) in fits.items():
-            if earlier:
-                rows = saved_identity[f"{name}: rows"]
-                course = courses.get(name, Course(legs=(Leg(0, 0, 0, rows),)))
-                leg = course.place_after(resumed.counts(state.cursor.rows)[name])
-                append = Append(earlier.documents, rows, leg.epoch, leg.position, appended == "now")
-                course, position = course.after(append, len(view))
-                courses[name] = course._replace(legs=(*course.legs, leg._replace(position=position, rows=len(view))))
+        courses = dict(state.courses)
+        for name, fit in fits.items():
+            if fit.earlier:
+                old_rows = saved_identity[f"{name}: rows"]
+                course = courses.get(name, Course(legs=(Leg(0, 0, 0, old_rows),)))
+                drawn = resumed.counts(state.cursor.rows)[name]
+                stopped = course.place_after(drawn)
+                append = Append(fit.earlier.documents, old_rows, stopped.epoch, stopped.position, appended == "now")
+                course, position = course.after(append, len(fit.view))
+                new_leg = Leg(drawn, stopped.epoch, position, len(fit.view))
+                courses[name] = course._replace(legs=(*course.legs, new_leg))
+        resumed.courses = courses
         self.view = self.declared_view.with_same_transforms(resumed)
         return state._replace(courses=courses)
 

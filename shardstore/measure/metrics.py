@@ -115,8 +115,11 @@ def counts_differ(products: np.ndarray) -> bool:
     `products` is X'X, where X has a row for each document: 1, and its tokens under each of the two.
     """
     documents = products[0, 0]
-    difference = np.array([0, 1, -1])
-    total, squares = products[0] @ difference, difference @ products @ difference
     if documents < 2:
         return False
-    return bool(abs(total) > Z_95 * math.sqrt(max(squares - total**2 / documents, 0) * documents / (documents - 1)))
+    first_less_second = np.array([0, 1, -1])
+    sum_of_differences = products[0] @ first_less_second
+    sum_of_squares = first_less_second @ products @ first_less_second
+    spread = max(sum_of_squares - sum_of_differences**2 / documents, 0)
+    standard_error = math.sqrt(spread * documents / (documents - 1))  # of the sum
+    return bool(abs(sum_of_differences) > Z_95 * standard_error)

@@ -208,9 +208,8 @@ def train_tokenizer(
     `bytes_per_token`. Given a list of sizes, write a tokenizer for each, and return a list of such dicts.
     """
     is_sweep = isinstance(vocab_size, list | tuple)
-    sizes = [
-        check_int("vocab_size", size) for size in (vocab_size if isinstance(vocab_size, list | tuple) else [vocab_size])
-    ]
+    asked = vocab_size if isinstance(vocab_size, list | tuple) else [vocab_size]
+    sizes = [check_int("vocab_size", size) for size in asked]
     trainer = _trainer(model, pattern, single_digits, special_tokens, min_frequency)
     if min(sizes, default=0) < trainer.least_size:
         raise OptionError(f"vocab_size must be at least {trainer.least_size}, for the alphabet and the special tokens.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -33,16 +34,24 @@ def paths_for(output: str | os.PathLike[str], sizes: list[int], *, is_sweep: boo
     ]
 
 
-def _is_others(path: Path) -> bool:
+def _is_our_config(config: dict[str, Any]) -> bool:
+    """Return whether a tokenizer_config.json has just what `write_tokenizer` puts into one."""
+    has_our_class = _CLASS.items() <= config.items()
+    return has_our_class and all(key in _CLASS or key.endswith("_token") for key in config)
+
+
+def _would_replace_other_work(path: Path) -> bool:
     """Return whether writing at `path` would replace something that no earlier training has left there."""
+    has_standard_name = path.name == _NAME
     try:
-        is_tokenizer = not path.exists() or read_object(path).keys() >= {"model", "added_tokens"}
-        config = read_object(path.with_name(_CONFIG)) if path.name == _NAME else {}
+        if path.exists() and not read_object(path).keys() >= {"model", "added_tokens"}:
+            return True
+        config = read_object(path.with_name(_CONFIG)) if has_standard_name else {}
     except (TokenizerError, OSError):
         return True
-    is_own_config = _CLASS.items() <= config.items() and all(key in _CLASS or key.endswith("_token") for key in config)
-    has_model = path.name == _NAME and any(next(path.parent.glob(name), None) for name in _MODEL_FILES)
-    return not is_tokenizer or bool(config and not is_own_config) or (has_model and path.exists())
+    if config and not _is_our_config(config):
+        return True
+    return has_standard_name and path.exists() and any(any(path.parent.glob(name)) for name in _MODEL_FILES)
 
 
 def check_free(paths: list[Path], sources: Sequence[Source], overwrite: bool) -> None:
@@ -53,7 +62,7 @@ def check_free(paths: list[Path], sources: Sequence[Source], overwrite: bool) ->
             raise OptionError(f"{path} is one of the inputs. Write the tokenizer elsewhere.")
         if (path.parent / "index.json").exists() and path.exists():
             raise OptionError(f"{path} belongs to a store, whose ids depend on it. Write the new one elsewhere.")
-        if not overwrite and _is_others(path):
+        if not overwrite and _would_replace_other_work(path):
             raise OptionError(
                 f"{path} would replace a model's tokenizer, or a file that is no tokenizer. If you mean that, give "
                 "--overwrite."
