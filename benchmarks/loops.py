@@ -1,9 +1,10 @@
 """The fastest peers: bare loops that write ids and an EOS for each document, with no index, checksum or fsync.
 
-python benchmarks/loops.py tokenizers1|gigatoken TOKENIZER_FOLDER EOS OUTPUT PART...
+python benchmarks/loops.py tokenizers1|gigatoken|gigatoken_processes TOKENIZER_FOLDER EOS OUTPUT PART...
 """
 
 import multiprocessing
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -31,8 +32,8 @@ def write_part(folder: Path, eos: int, output: Path, part: Path) -> None:
 
 
 def tokenizers1(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
-    """One process for each part."""
-    with multiprocessing.get_context("fork").Pool(len(parts)) as pool:
+    """One process for each core."""
+    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
         pool.map(partial(write_part, folder, eos, output), parts, 1)
 
 
@@ -52,8 +53,15 @@ def gigatoken(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
                 out.write(end)
 
 
+def gigatoken_processes(folder: Path, eos: int, output: Path, parts: list[Path]) -> None:
+    """One process for each core, so that the writing is parallel too."""
+    cores = len(os.sched_getaffinity(0))
+    with multiprocessing.get_context("fork").Pool(cores) as pool:
+        pool.map(partial(gigatoken, folder, eos, output), [parts[core::cores] for core in range(cores)], 1)
+
+
 if __name__ == "__main__":
     peer, folder, eos, output, *parts = sys.argv[1:]
     Path(output).mkdir(parents=True)
-    loop = {"tokenizers1": tokenizers1, "gigatoken": gigatoken}[peer]
+    loop = {loop.__name__: loop for loop in (tokenizers1, gigatoken, gigatoken_processes)}[peer]
     loop(Path(folder), int(eos), Path(output), list(map(Path, parts)))

@@ -1,4 +1,4 @@
-"""Reading rows that were read before, as fast as they come; masking; and the wait for data in a real model's step.
+"""Reading rows that were read before, as fast as they come, and masking and infilling them.
 
 waiting.py measures the first epoch.
 """
@@ -9,36 +9,22 @@ import logging
 import os
 import resource
 import statistics
-import sys
 import time
 import warnings
 from collections.abc import Iterator
 from itertools import count
-from pathlib import Path
 
 import readers
 import torch
-from common import HERE, report
+from common import report
 from corpus import DATA
 from readers import FILES
 
 import shardstore as ss
 
-sys.path.append(str(HERE.parent / "scripts"))
-from tiny_gpt import TinyGPT, train_step
-
 SHAPES = [(32, 1024), (64, 256), (8, 8192)]
 SHARDS = [64, 10000]
 ROUNDS = 7
-
-
-def evict(folder: Path) -> None:
-    """Drop the folder's files from the page cache. Pages that a process has mapped stay."""
-    for path in folder.rglob("*"):
-        if path.suffix in (".bin", ".ds", ".sums"):
-            descriptor = os.open(path, os.O_RDONLY)
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.close(descriptor)
 
 
 def rate(batches: Iterator, seconds: float) -> float:
@@ -114,33 +100,6 @@ def infilling() -> list[dict]:
     return rows
 
 
-def training(device: str) -> list[dict]:
-    """The share of a step that passes inside `next`, for a model so small that data matters as much as it can."""
-    rows, shape = [], (8, 128) if device == "cpu" else (32, 1024)
-    model = TinyGPT(50257, shape[1], width=32 if device == "cpu" else 256, layers=1).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
-    for name, cold in [(name, cold) for name in ("nanogpt", "Loader") for cold in (False, True)]:
-        folder = FILES / ("nanogpt" if name == "nanogpt" else "64")
-        gc.collect()
-        evict(folder) if cold else [path.read_bytes() for path in folder.rglob("*.bin")]
-        if name == "nanogpt":
-            batches = ((x.to(device), y.to(device)) for x, y in readers.nanogpt(folder, *shape))
-        else:
-            loader = ss.Loader(ss.Chunks(ss.open(folder), shape[1]), shape[0], epochs=None, device=device)
-            batches = ((batch["input_ids"], batch["targets"]) for batch in loader)
-        times = []
-        for _ in range(2 + 16):
-            began = time.perf_counter()
-            x, y = next(batches)
-            waited = time.perf_counter() - began
-            train_step(model, optimizer, x, y).item()
-            times.append((waited, time.perf_counter() - began))
-        waited, step = (statistics.mean(column) for column in zip(*times[2:]))
-        rows.append({"device": device, "reader": name, "cache": "cold" if cold else "warm", "step ms": 1e3 * step})
-        rows[-1] |= {"wait ms": 1e3 * waited, "wait %": 100 * waited / step}
-    return rows
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only 32 x 1024, and no peer but nanoGPT")
@@ -158,9 +117,6 @@ def main() -> None:
     if not quick:
         report("masking", masking())
         report("infilling", infilling())
-        report(
-            "training", [row for device in ["cpu", *["cuda"] * torch.cuda.is_available()] for row in training(device)]
-        )
 
 
 if __name__ == "__main__":

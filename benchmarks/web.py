@@ -1,4 +1,6 @@
-"""A gigabyte of made-up English, whose words are about as varied as those of real web text of that size.
+"""Made-up English, whose words are about as varied as those of real web text.
+
+    python benchmarks/web.py 8   # eight files, which are a gigabyte
 
 The benchmark's real corpus is too small to show how a tokenizer's cache copes with a million distinct words, and
 repeating it would flatter any cache. Here the common words are GPT-2's, and each rare one joins two of its tokens. A
@@ -6,6 +8,8 @@ word's frequency follows Zipf's law, and falls more steeply among the rare ones.
 """
 
 import re
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +19,7 @@ from corpus import DATA
 import shardstore as ss
 
 FOLDER = DATA / "web"
-FILES, FILE_BYTES = 8, 125_000_000
+FILE_BYTES = 125_000_000
 COMMON_RANKS, RARE_WORDS, COMMON_SHARE = 12_000, 4_000_000, 0.88
 
 
@@ -35,24 +39,24 @@ def draw_ranks(random: np.random.Generator, count: int) -> np.ndarray:
     return np.where(random.random(count) < COMMON_SHARE, common, rare).astype(np.int64)
 
 
-def ensure() -> list[Path]:
-    """Return the files, after writing any that are missing."""
-    paths = [FOLDER / f"{number}.jsonl" for number in range(FILES)]
-    if paths[-1].exists():
-        return paths
+def write_file(path: Path) -> None:
+    words = words_by_rank(np.random.default_rng(0))
+    random = np.random.default_rng([1, int(path.stem)])
+    with path.with_suffix(".tmp").open("wb") as file:
+        while file.tell() < FILE_BYTES:
+            ranks = draw_ranks(random, 100 + int(random.exponential(800)))
+            text = f"The{''.join(words[ranks % len(words)].tolist())}."
+            record = {"text": text, "id": f"{path.stem}-{file.tell()}", "score": round(5 * random.random(), 3)}
+            file.write(orjson.dumps(record) + b"\n")
+    path.with_suffix(".tmp").rename(path)
+
+
+def write_missing(count: int) -> None:
     FOLDER.mkdir(exist_ok=True)
-    random = np.random.default_rng(0)
-    words = words_by_rank(random)
-    for path in paths:
-        with path.with_suffix(".tmp").open("wb") as file:
-            while file.tell() < FILE_BYTES:
-                ranks = draw_ranks(random, 100 + int(random.exponential(800)))
-                text = f"The{''.join(words[ranks % len(words)].tolist())}."
-                record = {"text": text, "id": f"{path.stem}-{file.tell()}", "score": round(5 * random.random(), 3)}
-                file.write(orjson.dumps(record) + b"\n")
-        path.with_suffix(".tmp").rename(path)
-    return paths
+    paths = [FOLDER / f"{number}.jsonl" for number in range(count)]
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(write_file, [path for path in paths if not path.exists()]))
 
 
 if __name__ == "__main__":
-    ensure()
+    write_missing(int(sys.argv[1]))

@@ -155,10 +155,15 @@ def cpu_seconds(run: Run) -> float:
     return so_far() - before
 
 
+def web_files(count: int) -> list[Path]:
+    """Return so many files of web-like text. Another process makes them, whose memory isn't charged to the builds."""
+    subprocess.run([sys.executable, HERE / "web.py", str(count)], check=True)
+    return [DATA / "web" / f"{number}.jsonl" for number in range(count)]
+
+
 def marginal_rates(tokenizer: str, repeats: int) -> dict:
     """What each further megabyte costs, from 250 MB to 1 GB of web-like text. That leaves out every start-up."""
-    subprocess.run([sys.executable, HERE / "web.py"], check=True)
-    long = sorted((DATA / "web").glob("*.jsonl"))
+    long = web_files(8)
     short = long[:2]
     megabytes = sum(path.stat().st_size for path in long[2:]) / 1e6
     compile_tokenizer(tokenizer)
