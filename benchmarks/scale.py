@@ -22,14 +22,22 @@ earlier, loader = (ss.Loader(view, 32, epochs=None, numpy=True) for _ in range(2
 earlier.seek(10**6)
 loader.load_state_dict(earlier.state_dict())
 next(iter(loader))
-print(opened, time.perf_counter() - began)
+resumed = time.perf_counter() - began
+began = time.perf_counter()
+loader.when(0, until=len(view) // 32)
+print(opened, resumed, time.perf_counter() - began)
 """
 
 
 def opening(store: object) -> dict:
-    """In a new process, imports aside. The second figure also resumes at step 10^6 and takes a batch."""
+    """In a new process, imports aside. The second figure also resumes at step 10^6 and takes a batch.
+
+    The third finds a document's steps in an epoch.
+    """
     runs = [subprocess.check_output([sys.executable, "-c", OPEN, store]).split() for _ in range(3)]
-    return dict(zip(("open s", "open, resume, batch s"), (sorted(map(float, column))[1] for column in zip(*runs))))
+    return dict(
+        zip(("open s", "open, resume, batch s", "when s"), (sorted(map(float, column))[1] for column in zip(*runs)))
+    )
 
 
 def many_files(files: int) -> dict:
@@ -46,7 +54,7 @@ def many_files(files: int) -> dict:
 
 def sparse(shards: int, tokens: int) -> dict:
     folder = WORK / f"sparse-{shards}"
-    call = f"sparse_store(Path({str(folder)!r}), {shards}, {tokens // shards})"
+    call = f"sparse_store(Path({str(folder)!r}), {shards}, {tokens // shards}, first_document=2000)"
     code = f"from pathlib import Path; from support.helpers import sparse_store; {call}"
     subprocess.run([sys.executable, "-c", code], cwd=HERE.parent / "tests", check=True)
     return {"tokens": f"{tokens:.0e}", "shards": shards, **opening(folder)}

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardstore.order import hash64, permute
+from shardstore.order import hash64, permute, unpermute
 
 BLOCK_TOKENS = 360 * 1024  # enough for few requests, and little enough that two blocks for each lane fit in memory
 _STRIPE, _BLOCK, _ROW, _TURN = range(4)  # what a hash is for
@@ -51,6 +51,26 @@ class Lanes(NamedTuple):
         # Each epoch turns the whole by some rows, so that it has other blocks, and other rows in its last step.
         return (indices + int(hash64(key, _TURN)[0]) % size) % size
 
+    def unpermute(self, indices: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
+        """Return the positions that `permute` sends to these rows."""
+        stripe_rows = size // self.width
+        whole_blocks, short_rows = divmod(stripe_rows, self.block_rows)
+        positions = (indices - int(hash64(key, _TURN)[0]) % size) % size
+        is_in_stripe = positions < stripe_rows * self.width
+        stripes, within_stripe = np.divmod(positions[is_in_stripe], max(stripe_rows, 1))
+        lanes = unpermute(stripes, self.width, hash64(key, _STRIPE))
+        blocks, rows = np.divmod(within_stripe, self.block_rows)
+        is_whole = blocks < whole_blocks
+        blocks[is_whole] = unpermute(blocks[is_whole], whole_blocks, hash64(key, _BLOCK, lanes[is_whole]))
+        rows = unpermute(rows, np.where(is_whole, self.block_rows, short_rows), hash64(key, _ROW, lanes, blocks))
+        positions[is_in_stripe] = (blocks * self.block_rows + rows) * self.width + lanes
+        return positions
+
+    def positions_in(self, slots: np.ndarray, within: np.ndarray) -> np.ndarray:
+        """Undo `slots_of`."""
+        rounds, lanes = np.divmod(slots, self.width)
+        return (rounds * self.block_rows + within) * self.width + lanes
+
     def slots_of(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A mixture deals *slots*, each a lane for one round. Return each position's slot, and its step in that."""
         steps, lanes = np.divmod(positions, self.width)
@@ -72,3 +92,15 @@ class Lanes(NamedTuple):
         places = blocks * self.block_rows + permute(within, self.block_rows, hash64(key, _ROW, blocks))
         epochs, indices = np.divmod(places, size)
         return indices, epochs
+
+    def draws_of(
+        self, indices: np.ndarray, epochs: np.ndarray, size: int, key: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Undo `rows_of_source`: return `drawn` and `within`."""
+        blocks, rows = np.divmod(epochs * size + indices, self.block_rows)
+        within = unpermute(rows, self.block_rows, hash64(key, _ROW, blocks))
+        if size <= self.block_rows:
+            return blocks, within
+        first_epochs = blocks * self.block_rows // size
+        firsts, stops = (-(-edge * size // self.block_rows) for edge in (first_epochs, first_epochs + 1))
+        return firsts + unpermute(blocks - firsts, stops - firsts, hash64(key, _BLOCK, first_epochs)), within

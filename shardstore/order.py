@@ -48,7 +48,19 @@ def _feistel(x: np.ndarray, bits: int, key: np.ndarray) -> np.ndarray:
     return (high << low_bits) | low
 
 
-def permute_with_numpy(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _feistel_backwards(x: np.ndarray, bits: int, key: np.ndarray) -> np.ndarray:
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    high, low = x >> low_bits, x & ((1 << low_bits) - 1)
+    for turn in range(_ROUNDS, 0, -1):
+        noise = _mix(high + (key + (turn * _GOLDEN & _ALL)))
+        high, low = (low - noise) & ((1 << low_bits) - 1), high
+        high_bits, low_bits = low_bits, high_bits
+    return (high << low_bits) | low
+
+
+def permute_with_numpy(
+    positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray, network: Callable[..., np.ndarray] = _feistel
+) -> np.ndarray:
     """Do what native/c/order.c does. A Feistel network permutes the next power of two after each size.
 
     What lands past the size goes through again. With a size of 10, position 3 may go to 14, then to 11, and then to 6.
@@ -58,7 +70,7 @@ def permute_with_numpy(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarra
         bits = max((size - 1).bit_length(), 4)
         unfinished = np.flatnonzero(sizes == size)
         while len(unfinished):
-            out[unfinished] = landed = _feistel(out[unfinished], bits, keys[unfinished])
+            out[unfinished] = landed = network(out[unfinished], bits, keys[unfinished])
             unfinished = unfinished[landed >= size]
     return out.astype(np.int64)
 
@@ -81,6 +93,16 @@ def permute(positions: np.ndarray, size: int | np.ndarray, key: np.ndarray) -> n
     return out
 
 
+def unpermute(rows: np.ndarray, size: int | np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return the positions that `permute` sends to these rows.
+
+    >>> unpermute(np.array([1, 3, 0, 4, 2]), 5, hash64(0))
+    array([0, 1, 2, 3, 4])
+    """
+    sizes, keys = np.full(len(rows), size, np.int64), np.full(len(rows), key, np.uint64)
+    return permute_with_numpy(rows, sizes, keys, _feistel_backwards)
+
+
 def permute_blocks(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
     """Permute with locality: shuffle blocks of neighbouring rows, and then the rows within each window of blocks."""
     out = np.empty(len(positions), np.int64)
@@ -94,6 +116,16 @@ def permute_blocks(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndar
     full = out < blocks * BLOCK_ROWS
     out[full] = permute(out[full] // BLOCK_ROWS, blocks, key) * BLOCK_ROWS + out[full] % BLOCK_ROWS
     return out
+
+
+def unpermute_blocks(rows: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
+    """Return the positions that `permute_blocks` sends to these rows."""
+    places, blocks = rows.copy(), size // BLOCK_ROWS
+    full = rows < blocks * BLOCK_ROWS
+    places[full] = unpermute(rows[full] // BLOCK_ROWS, blocks, key) * BLOCK_ROWS + rows[full] % BLOCK_ROWS
+    windows, within = np.divmod(places, WINDOW_ROWS)
+    firsts = windows * WINDOW_ROWS
+    return firsts + unpermute(within, np.minimum(WINDOW_ROWS, size - firsts), hash64(key, windows))
 
 
 Order = Callable[[np.ndarray, int, np.ndarray], np.ndarray]

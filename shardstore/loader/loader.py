@@ -9,6 +9,7 @@ batches that it hands out. The rest is done by:
     steps        grouping the batches into optimizer steps
     prefetch     making the batches, several steps at a time
     background   doing that on another thread
+    trace, when  from a row to its documents, and back
 
 For other people's trainers, there are `dataloader`, `checkpointable` and `misuse`.
 """
@@ -45,9 +46,11 @@ from shardstore.loader.schedule import (
 )
 from shardstore.loader.steps import Mark, Ramp, Step, Timeline, marked
 from shardstore.loader.trace import documents_of_rows
+from shardstore.loader.when import places_of
 from shardstore.views.base import View
 
 _SHUFFLES = (True, False, "blocks", "lanes")
+_MOST_PASSES = 100_000
 
 
 def _check_output(numpy: bool, device: Any) -> None:
@@ -539,6 +542,37 @@ class Loader:
         if real_rows < len(offsets):
             pad_rows(self.view, batch, real_rows)
         return {field: destination.deliver(values) for field, values in batch.items()}, documents
+
+    def when(self, document: int, *, source: str | None = None, until: int | None = None) -> list[dict[str, int]]:
+        """Return the "step", the "rank" and the "row" of each place where a document comes, in order. The state stays.
+
+        That covers the past and the rest of the run, or the steps before `until`, which an endless run needs. For a
+        Mixture, `source` says whose document it is. After a call of `steps`, each place also has its "optimizer_step".
+        """
+        self._follow_group()
+        if until is None and self.epochs is None:
+            raise OptionError("This run never ends, so say how far to look, as in until=100_000.")
+        stop = self._end_of_run() if until is None else check_int("until", until, 0)
+        self._check_passes_until(stop, source)
+        timeline = self._timeline(lambda timeline: timeline.end.step >= stop)
+        if (first_known := timeline.history[0][0].step) > 0:
+            warn(f"The steps before {first_known:,} had another seq_len or order, so `when` leaves them out.")
+        return places_of(self._order, timeline, document, source, stop, self.world_size)
+
+    def _end_of_run(self) -> int:
+        """Return the step after the present run's last. Between two runs, the one that has ended counts."""
+        assert self.epochs is not None
+        epochs_begun = max(self.epoch + (self._cursor.position > 0), 1)
+        stop_epoch = -(-epochs_begun // self.epochs) * self.epochs
+        latest = self.step + (stop_epoch - self.epoch) * self._pace.steps_from(0)  # Whole steps may leave some out.
+        return first_step_of(self._timeline(lambda timeline: timeline.end.step >= latest).history, stop_epoch, latest)
+
+    def _check_passes_until(self, step: int, source: str | None) -> None:
+        length = len(self._order.source_view(source))
+        rows = self._cursor.rows + max(step - self.step, 0) * self._pace.batch
+        passes = rows / length if source is None else self._order.passes(START._replace(rows=rows))[source]
+        if passes > _MOST_PASSES:
+            raise OptionError(f"`when` looks through at most {_MOST_PASSES:,} passes over the data. Lower `until`.")
 
     def passes(self) -> dict[str, float]:
         """Return how many times the run has gone through each source of its Mixture."""

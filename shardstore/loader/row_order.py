@@ -29,7 +29,7 @@ from shardstore.loader.windows import (
     resumed_mixture,
     with_started_row,
 )
-from shardstore.order import hash64, permute, permute_blocks, permute_windows
+from shardstore.order import hash64, permute, permute_blocks, permute_windows, unpermute, unpermute_blocks
 from shardstore.views.base import View
 from shardstore.views.course import Append, Course, Leg
 from shardstore.views.mixture import Mixture, Stages
@@ -56,6 +56,17 @@ class RowOrder(ABC):
     @abstractmethod
     def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         """Locate the rows that come this many rows after the cursor, within its epoch of `length` rows."""
+
+    @abstractmethod
+    def rows_before(self, indices: np.ndarray, source: str | None, start: Cursor, stop: int, pace: Pace) -> np.ndarray:
+        """Undo `locate`. Return how many rows the run has before each place that holds one of a source's rows.
+
+        It looks from `start` until the run has had `stop` rows, for all of which `pace` must hold.
+        """
+
+    @abstractmethod
+    def source_view(self, source: str | None) -> View:
+        """Return the view of a mixture's source, or the only view. Raise if the name doesn't fit."""
 
     @abstractmethod
     def place_of(self, cursor: Cursor, length: int) -> int:
@@ -177,6 +188,31 @@ class EpochOrder(RowOrder):
         indices = course.rows_at(length, cursor.epoch, cursor.position + offsets, self._shuffled, key)
         return self.view.locate(indices, cursor.epoch)
 
+    def _unshuffled(self, indices: np.ndarray, length: int, key: np.ndarray) -> np.ndarray:
+        if self.lanes:
+            return self.lanes.unpermute(indices, length, key)
+        if not self.shuffle:
+            return indices
+        order = unpermute_blocks if self.shuffle == "blocks" else unpermute
+        return permute_windows(order, indices, length, key, self.view.rows_in_window)
+
+    def rows_before(self, indices: np.ndarray, source: str | None, start: Cursor, stop: int, pace: Pace) -> np.ndarray:
+        course = self.courses.get(ONLY_SOURCE, Course())
+        found = [indices[:0]]
+        while start.rows < stop:
+            end = pace.after(start, pace.steps_from(start.position))
+            key = hash64(self.seed, start.epoch)
+            positions = course.positions_of(pace.length, start.epoch, indices, self._unshuffled, key)
+            rows = start.rows + positions - start.position
+            found.append(rows[(start.rows <= rows) & (rows < min(end.rows, stop))])
+            start = end.in_next_epoch()
+        return np.concatenate(found)
+
+    def source_view(self, source: str | None) -> View:
+        if source is not None:
+            raise OptionError(f"This Loader reads no Mixture, so it has no source {source!r}. Leave that out.")
+        return self.view
+
     def place_of(self, cursor: Cursor, length: int) -> int:
         appends = self.courses.get(ONLY_SOURCE, Course()).appends
         rows_before = [append.rows for append in appends if append.epoch == cursor.epoch]
@@ -235,6 +271,15 @@ class MixtureOrder(RowOrder):
 
     def locate(self, cursor: Cursor, offsets: np.ndarray, length: int) -> np.ndarray:
         return self.view.locate(cursor.rows + offsets, 0)
+
+    def rows_before(self, indices: np.ndarray, source: str | None, start: Cursor, stop: int, pace: Pace) -> np.ndarray:
+        return self._mixture_in(self.view).positions_with(cast(str, source), indices, range(start.rows, stop))
+
+    def source_view(self, source: str | None) -> View:
+        sources = self._mixture_in(self.view).sources
+        if source not in sources:
+            raise OptionError(f"Say whose document it is, with source= one of {join_names(sources)}; got {source!r}.")
+        return sources[source]
 
     def place_of(self, cursor: Cursor, length: int) -> int:
         return cursor.rows

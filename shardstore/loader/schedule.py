@@ -66,6 +66,14 @@ class Pace(NamedTuple):
         rows = start.rows + self.rows_from(start.position) + whole_epochs * self.rows_from(0) + position
         return Cursor(step, start.epoch + 1 + whole_epochs, position, rows)
 
+    def step_with(self, start: Cursor, row: int) -> int:
+        """Return the step that has the run's row of this number, if this pace has held since `start`."""
+        rows_past_first_epoch = row - start.rows - self.rows_from(start.position)
+        if rows_past_first_epoch < 0:
+            return start.step + (row - start.rows) // self.batch
+        whole_epochs, position = divmod(rows_past_first_epoch, self.rows_from(0))
+        return start.step + self.steps_from(start.position) + whole_epochs * self.steps_from(0) + position // self.batch
+
 
 History = list[tuple[Cursor, Pace]]  # where each pace began
 

@@ -140,6 +140,11 @@ class Timeline(NamedTuple):
         marks = [mark for mark in self.marks if mark.rows <= self.end.rows]
         return bool(marks) and number < marks[-1].number_at(self.end.rows)
 
+    def step_with(self, row: int) -> int | None:
+        """Return the number of the step that has the run's row of this number, or None if it took no whole steps."""
+        mark = next((mark for mark in reversed(self.marks) if mark.rows <= row), None)
+        return None if mark is None else mark.number + (row - mark.rows) // mark.size
+
     def batches_of(self, number: int) -> range:
         """Return the numbers of the batches that make a step."""
         mark = next((mark for mark in reversed(self.marks) if mark.number <= number), None)

@@ -194,6 +194,10 @@ class View(ABC):
         """Yield where these rows lie in stores, for reading ahead and for `Loader.inspect`."""
         return iter(())
 
+    def rows_with_document(self, document: int) -> np.ndarray | None:
+        """Undo `spans`: return the rows that hold some of a document, or None if the view can't tell."""
+        return None
+
     def backing_stores(self) -> list[Store]:
         """Return the stores that the view is known to read."""
         return []
@@ -248,6 +252,13 @@ class StoreView(View):
 
     def _check_store(self, store: Store) -> None:
         store.reader.check_not_preferences()
+
+    def _span_of(self, document: int) -> list[int]:
+        """Return a document's first token, and the one after its last."""
+        if isinstance(document, bool) or not hasattr(document, "__index__"):
+            raise OptionError(f"Give a document by its number; got {document!r:.60}.")
+        number = resolve_index(document, self.store.num_documents, "document")
+        return self.store.reader.boundaries.document_edges(number, number + 1).tolist()
 
     def backing_stores(self) -> list[Store]:
         return [self.store]

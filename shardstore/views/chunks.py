@@ -93,6 +93,10 @@ class Chunks(CausalView):
             starts += used * ((located[:, 0] == index) & (located[:, 1] == epoch))
         return np.arange(len(starts)), starts, stops
 
+    def rows_with_document(self, document: int) -> np.ndarray:
+        start, stop = self._span_of(document)
+        return np.arange(max((start - self._width) // self.stride + 1, 0), min(-(-stop // self.stride), len(self)))
+
     def _runs(self, located: np.ndarray) -> Runs:
         rows, starts, stops = self._spans(located)
         if self._crosses and "position_ids" not in self.fields and "segment_ids" not in self.fields:

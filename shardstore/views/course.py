@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from shardstore.order import hash64, permute
+from shardstore.order import hash64, permute, unpermute
 from shardstore.views.quota import Quota
 
 Shuffle = Callable[[np.ndarray, int, np.ndarray], np.ndarray]  # takes positions, the number of rows, and a key
@@ -60,6 +60,25 @@ def _rows_at(
     return found
 
 
+def _positions_of(
+    appends: list[Append], rows: int, epoch: int, indices: np.ndarray, unshuffle: Shuffle, key: np.ndarray
+) -> np.ndarray:
+    """Undo `_rows_at`. A row is left out if it came before the last append, or waits for the next epoch."""
+    if not appends or appends[-1].epoch != epoch or not len(indices):
+        return unshuffle(indices, rows, key) if len(indices) else indices
+    *earlier, last = appends
+    added = rows - last.rows
+    is_new = indices >= last.rows
+    old = _positions_of(earlier, last.rows, epoch, indices[~is_new], unshuffle, key)
+    old = old[old >= last.position]
+    if not last.is_now or not added:
+        return old + added
+    new = _positions_of([], added, epoch, indices[is_new] - last.rows, unshuffle, hash64(key, last.rows))
+    quota = Quota({"old": last.rows - last.position, "new": added})
+    dealt = quota.positions_of("old", old - last.position), quota.positions_of("new", new)
+    return last.position + np.concatenate(dealt)
+
+
 class Course(NamedTuple):
     """All that has happened to the order of one view. Only a mixture's source has `legs` and `plain_run`."""
 
@@ -70,6 +89,13 @@ class Course(NamedTuple):
     def rows_at(self, rows: int, epoch: int, positions: np.ndarray, shuffle: Shuffle, key: np.ndarray) -> np.ndarray:
         """Return the rows at these positions of an epoch, as they stood while the view had so many `rows`."""
         return _rows_at([append for append in self.appends if append.rows < rows], rows, epoch, positions, shuffle, key)
+
+    def positions_of(
+        self, rows: int, epoch: int, indices: np.ndarray, unshuffle: Shuffle, key: np.ndarray
+    ) -> np.ndarray:
+        """Undo `rows_at`, for those of the rows that it gives. The positions come in no particular order."""
+        appends = [append for append in self.appends if append.rows < rows]
+        return _positions_of(appends, rows, epoch, indices[indices < rows], unshuffle, key)
 
     def after(self, append: Append, rows: int) -> tuple[Self, int]:
         """Return the course after an append that has left the view with `rows`, and the position to go on from."""
@@ -95,12 +121,23 @@ class Course(NamedTuple):
         epochs += first_epochs
         indices = np.empty_like(drawn)
         for epoch, length in set(zip(epochs.tolist(), rows.tolist())):
-            key = key_of(epoch)
-            if self.plain_run and epoch <= self.plain_run[1]:
-                key = hash64(self.plain_run[0], epoch)
             chosen = (epochs == epoch) & (rows == length)
-            indices[chosen] = self.rows_at(length, epoch, positions[chosen], permute, key)
+            indices[chosen] = self.rows_at(length, epoch, positions[chosen], permute, self._key(epoch, key_of))
         return indices, epochs
+
+    def draws_of(self, indices: np.ndarray, draws: int, key_of: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Undo `rows_drawn`: return each `drawn` below `draws` that gives one of these rows."""
+        found = [indices[:0]]
+        for leg, stop in zip(self.legs, [*(leg.drawn for leg in self.legs[1:]), draws]):
+            for epoch, epoch_start in enumerate(range(leg.drawn - leg.position, min(stop, draws), leg.rows), leg.epoch):
+                drawn = epoch_start + self.positions_of(leg.rows, epoch, indices, unpermute, self._key(epoch, key_of))
+                found.append(drawn[(leg.drawn <= drawn) & (drawn < stop)])
+        return np.concatenate(found)
+
+    def _key(self, epoch: int, key_of: Callable[[int], np.ndarray]) -> np.ndarray:
+        if self.plain_run and epoch <= self.plain_run[1]:
+            return hash64(self.plain_run[0], epoch)
+        return key_of(epoch)
 
     def to_json(self) -> list[Any]:
         return [list(map(list, self.appends)), list(map(list, self.legs)), list(self.plain_run or ())]

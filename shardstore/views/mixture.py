@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 from shardstore.checks import check_choice, check_flag, check_int
 from shardstore.errors import OptionError, warn
 from shardstore.lanes import Lanes
-from shardstore.order import hash64, permute
+from shardstore.order import hash64, permute, unpermute
 from shardstore.ranges import offsets_of
 from shardstore.read.rows import RowReader
 from shardstore.read.store import Store
@@ -111,6 +111,12 @@ def _warn_of_framing(sources: Mapping[str, View]) -> None:
             f"The sources of this Mixture are framed differently: {sides}. A model can tell them apart by that, and "
             "learns two ways to begin or end a text. Build them with the same --bos and --eos."
         )
+
+
+def _in_epochs(indices: np.ndarray, first: int, stop: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each index with each epoch of a source of `length` rows, from its draw `first` to its draw `stop`."""
+    epochs = np.arange(first // length, -(-stop // length))
+    return np.tile(indices, len(epochs)), epochs.repeat(len(indices))
 
 
 class Mixture(View):
@@ -354,6 +360,35 @@ class Mixture(View):
             key = hash64(self.seed, xxh3_64_intdigest(name.encode()))
             located[rows, :2] = np.stack(self.lanes.rows_of_source(drawn[rows], steps_in_slot[rows], len(view), key), 1)
         return located
+
+    def positions_with(self, name: str, indices: np.ndarray, rows: range) -> np.ndarray:
+        """Undo `locate`: return those of these `rows` of the stream that are one of the source's `indices`."""
+        view, key_of = self.sources[name], partial(hash64, self.seed, xxh3_64_intdigest(name.encode()))
+        drawn_before, drawn_after = self.counts(rows.start)[name], self.counts(rows.stop)[name]
+        if self.lanes is not None:
+            # The blocks that start in an epoch come in any order, and its last one reaches into the next.
+            reach = self.lanes.round_rows + len(view)
+            each, epochs = _in_epochs(indices, max(drawn_before - reach, 0), drawn_after + 2 * reach, len(view))
+            drawn, steps_in_slot = self.lanes.draws_of(each, epochs, len(view), key_of())
+            is_dealt, slots = self._undeal(name, drawn, -(-rows.stop // self.lanes.round_rows) * self.lanes.width)
+            positions = self.lanes.positions_in(slots, steps_in_slot[is_dealt])
+        elif name in self.courses:
+            _, positions = self._undeal(name, self.courses[name].draws_of(indices, drawn_after, key_of), rows.stop)
+        else:
+            each, epochs = _in_epochs(indices, drawn_before, drawn_after, len(view))
+            windows, within = np.divmod(each, view.rows_in_window)
+            places = unpermute(windows, len(view) // view.rows_in_window, key_of(epochs)) * view.rows_in_window + within
+            _, positions = self._undeal(name, epochs * len(view) + places, rows.stop)
+        return positions[(rows.start <= positions) & (positions < rows.stop)]
+
+    def _undeal(self, name: str, drawn: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Undo `_deal` for one source. Return which of its draws come before the position `stop`, and where."""
+        positions = np.full(len(drawn), -1)
+        starts = [start for start in self._dealt_starts() if start < stop]
+        for start, end, quota, before in zip(starts, [*starts[1:], stop], self._quotas, self._before):
+            in_stage = (before[name] <= drawn) & (drawn < before[name] + quota.counts(end - start).get(name, 0))
+            positions[in_stage] = start + quota.positions_of(name, drawn[in_stage] - before[name])
+        return positions >= 0, positions[positions >= 0]
 
     def _by_source(self, located: np.ndarray) -> Iterator[tuple[str, View, np.ndarray]]:
         """Yield each source that has some of these rows: its name, its view, and which rows are its own."""

@@ -11,7 +11,7 @@ from shardstore.errors import OptionError, warn
 from shardstore.read.rows import Runs
 from shardstore.read.store import Store
 from shardstore.views.causal import DEFAULT_FIELDS, CausalView
-from shardstore.views.packing import Plan
+from shardstore.views.packing import PACKING_DOCUMENTS, Plan
 
 
 class _DocumentView(CausalView):
@@ -62,6 +62,11 @@ class _DocumentView(CausalView):
 
     def _spans(self, located: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._plan.runs(located[:, 0])
+
+    def rows_with_document(self, document: int) -> np.ndarray:
+        start, stop = self._span_of(document)
+        earliest_neighbour = max(document % self.store.num_documents - PACKING_DOCUMENTS, 0)  # that may share its row
+        return self._plan.rows_with(start, stop, self._span_of(earliest_neighbour)[0])
 
     def _runs(self, located: np.ndarray) -> Runs:
         rows, starts, stops = self._spans(located)

@@ -248,11 +248,23 @@ class Plan:
     def __len__(self) -> int:
         return int(self.columns.first_rows[-1])
 
+    def _entries_before(self, token: int) -> int:
+        """Return how many entries have a piece that starts before this token."""
+        _, first_pieces, piece_starts, _ = self.columns
+        return bisect_left(range(len(first_pieces) - 1), token, key=lambda entry: piece_starts[first_pieces[entry]])
+
     def rows_before(self, token: int) -> int:
         """Return how many rows start before this token, at which a block or a row of its own must start."""
+        return int(self.columns.first_rows[self._entries_before(token)])
+
+    def rows_with(self, start: int, stop: int, earliest: int) -> np.ndarray:
+        """Return the rows that have a piece of this span. None of them has a token before `earliest`."""
         first_rows, first_pieces, piece_starts, _ = self.columns
-        entries = range(len(first_rows) - 1)
-        return int(first_rows[bisect_left(entries, token, key=lambda entry: piece_starts[first_pieces[entry]])])
+        first, last = first_pieces[[self._entries_before(earliest), self._entries_before(stop)]]
+        starts = piece_starts[first:last]
+        pieces = first + np.flatnonzero((start <= starts) & (starts < stop))
+        entries = np.unique(first_pieces.searchsorted(pieces, "right") - 1)
+        return numbers_in(first_rows[entries], first_rows[entries + 1] - first_rows[entries])
 
     def runs(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the row, the start and the stop of each piece. Rows are counted by their place in `indices`."""

@@ -6,6 +6,7 @@ A pair that is too long loses the same tokens from the start of both sides' prom
     rejected   B p q r s Z                    B r s Z
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,9 +53,7 @@ class Preferences(StoreView):
         if overflow == "truncate":
             long_pairs = np.flatnonzero(cuts)
             for pairs in np.split(long_pairs, range(_FETCHED_PAIRS, len(long_pairs), _FETCHED_PAIRS)):
-                _held = store.reader.stream.prefetch(
-                    starts[pairs, 0], stops[pairs, 1]
-                )  # so that they are fetched at once
+                _held = store.reader.stream.prefetch(starts[pairs, 0], stops[pairs, 1])  # to fetch them at once
                 for pair in pairs.tolist():
                     heads[pair], prompt_length = self._prompt(starts[pair], stops[pair])
                     is_kept[pair] = heads[pair] + cuts[pair] < prompt_length
@@ -116,6 +115,10 @@ class Preferences(StoreView):
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
         indices = located[:, 0]
         yield Spans(None, self.store, np.arange(len(indices)), self._starts[indices, 0], self._stops[indices, 1])
+
+    def rows_with_document(self, document: int) -> np.ndarray:
+        starts = self._starts[:, 0]
+        return np.arange(*(bisect_left(starts, token) for token in self._span_of(document)))
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"overflow": self.overflow}

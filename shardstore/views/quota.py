@@ -20,6 +20,19 @@ def _given_left(numerator: Any, denominator: Any, positions: Any) -> Any:
     return (positions * (2 * numerator) + denominator) // (2 * denominator)
 
 
+def _way_to(name: str, root: Any) -> list[tuple[Fraction, bool]] | None:
+    """Return the share of each node from the root down to a source, and whether the way goes left there."""
+    unvisited: list[tuple[Any, list[tuple[Fraction, bool]]]] = [(root, [])]
+    while unvisited:
+        node, way = unvisited.pop()
+        if node == name:
+            return way
+        if not isinstance(node, str):
+            share, left, right = node
+            unvisited += [(left, [*way, (share, True)]), (right, [*way, (share, False)])]
+    return None
+
+
 class _Nodes(NamedTuple):
     """The tree as arrays, so that all positions can go down one level at once. The leaves come first.
 
@@ -110,3 +123,18 @@ class Quota:
             nodes = tree.children[nodes, goes_left]
         numbers = {name: number for number, name in enumerate(names)}
         return np.array([numbers[name] for name in tree.names])[nodes], positions
+
+    def positions_of(self, name: str, drawn: np.ndarray) -> np.ndarray:
+        """Undo `deal`: return the positions at which a source gives a row after `drawn` others.
+
+        >>> Quota({"code": 1, "web": 3}).positions_of("code", np.arange(3))
+        array([1, 5, 9])
+        """
+        counts = drawn.astype(object) + 1  # Going up the tree, it is how many positions a node needs to have had.
+        for share, is_left in reversed(_way_to(name, self.root) or []):
+            halves = (2 * counts - 1) * share.denominator
+            if is_left:
+                counts = -(-halves // (2 * share.numerator))
+            else:
+                counts = halves // (2 * (share.denominator - share.numerator)) + 1
+        return (counts - 1).astype(np.int64)

@@ -65,6 +65,9 @@ class Transform(View):
     def spans(self, located: np.ndarray) -> Iterator[Spans]:
         return self.parent.spans(located)
 
+    def rows_with_document(self, document: int) -> np.ndarray | None:
+        return self.parent.rows_with_document(document)
+
     def backing_stores(self) -> list[Store]:
         return self.parent.backing_stores()
 

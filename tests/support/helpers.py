@@ -131,10 +131,10 @@ def torchrun(processes, script, *arguments):
     return result.stdout
 
 
-def sparse_store(folder, shards, tokens):
+def sparse_store(folder, shards, tokens, first_document=0):
     """A store of zeros that takes no disk, in documents of up to 2^30 tokens. A large one has no true checksums."""
     (folder / "train").mkdir(parents=True)
-    lengths = np.diff([*range(0, tokens, 1 << 30), tokens])
+    lengths = np.diff(sorted({first_document, *range(0, tokens, 1 << 30), tokens}))
     idx = idx_bytes(np.dtype("<u2"), lengths, np.ones(len(lengths), int))
     checksums = {"bin": checksum(bytes(2 * tokens)) if tokens < 1 << 20 else "", "idx": checksum(idx)}
     entries = []
