@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Collection
 from typing import Any
 
-from shardstore.checks import COUNT_FORMS, read_count
+from shardstore.checks import COUNT_FORMS, check_int, read_count
 from shardstore.inputs.options import facts_of
 
 
@@ -87,12 +87,25 @@ def foreign(arguments: Any) -> dict[str, Any]:
 
 
 def add_exploring(parser: Any) -> None:
-    """Add the arguments of a command that goes through a whole split: `stats`, `search` or `overlap`."""
+    """Add the arguments of a command that goes through a whole split, such as `stats` or `search`."""
     parser.add_argument("store", metavar="STORE")
     parser.add_argument("--split", metavar="NAME", help="(default: train)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="show a progress bar")
     add_foreign(parser)
+
+
+def add_limit(parser: Any) -> None:
+    parser.add_argument(
+        "--limit", type=count, metavar="N", help="list at most this many (default: 20; with --json, all)"
+    )
+
+
+def limit_of(arguments: Any) -> int | None:
+    """Return how many results to list, or None for all."""
+    if arguments.limit is None:
+        return None if arguments.json else 20
+    return check_int("--limit", arguments.limit, 0)
 
 
 def opened(arguments: Any) -> Any:

@@ -10,7 +10,7 @@ import warnings
 from typing import Any, NoReturn
 
 from shardstore import __version__
-from shardstore.cli import finding, measuring, mixing, reading, showing, stats, writing
+from shardstore.cli import cleaning, finding, measuring, mixing, reading, showing, stats, writing
 from shardstore.errors import ShardstoreError, ShardstoreWarning
 
 _OVERVIEW = """\
@@ -28,6 +28,7 @@ look at one:
   stats              lengths, tokens, repetition and duplicates
   search             the documents that contain a text
   overlap            the test items that are in the training data
+  near-duplicates    the documents that are nearly the same
   verify             checksums, boundaries and ids
   mix                what each source of a mixture would give
   mlm                write fixed BERT samples
@@ -54,7 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"shardstore {__version__}")
     commands = parser.add_subparsers(prog="shardstore", metavar="COMMAND", help=argparse.SUPPRESS)
-    for group in (writing, reading, showing, stats, finding, mixing, measuring):
+    for group in (writing, reading, showing, stats, finding, cleaning, mixing, measuring):
         group.add_commands(commands)
     return parser
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from shardstore.cli.cleaning import add_near_settings, add_overlap_settings
 from shardstore.cli.flags import add_foreign, add_options, command, count, foreign, given
 from shardstore.pipeline.options import BuildOptions
 
@@ -46,8 +47,15 @@ def _commit(arguments: Any) -> None:
 
 def _convert(arguments: Any) -> None:
     from shardstore.conversion.convert import convert
+    from shardstore.errors import OptionError
+    from shardstore.pipeline.documents import read_documents
 
-    options = {name: getattr(arguments, name) for name in ("to", "split", "allow_loss", "dedup")} | foreign(arguments)
+    names = ("to", "split", "allow_loss", "dedup", "near_dedup", "threshold", "within", "words", "boilerplate")
+    options = {name: getattr(arguments, name) for name in names} | foreign(arguments)
+    if arguments.without_overlap:
+        options["without_overlap"] = read_documents(arguments.without_overlap, text_field=arguments.item_field)
+    elif arguments.item_field:
+        raise OptionError("--text-field names the field of the test items. Give --without-overlap too.")
     print(convert(arguments.sources, arguments.output, **options, **given(arguments, BuildOptions)))
 
 
@@ -120,6 +128,7 @@ def add_commands(commands: Any) -> None:
         shardstore convert tokenized.parquet -o sft -t gpt2
         shardstore convert web code -o mixed --shuffle 0
         shardstore convert corpus -o clean --where 'score >= 3' --dedup
+        shardstore convert corpus -o clean --near-dedup --without-overlap test.jsonl --text-field question
         shardstore convert corpus -o exported --to llmc
         """,
     )
@@ -128,10 +137,18 @@ def add_commands(commands: Any) -> None:
     add("-o", "--output", required=True, metavar="OUT", help="the folder to write")
     add("--to", choices=("store", "nanogpt", "llmc", "megatron", "jsonl"), default="store", help="(default: store)")
     add("--split", metavar="NAME", help="convert only this split")
-    add("--dedup", action="store_true", help="leave out each document that is an exact copy of an earlier one")
     add("--allow-loss", action="store_true", help="export even if the layout can't hold masks or boundaries")
     shared = ("where", "shuffle", "shard_size", "compress", "append", "overwrite", "workers", "progress")
     add_options(parser, BuildOptions, only=shared)
+    cleaning = parser.add_argument_group("leaving out copies and test items")
+    add = cleaning.add_argument
+    add("--dedup", action="store_true", help="leave out each document that is an exact copy of an earlier one")
+    add("--near-dedup", action="store_true", help="leave out each document that is a near copy of an earlier one")
+    add_near_settings(cleaning, threshold=None)
+    about = "leave out each document that shares 13 words with an item of these files"
+    add("--without-overlap", nargs="+", action="extend", metavar="FILE", help=about)
+    add("--text-field", dest="item_field", metavar="NAME", help="the field with an item's text")
+    add_overlap_settings(cleaning)
     add_foreign(parser)
 
     examples = """

@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from shardstore.checks import check_choice, check_flag, check_int, parse_size
-from shardstore.conversion.sources import chat_format_of, common_index, filtered, open_all, vocab_size_of
+from shardstore.conversion.filters import Filters
+from shardstore.conversion.sources import chat_format_of, common_index, open_all, vocab_size_of
 from shardstore.conversion.tables import convert_tables, is_table
 from shardstore.conversion.to_files import check_losses, to_files
 from shardstore.conversion.to_store import to_store
@@ -44,6 +45,12 @@ def convert(
     split: str | None = None,
     where: str | None = None,
     dedup: bool = False,
+    near_dedup: bool = False,
+    threshold: float | None = None,
+    within: str | None = None,
+    without_overlap: Iterable[str] | str | os.PathLike[str] | None = None,
+    words: int | None = None,
+    boilerplate: int | None = None,
     shuffle: int | None = None,
     shard_size: int | str | None = None,
     compress: Literal["zstd", "none"] | None = None,
@@ -61,8 +68,11 @@ def convert(
     """Join `sources`, each a `Store` or anything that `open` takes, into a store or another trainer's files.
 
     `to` is "store", "nanogpt", "llmc", "megatron" or "jsonl". Every split is converted unless `split` names one.
-    `where` keeps the documents that meet a condition, and `dedup` the first of each split's exact copies.
     `storage_options`, `tokenizer`, `dtype`, `bos_id` and `eos_id` are as for `open`.
+
+    `where` keeps the documents that meet a condition, and `dedup` the first of each split's exact copies. `near_dedup`
+    does so for near copies, with `threshold` and `within` as for `Store.near_duplicates`. `without_overlap` has test
+    items, as texts or as a file, and leaves out the documents that `Store.overlap` finds. `words` is 13 unless given.
 
     The sources may instead be tables or `datasets` datasets with `input_ids`, and perhaps `labels` or a loss mask.
     """
@@ -79,12 +89,16 @@ def convert(
         progress=progress,
     )
     _check_target(to, options, size, allow_loss)
+    filters = Filters(where, without_overlap, words, boilerplate, dedup, near_dedup, threshold, within)
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
     known = {"tokenizer": tokenizer, "dtype": dtype, "bos_id": bos_id, "eos_id": eos_id}
     sources = list(sources) if isinstance(sources, list | tuple) else [sources]
     if any(map(is_table, sources)):
-        if dedup or to != "store" or split not in (None, "train"):
-            raise OptionError("--dedup, --to and --split are for stores. Convert the table to a store first.")
+        if filters.compares_documents or to != "store" or split not in (None, "train"):
+            raise OptionError(
+                "--dedup, --near-dedup, --without-overlap, --to and --split are for stores. "
+                "Convert the table to a store first."
+            )
         options = dataclasses.replace(options, shuffle=seed, dataset_split=split)
         return convert_tables(sources, output, options, storage_options, known)
     io = "pread" if seed is None else "mmap"  # A shuffle reads many short spans, and a system call for each is slow.
@@ -94,15 +108,16 @@ def convert(
         if seed is not None:
             raise OptionError("An export to jsonl keeps the order. Shuffle into a store first.")
         check_text(all_stores, check_flag("allow_loss", allow_loss))
-        splits, left_out = filtered(splits, where, check_flag("dedup", dedup), progress)
+        splits, left_out = filters.apply(splits, workers, progress)
         folder = Folder(output)
         with folder.locked(), folder.wrapping_os_errors():
             return dataclasses.replace(to_text(splits, folder, options), counts=dict(left_out))
     index = common_index(all_stores)
     vocab_size = max(map(vocab_size_of, all_stores))
-    if check_flag("dedup", dedup) and append:
-        warn("--dedup compares the sources with one another, and not with the store that they are appended to.")
-    splits, left_out = filtered(splits, where, dedup, progress)
+    if (dedup or near_dedup) and append:
+        flag = "--dedup" if dedup else "--near-dedup"
+        warn(f"{flag} compares the sources with one another, and not with the store that they are appended to.")
+    splits, left_out = filters.apply(splits, workers, progress)
     folder = folder_at(address_of(output, storage_options)) if to == "store" else Folder(output)
     if to != "store":
         chat_format_of([store.path for store in all_stores])  # It raises if they differ.

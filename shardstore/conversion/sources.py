@@ -1,6 +1,5 @@
-"""Open what a conversion reads, check that it can stand in one place, and apply --where and --dedup."""
+"""Open what a conversion reads, and check that it can stand in one place."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,6 @@ from shardstore.conversion import gather
 from shardstore.errors import HOW_TO_MEND, OptionError, StoreError, warn
 from shardstore.format.index import Index
 from shardstore.format.stored import is_store
-from shardstore.ranges import offsets_of
-from shardstore.read.choice import judge
-from shardstore.read.explore.duplicates import hashes_of, later_copies
 from shardstore.read.open import open as open_store
 from shardstore.read.open import split_names
 from shardstore.read.store import Store
@@ -110,46 +106,3 @@ def vocab_size_of(store: Store) -> int:
 def chat_format_of(folders: list[Path]) -> ChatFormat | None:
     """Return the chat format that the stores in these folders share, if any. Raise if two of them differ."""
     return common_chat_format({str(folder): stored_chat_format(storage_at(folder)) for folder in folders})
-
-
-def _keeping(stores: list[Store], kept: list[np.ndarray]) -> list[Store]:
-    """Return each store with only the documents that `kept` flags, less any store that has none."""
-    return [store.without(~is_kept) for store, is_kept in zip(stores, kept) if is_kept.any()]
-
-
-def _meeting(stores: list[Store], condition: str, left_out: Counter[str]) -> list[Store]:
-    """Return the stores with only the documents that meet the condition, and count the others in `left_out`."""
-    from shardstore.columns.condition import FAILED, UNDECIDED
-
-    verdicts = [judge(condition, store.reader) for store in stores]
-    for passes, is_undecided in verdicts:
-        left_out[FAILED] += int((~passes & ~is_undecided).sum())
-        left_out[UNDECIDED] += int(is_undecided.sum())
-    return _keeping(stores, [passes for passes, _ in verdicts])
-
-
-def _first_copies(stores: list[Store], progress: bool, left_out: Counter[str]) -> list[Store]:
-    """Return the stores with only the first copy of each document, and count the others in `left_out`."""
-    firsts = offsets_of(np.array([store.num_documents for store in stores]))
-    is_kept = np.ones(firsts[-1], bool)
-    hashes = np.concatenate([hashes_of(store.reader, progress) for store in stores])
-    is_muted = np.concatenate([store.reader.muted_documents() for store in stores])
-    is_kept[later_copies(hashes, is_muted)] = False
-    left_out["duplicates"] += int((~is_kept).sum())
-    return _keeping(stores, np.split(is_kept, firsts[1:-1]))
-
-
-def filtered(splits: Splits, where: str | None, dedup: bool, progress: bool) -> tuple[Splits, Counter[str]]:
-    """Apply --where and --dedup. Return the splits that remain, and how many documents were left out, by cause."""
-    kept = {}
-    left_out = Counter[str]()
-    for name, stores in splits.items():
-        if where is not None:
-            stores = _meeting(stores, where, left_out)
-        if stores:
-            kept[name] = _first_copies(stores, progress, left_out) if dedup else stores
-    if not kept:
-        raise OptionError(f"No document meets --where {where!r:.200}, and a store can't be empty.")
-    for name in splits.keys() - kept.keys():
-        warn(f"No document of the {name} split meets --where, so the output has no such split.")
-    return kept, +left_out  # The plus drops the counts of zero.

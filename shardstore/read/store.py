@@ -1,7 +1,8 @@
 """`Store`: one split, as a stream of tokens and a list of documents."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from shardstore.read.split import Contents, SplitReader
 from shardstore.read.stream import Stream
 
 if TYPE_CHECKING:
+    from shardstore.read.explore.near_duplicates import NearCopies, NearSearch
     from shardstore.tokenizer.base import Tokenizer
 
 
@@ -184,12 +186,26 @@ class Store:
 
     def add_column(self, name: str, values: Any, *, overwrite: bool = False) -> None:
         """Write a column into the store. `values` is a list, an array or a tensor, with one for each document."""
-        from shardstore.write.add_column import add_column
-        from shardstore.write.bucket import folder_at
+        self._check_takes_columns([name], overwrite=True)
+        self._add_columns({name: values}, check_flag("overwrite", overwrite))
 
+    def _check_takes_columns(self, names: list[str], *, overwrite: bool) -> None:
+        """Refuse columns before their values are worked out."""
         if self.format != "shardstore" or self.reader.chosen is not None:
             raise OptionError("Only a whole store takes a column. Add it to the one that was opened, or convert this.")
-        add_column(folder_at(self.path), self.split, self.fingerprint, name, values, check_flag("overwrite", overwrite))
+        self.reader.forget_metadata()
+        for name in names:
+            if not isinstance(name, str) or not name:
+                raise OptionError(f"A column's name is a text; got {name!r:.60}.")
+            if not overwrite and name in self.reader.metadata.schema().names:
+                raise OptionError(f"The split has a column {name!r} already. To replace it, give overwrite=True.")
+
+    def _add_columns(self, columns: Mapping[str, Any], overwrite: bool) -> None:
+        """Write all of these columns, or none."""
+        from shardstore.write.add_column import add_columns
+        from shardstore.write.bucket import folder_at
+
+        add_columns(folder_at(self.path), self.split, self.fingerprint, columns, overwrite)
         self.reader.forget_metadata()
 
     def _changed(self, chosen: np.ndarray | None, muted: np.ndarray | None) -> "Store":
@@ -243,17 +259,80 @@ class Store:
 
         return later_copies(hashes_of(self.reader, progress), self.reader.muted_documents())
 
+    def near_duplicates(
+        self,
+        threshold: float = 0.72,
+        *,
+        within: str | None = None,
+        of: "Store | None" = None,
+        save_as: str | None = None,
+        overwrite: bool = False,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> np.ndarray:
+        """Return the indices of all documents that are near copies of an earlier one, ready for `without`.
+
+        `threshold` is about the share of their runs of five words that two documents must both have. `within` names a
+        column, and compares only documents with the same value there. With `of=train`, the result is the documents
+        that have a near copy in that other store.
+
+        `save_as="cluster"` adds the columns `cluster` and `cluster_size`, which `overwrite` lets it replace. `workers`,
+        `scheduler` and `executor` are as for `build`.
+        """
+        from shardstore.read.explore.near_duplicates import NearSearch
+
+        search = NearSearch(threshold, within, workers, scheduler, executor, progress)
+        return self.near_copies(search, of, save_as, check_flag("overwrite", overwrite)).copies
+
+    def near_copies(
+        self, search: "NearSearch", of: "Store | None", save_as: str | None, overwrite: bool
+    ) -> "NearCopies":
+        """Do as `near_duplicates` does, but also return what each is a copy of. This isn't public."""
+        if of is not None:
+            if not isinstance(of, Store):
+                raise OptionError(f"`of` takes what shardstore.open(path) returns; got a {type(of).__name__}.")
+            if save_as is not None:
+                raise OptionError("A comparison with another store makes no clusters, so it has none to save.")
+            return search.copies_of(self, of)
+        if save_as is None:
+            return search.later_copies([self])
+        self._check_takes_columns([save_as, f"{save_as}_size"], overwrite=overwrite)
+        found = search.later_copies([self])
+        assert found.firsts is not None
+        self._add_columns(
+            {save_as: found.firsts, f"{save_as}_size": np.bincount(found.firsts)[found.firsts]}, overwrite
+        )
+        return found
+
     def search(self, text: str, *, progress: bool = True) -> np.ndarray:
         """Return the indices of the documents that contain `text`, however it was cut into tokens."""
         from shardstore.read.explore.search import Search
 
         return Search(self.reader, self.tokenizer, text).documents(progress)
 
-    def overlap(self, texts: Iterable[str], n: int = 13, *, progress: bool = True) -> np.ndarray:
-        """Return a row (text index, document index) for each text and document that share a run of `n` tokens."""
-        from shardstore.read.explore.overlap import overlap
+    def overlap(
+        self,
+        texts: Iterable[str],
+        n: int = 13,
+        *,
+        words: int | None = None,
+        boilerplate: int | None = None,
+        progress: bool = True,
+    ) -> np.ndarray:
+        """Return a row (text index, document index) for each text and document that share a run of `n` tokens.
 
-        return overlap(self.reader, self.tokenizer, texts, check_int("n", n), progress)
+        With `words=13`, they share that many normalized words instead, whatever their letter case, punctuation and line
+        breaks. A run that more than `boilerplate` documents have is ignored.
+        """
+        from shardstore.read.explore.overlap import ByTokens, ByWords, Overlap
+
+        if words is not None and n != 13:
+            raise OptionError("Give only one of n, which counts tokens, and words.")
+        length = check_int("n", n) if words is None else check_int("words", words)
+        by = ByTokens(self.tokenizer, self.reader.index.sentences) if words is None else ByWords(self.tokenizer)
+        return Overlap(texts, by, length, boilerplate).pairs_in(self.reader, progress)
 
     def stats(self, by: str | None = None, *, progress: bool = True) -> dict[str, Any]:
         """Measure lengths, token counts, repetition and duplicates. docs/exploring.md lists the keys of the result.

@@ -1,5 +1,6 @@
 """Add a column to a finished store. Each shard gets a new Parquet file, and the index records that it has one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -53,14 +54,12 @@ def _check_fits(split: Split, name: str, array: Any, overwrite: bool) -> None:
         raise OptionError(f"The split has a column {name!r} already. To replace it, give overwrite=True.")
 
 
-def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: Any, overwrite: bool) -> None:
-    """Add the column `name` to a split, with one of `values` for each document.
+def add_columns(folder: Folder, split: str, fingerprint: str, columns: Mapping[str, Any], overwrite: bool) -> None:
+    """Add columns to a split, each with a value for each document.
 
     `fingerprint` is the split's as the caller saw it. Raise if the split has changed since.
     """
-    if not isinstance(name, str) or not name:
-        raise OptionError(f"A column's name is a text; got {name!r:.60}.")
-    array = _array_of(values)
+    arrays = {name: _array_of(values) for name, values in columns.items()}
     storage = folder.storage
     with folder.locked(), folder.wrapping_os_errors():
         folder.recover()
@@ -69,15 +68,17 @@ def add_column(folder: Folder, split: str, fingerprint: str, name: str, values: 
         index = with_metadata_files(read_index(storage), storage)
         if split not in index.splits or index.splits[split].fingerprint != fingerprint:
             raise StoreError(f"{folder.path} has changed since it was opened. Open it again.")
-        _check_fits(index.splits[split], name, array, overwrite)
+        for name, array in arrays.items():
+            _check_fits(index.splits[split], name, array, overwrite)
 
         former_paths = index.paths()
-        field = field_for(name, array)
+        fields = {name: field_for(name, array) for name, array in arrays.items()}
         first_document = 0
         folder.begin()
         for shard in index.splits[split].shards:
-            shard_values = array.slice(first_document, shard.documents)
-            table = _with_column(read_columns(storage, shard), field, shard_values)
+            table = read_columns(storage, shard)
+            for name, array in arrays.items():
+                table = _with_column(table, fields[name], array.slice(first_document, shard.documents))
             write_columns(folder.shard_storage, shard, table)
             shard.record_files()
             first_document += shard.documents

@@ -1,5 +1,6 @@
 """Job arrays and Dask write the local build's bytes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,9 +10,12 @@ import pytest
 import zstandard
 from support.helpers import COMMAND, build, contents, jsonl, real_texts, write
 
+import shardstore as ss
+
 pytestmark = pytest.mark.slow
 
 TEXTS = [f"{i} {text}" for i, text in enumerate(real_texts(3000) * 6)]
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 FLAGS = ["-t", "bytes", "--shard-size", "250KB", "--val", "0.05"]
 
 
@@ -39,13 +43,25 @@ def test_plan_run_and_commit(tmp_path, cli, case):
     assert contents(tmp_path) == local
 
 
+def test_near_duplicates_on_dask_and_on_processes(case, cli):
+    from distributed import LocalCluster
+    from loky import ProcessPoolExecutor
+
+    store = ss.open(case[0].parent / "local")
+    expected = store.near_duplicates().tolist()
+    with ProcessPoolExecutor(2) as executor:
+        assert store.near_duplicates(executor=executor).tolist() == expected != []
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **LOOPBACK) as cluster:
+        printed = cli("near-duplicates", store.path, "--scheduler", cluster.scheduler_address, "--json").out
+    assert json.loads(printed)["copies"] == expected
+
+
 def test_dask_with_a_worker_killed_midway(tmp_path, case):
     from distributed import Client, LocalCluster
 
     source, local = case
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
         victim = next(iter(client.run(os.getpid).values()))

@@ -1,4 +1,4 @@
-"""search, overlap, duplicates and stats, each beside a naive loop."""
+"""search, duplicates and stats, each beside a naive loop."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from support.helpers import BERT, DATA, GPT2, SMOL, T5, build, documents, real_t
 import shardstore as ss
 from shardstore import native
 from shardstore.native.arrays import find_spelled
-from shardstore.read.explore import overlap, scan
+from shardstore.read.explore import scan
 from shardstore.texts import Texts
 
 TEXTS = real_texts(150, 200)
@@ -25,8 +25,6 @@ PAIRS = {"prompt_field": "prompt", "chosen_field": "chosen", "rejected_field": "
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(scan, "BLOCK_TOKENS", 1000)
     monkeypatch.setattr(scan, "_DOCUMENTS_AT_ONCE", 64)
-    monkeypatch.setattr(overlap, "_STEP", 100)
-    monkeypatch.setattr(overlap, "_MOST_COMPARED", 500)
 
 
 @pytest.fixture(scope="module")
@@ -108,29 +106,6 @@ def test_the_native_search_equals_its_twin(spellings, data):
 def test_the_native_search_refuses_an_id_past_the_vocabulary():
     with pytest.raises((ValueError, IndexError)):
         find_spelled(Texts.of(["a"]), np.array([1], "<u2"), np.array([0]), np.array([1]), b"a")
-
-
-def runs_of(ids, n):
-    return {tuple(ids[start : start + n]) for start in range(len(ids) - n + 1)}
-
-
-@pytest.mark.hub
-@pytest.mark.filterwarnings("ignore:.*fewer than")
-@pytest.mark.parametrize("n", [1, 5, 13, 32])
-def test_overlap_equals_a_naive_loop(gpt2, n):
-    items = [text[30:170] for text in real_texts(100, 333)] + [TEXTS[20][-40:] + TEXTS[21][:40], ""]
-    in_items = [runs_of(gpt2.tokenizer.encode(item), n) for item in items]
-    in_store = [runs_of(ids, n) for ids in documents(gpt2)]
-    expected = [[i, j] for i, one in enumerate(in_items) for j, other in enumerate(in_store) if one & other]
-    assert gpt2.overlap(iter(items), n).tolist() == expected != []
-
-
-@pytest.mark.hub
-def test_overlap_says_what_it_can_not_find(gpt2):
-    with pytest.warns(ss.ShardstoreWarning, match="1 of 1 texts have fewer than 13"):
-        assert gpt2.overlap(["short"]).shape == (0, 2)
-    with pytest.raises(ss.OptionError, match=r"pass \[text\]"):
-        gpt2.overlap("a text")
 
 
 def test_in_a_store_of_preferences_the_pair_is_the_unit(tmp_path):
@@ -237,15 +212,3 @@ def test_stats_of_older_stores_and_other_tools_files(cli):
     for path in ("version-1/text", "version-1/sentences", "foreign/megatron_int32"):
         assert json.loads(cli("stats", DATA / path, "--json").out)["tokens"] == ss.open(DATA / path).num_tokens
         assert "Exact duplicates" in cli("stats", DATA / path).out
-
-
-@pytest.mark.hub
-def test_overlap_encodes_the_items_as_the_store_did(tmp_path):
-    text = "The first line is here.\r\n\nA second one follows."
-    assert store_of(tmp_path / "lines", ["a", text], GPT2, sentences=True).overlap([text], 10).tolist() == [[0, 1]]
-    path = write(tmp_path / "in.jsonl", [{"a": "what is the sky like", "b": "It is blue and wide"}])
-    build(path, tmp_path / "pairs", BERT, completion_tokenizer=GPT2, prompt_field="a", completion_field="b")
-    items = ["what is the sky", "It is blue and", "none of these words"]
-    assert ss.open(tmp_path / "pairs").overlap(items, 3).tolist() == [[0, 0], [1, 0]]
-    with pytest.warns(ss.ShardstoreWarning, match="1 texts have characters that the tokenizer lacks"):
-        store_of(tmp_path / "t5", ["a"], T5).overlap(["안녕 하세요", "one two three"], 2)

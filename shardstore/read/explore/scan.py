@@ -48,10 +48,10 @@ class Block:
         return self.first_document + self.sequence_offsets.searchsorted(sequences, "right") - 1
 
 
-def _blocks(reader: SplitReader) -> Iterator[Block]:
+def blocks_of(reader: SplitReader, documents: range) -> Iterator[Block]:
     boundaries = reader.boundaries
-    for first in range(0, reader.documents, _DOCUMENTS_AT_ONCE):
-        sequences = boundaries.document_firsts(first, min(first + _DOCUMENTS_AT_ONCE, reader.documents))
+    for first in documents[::_DOCUMENTS_AT_ONCE]:
+        sequences = boundaries.document_firsts(first, min(first + _DOCUMENTS_AT_ONCE, documents.stop))
         edges = boundaries.sequence_edges(int(sequences[0]), int(sequences[-1]))
         sequences = sequences - sequences[0]
         for start, stop in runs_of_equal(edges[sequences[:-1]] // BLOCK_TOKENS):
@@ -60,9 +60,11 @@ def _blocks(reader: SplitReader) -> Iterator[Block]:
             yield Block(reader, first + start, int(block_edges[0]), sequence_offsets, block_edges - block_edges[0])
 
 
-def scan(reader: SplitReader, work: Callable[[Block], T], label: str, progress: bool) -> Iterator[T]:
+def scan(
+    reader: SplitReader, work: Callable[[Block], T], label: str, progress: bool, threads: int | None = None
+) -> Iterator[T]:
     """Call `work` on each block of the split, and yield the results in order."""
-    stream, cores = reader.stream, usable_cores()
+    stream, cores = reader.stream, threads or usable_cores()
     bar = Bar(label, stream.length * stream.dtype.itemsize, progress)
     pool = ThreadPoolExecutor(cores, "shardstore-scan")
     running: deque[tuple[Block, Future[T]]] = deque()
@@ -74,7 +76,7 @@ def scan(reader: SplitReader, work: Callable[[Block], T], label: str, progress: 
         return result
 
     try:
-        for block in _blocks(reader):
+        for block in blocks_of(reader, range(reader.documents)):
             block.pending = stream.prefetch(*block.span)
             running.append((block, pool.submit(work, block)))
             if len(running) >= max(2 * cores, _LEAST_AHEAD):

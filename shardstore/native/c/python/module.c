@@ -6,10 +6,12 @@
 #include "../arrays.h"
 #include "../encoder.h"
 #include "../jsonl.h"
+#include "../minhash.h"
 #include "../order.h"
 #include "../search.h"
 #include "../sums.h"
 #include "../trainer.h"
+#include "../words.h"
 #include "gather_call.h"
 
 #define MODEL "shardstore.native.Model"
@@ -413,6 +415,39 @@ static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+static PyObject *hash_words_of(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *folded_object, *texts_object, *ends_object;
+    int merges_numbers;
+    if (!PyArg_ParseTuple(args, "OOpO", &folded_object, &texts_object, &merges_numbers, &ends_object)) return NULL;
+    Arguments arguments = {0};
+    Texts folded = read_texts(&arguments, folded_object);
+    Texts texts = read_texts(&arguments, texts_object);
+    size_t size;
+    int64_t *ends = (int64_t *)read_writable(&arguments, ends_object, sizeof(int64_t), &size);
+    bool fits = size == texts.count * sizeof(int64_t);
+    Buffer words = {0};
+    Status status;
+    RUN(status, arguments, fits ? hash_words(&folded, &texts, merges_numbers, &words, ends) : BAD_ARGUMENT);
+    PyObject *result = status == OK ? copy_to_bytes(text_of(&words)) : raise_for(status);
+    release(&words);
+    return result;
+}
+
+static PyObject *sign(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *documents_object, *factors_object, *signatures_object;
+    if (!PyArg_ParseTuple(args, "OOO", &documents_object, &factors_object, &signatures_object)) return NULL;
+    Arguments arguments = {0};
+    Texts documents = read_texts(&arguments, documents_object);
+    Numbers factors = read_numbers(&arguments, factors_object);
+    size_t size;
+    uint32_t *signatures = (uint32_t *)read_writable(&arguments, signatures_object, sizeof(uint32_t), &size);
+    bool fits = size == documents.count * SIGNATURE_SIZE * sizeof(uint32_t);
+    bool has_avx2 = best_scanner != &PORTABLE_SCANNER;
+    Status status;
+    RUN(status, arguments, fits ? sign_documents(&documents, factors, has_avx2, signatures) : BAD_ARGUMENT);
+    return status == OK ? Py_NewRef(Py_None) : raise_for(status);
+}
+
 static Status sum_each_block(Text file, uint32_t *sums, size_t count) {
     if (count != (file.size + CHECKED_BLOCK - 1) / CHECKED_BLOCK) return BAD_ARGUMENT;
     for (size_t block = 0; block < count; block++) sums[block] = sum_of_block(file, block);
@@ -470,6 +505,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"sum_blocks", sum_blocks, METH_VARARGS, NULL},
     {"find_spelled", find, METH_VARARGS, NULL},
     {"spell", spell_out, METH_VARARGS, NULL},
+    {"hash_words", hash_words_of, METH_VARARGS, NULL},
+    {"sign_documents", sign, METH_VARARGS, NULL},
     {"new_word_counts", new_word_counts, METH_NOARGS, NULL},
     {"count_words", count_words_of, METH_VARARGS, NULL},
     {"add_words", add_counted_words, METH_VARARGS, NULL},
