@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import urllib.request
 from pathlib import Path
 
 import shardstore as ss
@@ -55,6 +56,15 @@ def check_reading(folder: Path) -> None:
         assert "`torch` extra" in str(error)
 
 
+def check_serving(folder: Path) -> None:
+    with ss.serve(folder / "store", port=0, quiet=True) as server:
+        assert (
+            ss.open(server.store_urls["store"]).documents[7].tolist() == ss.open(folder / "store").documents[7].tolist()
+        )
+        with urllib.request.urlopen(server.url.replace("?", "static/app.js?")) as reply:
+            assert reply.headers.get_content_type() == "text/javascript"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--not-compiled", action="store_true", help="expect an install that had no compiler")
@@ -63,6 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         check_building(Path(folder), expects_native)
         check_reading(Path(folder))
+        check_serving(Path(folder))
     engine = "the native engine" if expects_native else "the reference engine"
     print(f"Python {sys.version.split()[0]} built a store on {engine}, and read it.")
 

@@ -2,11 +2,11 @@
 
 import argparse
 import json
+import os
 import shlex
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from tiny_gpt import TinyGPT, bits_per_byte, train_step
 
 import shardstore as ss
 
+OUT = Path(__file__).parent.parent / "build" / "demo"
 SEQ_LEN, PIECE, VAL_BYTES = 64, 4000, 150_000
 
 
@@ -64,6 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("paths", nargs="*", help="your own text: anything that `shardstore build` reads")
     parser.add_argument("--seconds", type=float, default=10, help="how long to train")
+    parser.add_argument("--out", type=Path, default=OUT, help="the folder for its files (default: build/demo)")
     arguments = parser.parse_args()
     texts, size = [], 0
     for text in ss.read_documents(arguments.paths) if arguments.paths else python_texts():
@@ -71,13 +73,19 @@ def main() -> None:
         if (size := size + len(text)) > 20e6:
             print("The demo takes only the first 20 million characters, or a little more.")
             break
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        share = f"{min(VAL_BYTES / write_pieces(texts, folder / 'text.jsonl'), 0.25):.3f}"
-        shardstore(folder, "train-tokenizer", "text.jsonl", "-o", "bpe.json", "--vocab-size", "1024")
-        shardstore(folder, "compare", "text.jsonl", "-t", "bpe.json", "-t", "bytes")
-        shardstore(folder, "build", "text.jsonl", "-o", "corpus", "-t", "bpe.json", "--val", share)
-        train(folder / "corpus", arguments.seconds)
+    folder = arguments.out
+    folder.mkdir(parents=True, exist_ok=True)
+    share = f"{min(VAL_BYTES / write_pieces(texts, folder / 'text.jsonl'), 0.25):.3f}"
+    shardstore(folder, "train-tokenizer", "text.jsonl", "-o", "bpe.json", "--vocab-size", "1024", "--overwrite")
+    shardstore(folder, "compare", "text.jsonl", "-t", "bpe.json", "-t", "bytes")
+    shardstore(folder, "build", "text.jsonl", "-o", "corpus", "-t", "bpe.json", "--val", share, "--overwrite")
+    train(folder / "corpus", arguments.seconds)
+    command = [
+        os.path.relpath(Path(sys.executable).with_name("shardstore")),
+        "serve",
+        os.path.relpath(folder / "corpus"),
+    ]
+    print(f"\nTo see this store in your browser, run: {shlex.join(command)}")
 
 
 if __name__ == "__main__":

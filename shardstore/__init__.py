@@ -47,6 +47,8 @@ _HOMES = {
     "varlen": "views.varlen",
     "Loader": "loader.loader",
     "Step": "loader.steps",
+    "serve": "server.server",
+    "Server": "server.server",
     "load_tokenizer": "tokenizer.load",
     "Tokenizer": "tokenizer.base",
     "CompositeTokenizer": "tokenizer.kinds.composite",
@@ -84,6 +86,8 @@ if _TYPE_CHECKING:
     from shardstore.read.open import open as open
     from shardstore.read.store import Store as Store
     from shardstore.read.verify import verify as verify
+    from shardstore.server.server import Server as Server
+    from shardstore.server.server import serve as serve
     from shardstore.tokenizer.base import Tokenizer as Tokenizer
     from shardstore.tokenizer.kinds.composite import CompositeTokenizer as CompositeTokenizer
     from shardstore.tokenizer.load import load_tokenizer as load_tokenizer

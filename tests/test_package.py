@@ -24,7 +24,7 @@ LAYERS = [
     {"pipeline"},
     {"views"},
     {"loader"},
-    {"measure", "conversion", "nanochat", "adapters"},
+    {"measure", "conversion", "nanochat", "adapters", "server"},
     {"cli"},
     {"__main__"},
 ]

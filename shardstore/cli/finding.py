@@ -18,7 +18,7 @@ def _search(arguments: Any) -> None:
     found = search.documents(arguments.progress)
     matches = store.reader.with_origins(found[:limit])
     for match in matches:
-        match["before"], match["match"], match["after"] = search.context(match["document"], _CONTEXT)
+        _, match["before"], match["match"], match["after"] = search.first_match(match["document"], _CONTEXT)
     if arguments.json:
         return print(json.dumps({"documents": len(found), "of": store.num_documents, "matches": matches}, indent=2))
     print(f"Found in {len(found):,} of {counted(store.num_documents, 'documents')}.")

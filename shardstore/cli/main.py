@@ -10,7 +10,7 @@ import warnings
 from typing import Any, NoReturn
 
 from shardstore import __version__
-from shardstore.cli import cleaning, finding, measuring, mixing, reading, showing, stats, writing
+from shardstore.cli import cleaning, finding, measuring, mixing, reading, serving, showing, stats, writing
 from shardstore.errors import ShardstoreError, ShardstoreWarning
 
 _OVERVIEW = """\
@@ -23,6 +23,7 @@ make a store:
   copy               to or from a bucket, raw or compressed
 
 look at one:
+  serve              in a browser; other machines can train from it too
   info               sizes, tokenizer and splits
   show               a document and where it came from, or a random sample
   stats              lengths, tokens, repetition and duplicates
@@ -55,7 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"shardstore {__version__}")
     commands = parser.add_subparsers(prog="shardstore", metavar="COMMAND", help=argparse.SUPPRESS)
-    for group in (writing, reading, showing, stats, finding, cleaning, mixing, measuring):
+    for group in (writing, reading, serving, showing, stats, finding, cleaning, mixing, measuring):
         group.add_commands(commands)
     return parser
 

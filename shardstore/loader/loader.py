@@ -14,6 +14,7 @@ batches that it hands out. The rest is done by:
 For other people's trainers, there are `dataloader`, `checkpointable` and `misuse`.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -127,6 +128,7 @@ class Loader:
     _appended: str | None = None
     _ramp: Ramp | None = None  # of the latest loop, if that took whole steps
     _marks: Sequence[Mark] = ()
+    _tells_origins = True  # in `inspect`. They cost a file of each shard that a batch touches.
 
     def __init__(
         self,
@@ -536,7 +538,8 @@ class Loader:
             raise OptionError(f"Step {step} had {pace.batch} rows, so rank {self.rank} of {self.world_size} has none.")
         located = self._order.locate_padded(cursor, offsets, pace.length)
         real_rows = int((offsets < pace.length - cursor.position).sum())
-        documents = documents_of_rows(self.view, located[:real_rows]) + [[] for _ in offsets[real_rows:]]
+        documents = documents_of_rows(self.view, located[:real_rows], with_origins=self._tells_origins)
+        documents += [[] for _ in offsets[real_rows:]]
         destination = self._destination()
         batch = {field: destination.copy_of(values) for field, values in self.view.read_located(located).items()}
         if real_rows < len(offsets):
@@ -552,20 +555,12 @@ class Loader:
         self._follow_group()
         if until is None and self.epochs is None:
             raise OptionError("This run never ends, so say how far to look, as in until=100_000.")
-        stop = self._end_of_run() if until is None else check_int("until", until, 0)
+        stop = self.end_of_run() if until is None else check_int("until", until, 0)
         self._check_passes_until(stop, source)
         timeline = self._timeline(lambda timeline: timeline.end.step >= stop)
         if (first_known := timeline.history[0][0].step) > 0:
             warn(f"The steps before {first_known:,} had another seq_len or order, so `when` leaves them out.")
         return places_of(self._order, timeline, document, source, stop, self.world_size)
-
-    def _end_of_run(self) -> int:
-        """Return the step after the present run's last. Between two runs, the one that has ended counts."""
-        assert self.epochs is not None
-        epochs_begun = max(self.epoch + (self._cursor.position > 0), 1)
-        stop_epoch = -(-epochs_begun // self.epochs) * self.epochs
-        latest = self.step + (stop_epoch - self.epoch) * self._pace.steps_from(0)  # Whole steps may leave some out.
-        return first_step_of(self._timeline(lambda timeline: timeline.end.step >= latest).history, stop_epoch, latest)
 
     def _check_passes_until(self, step: int, source: str | None) -> None:
         length = len(self._order.source_view(source))
@@ -649,6 +644,29 @@ class Loader:
             "A Loader has no dataset. Give loader.as_dataloader() to a function that takes a DataLoader, such as "
             "accelerate's skip_first_batches, or resume with load_state_dict."
         )
+
+    def onlooker(self, rank: int) -> "Loader":
+        """Return a copy for another thread to inspect. It has NumPy batches, with `segment_ids` if the view can."""
+        other = copy.copy(self)
+        other._look_on(rank)  # noqa: SLF001 - its own copy
+        return other
+
+    def _look_on(self, rank: int) -> None:
+        self._order = copy.copy(self._order)
+        self.rank = rank
+        self.numpy, self.device = True, None
+        self._tells_origins = False
+        if "segment_ids" not in self.view.fields:
+            with contextlib.suppress(OptionError):
+                self._order.view = self.view.with_fields([*self.view.fields, "segment_ids"])
+
+    def end_of_run(self) -> int:
+        """Return the step after the present run's last. Between two runs, the one that has ended counts."""
+        assert self.epochs is not None
+        epochs_begun = max(self.epoch + (self._cursor.position > 0), 1)
+        stop_epoch = -(-epochs_begun // self.epochs) * self.epochs
+        latest = self.step + (stop_epoch - self.epoch) * self._pace.steps_from(0)  # Whole steps may leave some out.
+        return first_step_of(self._timeline(lambda timeline: timeline.end.step >= latest).history, stop_epoch, latest)
 
     def steps_into_run(self) -> int:
         """Return how many steps of the present run lie before the next loop's first batch."""

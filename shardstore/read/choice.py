@@ -17,11 +17,14 @@ def _known_names(reader: SplitReader) -> tuple[list[str], list[str]]:
     return columns, [name for name in others if name not in columns]
 
 
-def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range, Any]]:
-    """Yield runs of documents, each with an Arrow table of these columns."""
+def tables_of(
+    reader: SplitReader, names: Sequence[str], batches: list[range] | None = None
+) -> Iterator[tuple[range, Any]]:
+    """Yield runs of documents, each with an Arrow table of these columns. They are `batches`, or cover the split."""
     import pyarrow as pa
 
-    reader.forget_metadata()  # A column may have been added since.
+    if batches is None:
+        reader.forget_metadata()  # A column may have been added since.
     metadata, (columns, others) = reader.metadata, _known_names(reader)
     if unknown := [name for name in names if name not in columns + others]:
         raise OptionError(
@@ -31,7 +34,7 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
     stored_names = [name for name in names if name in columns]
     if stored_names:
         metadata.warn_of_missing_columns()
-    for documents in reader.batches_of_documents():
+    for documents in batches or reader.batches_of_documents():
         numbers, arrays = reader.stored_numbers(documents), {}
         if stored_names:
             table = metadata.columns(numbers, stored_names)
@@ -45,13 +48,13 @@ def tables_of(reader: SplitReader, names: Sequence[str]) -> Iterator[tuple[range
         yield documents, pa.table(arrays)
 
 
-def judge(text: str, reader: SplitReader) -> tuple[np.ndarray, np.ndarray]:
+def judge(text: str, reader: SplitReader, batches: list[range] | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return two flags for each document: whether it meets the condition, and whether a null leaves that open."""
     from shardstore.columns.condition import condition_of
 
     condition = condition_of(text)
     try:
-        passes, is_open = zip(*(condition.judge(table) for _, table in tables_of(reader, condition.names)))
+        passes, is_open = zip(*(condition.judge(table) for _, table in tables_of(reader, condition.names, batches)))
     except RecordError as error:
         raise OptionError(f"In {reader.contents.path}, {error}.") from None
     return np.concatenate(passes), np.concatenate(is_open)

@@ -12,7 +12,7 @@ from shardstore.read.store import Store
 from shardstore.storage.address import storage_at
 
 
-def _split_facts(store: Store) -> dict[str, Any]:
+def facts_of_split(store: Store) -> dict[str, Any]:
     split, shards = store.reader.contents.split, store.reader.stream.shards
     framing, metadata = store.reader.framing, store.reader.metadata
     bounded = all(shard.boundaries for shard in shards) or framing.prefix or framing.suffix
@@ -54,7 +54,7 @@ def facts_of_store(path: Any, **known: Any) -> dict[str, Any]:
         "framing": vars(index.framing),
         "sentences": index.sentences,
         "preferences": index.preferences,
-        "splits": {store.split: _split_facts(store) for store in stores},
+        "splits": {store.split: facts_of_split(store) for store in stores},
         "counts": counts,
     }
 

@@ -163,6 +163,11 @@ def _folder_for(request: Packer) -> Path:
     return cache_folder() / "packing" / checksum(json_bytes([*key, "with checksums"]))
 
 
+def is_cached(store: Store, length: int, *, shares_rows: bool) -> bool:
+    """Return whether `Packed`, or else `Padded`, would find its plan made if it had its default options."""
+    return _folder_for(Packer(store, length, "split" if shares_rows else "truncate", shares_rows)).exists()
+
+
 def _checksums(folder: Path) -> list[str]:
     checksums = []
     for name in Columns._fields:

@@ -103,7 +103,10 @@ def test_the_docs_examples_run(tmp_path, page):
 
 @pytest.mark.slow
 def test_the_demo_learns(tmp_path):
-    printed = run_script(ROOT / "scripts/demo.py", write(tmp_path / "a.jsonl", real_texts()), "--seconds", "2")
+    printed = run_script(
+        ROOT / "scripts/demo.py", write(tmp_path / "a.jsonl", real_texts()), "--seconds", "2", "--out", tmp_path
+    )
     first, *_, last = map(float, re.findall(r"(\S+) validation bits per byte", printed))
     assert last < first
     assert "million tokens a second" in printed
+    assert re.search(r"shardstore serve \S*corpus$", printed)

@@ -4,18 +4,21 @@ A store has only what its tokenizer kept. So the text goes through the tokenizer
 "Don't" then becomes "don ' t", just as it did in the documents.
 """
 
+import re
 import weakref
 
 import numpy as np
 
 from shardstore.errors import OptionError, StoreError
-from shardstore.native.arrays import find_spelled
+from shardstore.native.arrays import find_spelled, spell
+from shardstore.ranges import offsets_of
 from shardstore.read.explore.scan import Block, scan
 from shardstore.read.split import SplitReader
 from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
 
 LONGEST = 100_000  # characters
+_WINDOW_TOKENS = 1 << 18  # of a long document, in which its first match is looked for at once
 _ANCHOR = "0"  # stands before the text, because some tokenizers put a space before a text's first word
 _spellings: weakref.WeakKeyDictionary[Tokenizer, Texts] = weakref.WeakKeyDictionary()
 
@@ -87,7 +90,7 @@ class Search:
             stops -= (starts < stops) & (ids.take(stops - 1, mode="clip") == token)
         return starts, stops
 
-    def _documents_in(self, block: Block) -> np.ndarray:
+    def documents_in(self, block: Block) -> np.ndarray:
         ids = block.ids()
         if not len(ids):
             return np.zeros(0, np.int64)
@@ -99,20 +102,41 @@ class Search:
         return np.unique(block.documents_of(np.flatnonzero(np.any(found, axis=0))))
 
     def documents(self, progress: bool) -> np.ndarray:
-        return np.concatenate(list(scan(self.reader, self._documents_in, "Searching", progress)))
+        return np.concatenate(list(scan(self.reader, self.documents_in, "Searching", progress)))
 
-    def context(self, document: int, width: int) -> tuple[str, str, str]:
-        """Return a document's first match, between about `width` bytes of what comes before and after it."""
+    def _spelled_out(self, ids: np.ndarray) -> tuple[bytes, np.ndarray]:
+        """Return the bytes of some ids, and where each id's bytes start."""
+        spelled = spell(self.spellings, ids, np.array([0]), np.array([len(ids)]))
+        return spelled.joined().tobytes(), offsets_of(self.spellings[ids.astype(np.int64)].sizes)
+
+    def matches_in(self, ids: np.ndarray) -> list[tuple[int, int]]:
+        """Return the first token of each match among a few ids, and the token after its last."""
+        data, offsets = self._spelled_out(ids)
+        spans = (match.span() for match in re.finditer(b"|".join(map(re.escape, self.needles)), data))
+        return [
+            (int(offsets.searchsorted(start, "right")) - 1, int(offsets.searchsorted(stop))) for start, stop in spans
+        ]
+
+    def first_match(self, document: int, width: int) -> tuple[int, str, str, str]:
+        """Return the token of a document's first match, and the match between about `width` bytes on each side.
+
+        In a preference pair, the token counts within its side.
+        """
         boundaries = self.reader.boundaries
-        for sequence in boundaries.sequences_of(document):
-            ids = self.reader.stream.slice(*boundaries.sequence_span(sequence)).astype(np.int64)
-            data = self.spellings[ids].joined().tobytes()
-            for needle in self.needles:
-                if (at := data.find(needle)) >= 0:
-                    parts = data[max(at - width, 0) : at], needle, data[at + len(needle) :][:width]
-                    before, match, after = map(self._readable, parts)
-                    return before, match, after
-        return "", "", ""
+        origin = int(boundaries.document_edges(document, document + 1)[0])
+        reach = max(map(len, self.needles)) + width  # in tokens, which have a byte or more
+        for start, stop in map(boundaries.sequence_span, boundaries.sequences_of(document)):
+            origin = start if self.reader.index.preferences else origin
+            for first in range(start, stop, _WINDOW_TOKENS):
+                ids = self.reader.stream.slice(first, min(first + _WINDOW_TOKENS + reach, stop))
+                for needle in self.needles:
+                    if find_spelled(self.spellings, ids, np.array([0]), np.array([len(ids)]), needle)[0]:
+                        data, offsets = self._spelled_out(ids)
+                        at = data.find(needle)
+                        parts = data[max(at - width, 0) : at], needle, data[at + len(needle) :][:width]
+                        before, match, after = map(self._readable, parts)
+                        return first - origin + int(offsets.searchsorted(at, "right")) - 1, before, match, after
+        return 0, "", "", ""
 
     def _readable(self, data: bytes) -> str:
         for spelling, token in self.tokenizer.special_tokens.items() if b"\xff" in data else ():

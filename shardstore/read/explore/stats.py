@@ -44,7 +44,7 @@ def _look_at(block: Block) -> _Seen:
     return _Seen(block.first_document, lengths, hashes_in(block, ids), counts, _most_repetitive(block, ids))
 
 
-def _length_facts(lengths: np.ndarray) -> dict[str, Any]:
+def length_facts(lengths: np.ndarray) -> dict[str, Any]:
     percentiles = np.percentile(lengths, _PERCENTILES, method="inverted_cdf").astype(int).tolist()
     histogram = []
     for bits in range(int(lengths.min()).bit_length(), int(lengths.max()).bit_length() + 1):
@@ -60,7 +60,7 @@ def _length_facts(lengths: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _groups(reader: SplitReader, by: str) -> dict[str, Any]:
+def tokens_by(reader: SplitReader, by: str, batches: list[range] | None = None) -> dict[str, Any]:
     """Count documents and tokens for each value of the column `by`, and return the largest groups."""
     import pyarrow as pa
 
@@ -68,7 +68,7 @@ def _groups(reader: SplitReader, by: str) -> dict[str, Any]:
 
     documents: Counter[Any] = Counter()
     tokens: Counter[Any] = Counter()
-    for batch, table in tables_of(reader, [by]):
+    for batch, table in tables_of(reader, [by], batches):
         values, kind = table[by], table[by].type
         if not (pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.bool_())):
             values = as_text(values.to_pylist())
@@ -111,7 +111,7 @@ def _val_in_train(reader: SplitReader, hashes: np.ndarray, progress: bool) -> di
 
 def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, progress: bool) -> dict[str, Any]:
     by = "input" if by is None and reader.metadata.has_origins else by
-    groups = None if by is None else _groups(reader, by)  # first, so that a wrong name fails at once
+    groups = None if by is None else tokens_by(reader, by)  # first, so that a wrong name fails at once
 
     lengths, hashes = np.empty(reader.documents, np.int64), np.empty(reader.documents, HASH)
     counts = np.zeros(reader.index.vocab_size, np.int64)
@@ -133,7 +133,7 @@ def stats(reader: SplitReader, tokenizer: Tokenizer | None, by: str | None, prog
         "split": reader.contents.name,
         "documents": reader.documents,
         "tokens": reader.stream.length,
-        "lengths": _length_facts(lengths),
+        "lengths": length_facts(lengths),
         "groups": groups,
         **_token_facts(counts, tokenizer),
         "most_repetitive": repetitive,
