@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from shardstore import moved as _moved
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _moved.install()
 
 _HOMES = {
