@@ -8,11 +8,13 @@ What only some runs have stands there too, so that it adds no key. The first ent
     a cursor and a pace    then the stages, or []    then the courses, by source    then the marks of optimizer steps
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shardstore.checks import check_int
+from shardstore.checks import check_choice, check_int
 from shardstore.errors import StateError
 from shardstore.loader.schedule import Cursor, History, Pace
 from shardstore.loader.steps import Mark
@@ -22,6 +24,7 @@ from shardstore.views.mixture import Stages
 from shardstore.wording import differences
 
 STATE_VERSION = 2  # Only a state with a course has it, since version 0.2.0 would resume that wrongly.
+_TOO_LARGE = 1 << 62
 _HISTORY_FIELDS = len(Cursor._fields) + len(Pace._fields)
 
 
@@ -68,7 +71,43 @@ class State(NamedTuple):
         seq_len, listed_starts = state.get("windows", (None, []))
         starts = {name: Start(rows, used) for name, rows, used in listed_starts}
         lanes = check_int("lanes", state["lanes"]) if "lanes" in state else None
-        return cls(cursor, history, stages, seq_len, starts, lanes, courses, list(map(Mark._make, listed_marks)))
+        read = cls(cursor, history, stages, seq_len, starts, lanes, courses, list(map(Mark._make, listed_marks)))
+        _check_numbers(read)
+        if stages is not None:
+            _check_mixture(stages, courses)
+        return read
+
+
+def _check_numbers(state: State) -> None:
+    """Raise ValueError for what no Loader saves. A damaged state would otherwise fail only at some later step."""
+    counts: list[Any] = [*state.cursor, *chain.from_iterable(state.starts.values())]
+    sizes: list[Any] = [size for size in (state.seq_len, state.lanes) if size is not None]
+    for start, pace in state.history:
+        check_choice("tail", pace.tail, ("drop", "pad"))
+        counts += start
+        sizes += [pace.batch, pace.length]
+    for mark in state.marks:
+        counts += [mark.number, mark.rows]
+        sizes.append(mark.size)
+    for course in state.courses.values():
+        for append in course.appends:
+            counts += [append.documents, append.rows, append.epoch + 1, append.position]
+        for leg in course.legs:
+            counts += [leg.drawn, leg.epoch, leg.position]
+            sizes.append(leg.rows)
+    numbers = [check_int("A count", count, 0) for count in counts] + [check_int("A size", size) for size in sizes]
+    if max(numbers) >= _TOO_LARGE:
+        raise ValueError(f"{max(numbers)} is too large")
+
+
+def _check_mixture(stages: Stages, courses: Mapping[str, Course]) -> None:
+    for row, weights in stages:
+        check_int("A stage's first row", row, 0)
+        are_shares = all(isinstance(name, str) and 0 <= weight < math.inf for name, weight in weights.items())
+        if not are_shares or not any(weights.values()):
+            raise ValueError(f"{weights} are no weights")
+    if not all(course.legs for course in courses.values()):
+        raise ValueError("a source's course has no start")
 
 
 def has_stages_in_history(state: Mapping[str, Any]) -> bool:

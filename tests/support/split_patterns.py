@@ -3,7 +3,11 @@
 import tokenizers as hf
 from tokenizers import pre_tokenizers
 
-from shardstore.tokenizer.structure import PATTERNS
+import shardstore as ss
+from shardstore.texts import Texts
+from shardstore.tokenizer.base import unflatten
+from shardstore.tokenizer.engines.native import NativeEngine, recipe_of
+from shardstore.tokenizer.structure import BYTE_OF, PATTERNS
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
@@ -47,3 +51,25 @@ PRE_TOKENIZERS = {
     "superbpe": then_bytes(split(r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)")),
     "digits from the right": then_bytes(split(r"(?=(\d{3})+(?!\d))")),
 }
+
+
+ALPHABET = sorted(BYTE_OF)
+
+
+def showing_words(pre_tokenizer, texts):
+    """Each of the reference's words is one token, so a word that is cut otherwise gives other ids."""
+    words = [word for text in texts for word, _ in pre_tokenizer.pre_tokenize_str(text)]
+    pairs = [word + other for word, other in zip(words, words[1:])]  # Otherwise two bytes would look like two words.
+    vocab = {word: token for token, word in enumerate(dict.fromkeys(ALPHABET + words + pairs))}
+    tokenizer = hf.Tokenizer(hf.models.BPE(vocab, [], ignore_merges=True))
+    tokenizer.pre_tokenizer = pre_tokenizer
+    return ss.load_tokenizer(tokenizer)
+
+
+def assert_same_words(tokenizer, texts, note=""):
+    result = NativeEngine(recipe_of(tokenizer, False), tokenizer.vocab_size, cache_bits=4).encode(Texts.of(texts))
+    assert not len(result.unproven)
+    for text, ours, theirs in zip(texts, unflatten(result[:2]), unflatten(tokenizer.encode_flat(texts))):
+        assert list(map(tokenizer.piece, ours.tolist())) == list(map(tokenizer.piece, theirs.tolist())), ascii(
+            (text, note)
+        )

@@ -10,27 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.awkward_texts import FRAGMENTS
 from support.helpers import build, real_texts, write
-from support.split_patterns import KIMI, PRE_TOKENIZERS, split, then_bytes
+from support.split_patterns import KIMI, PRE_TOKENIZERS, assert_same_words, showing_words, split, then_bytes
 
 import shardstore as ss
 from shardstore.texts import Texts
-from shardstore.tokenizer.base import unflatten
 from shardstore.tokenizer.engines.engine import Engine
-from shardstore.tokenizer.engines.native import NativeEngine, recipe_of
 from shardstore.tokenizer.engines.recipe import UnsupportedError
-from shardstore.tokenizer.structure import BYTE_OF
-
-ALPHABET = sorted(BYTE_OF)
-
-
-def showing_words(pre_tokenizer, texts):
-    """Each of the reference's words is one token, so a word that is cut otherwise gives other ids."""
-    words = [word for text in texts for word, _ in pre_tokenizer.pre_tokenize_str(text)]
-    pairs = [word + other for word, other in zip(words, words[1:])]  # Otherwise two bytes would look like two words.
-    vocab = {word: token for token, word in enumerate(dict.fromkeys(ALPHABET + words + pairs))}
-    tokenizer = hf.Tokenizer(hf.models.BPE(vocab, [], ignore_merges=True))
-    tokenizer.pre_tokenizer = pre_tokenizer
-    return ss.load_tokenizer(tokenizer)
 
 
 def tiktoken_showing_words(pattern, texts):
@@ -38,13 +23,6 @@ def tiktoken_showing_words(pattern, texts):
     words = [text[start:stop].encode() for text in texts for stop in range(len(text) + 1) for start in range(stop)]
     ranks = {word: token for token, word in enumerate(dict.fromkeys([bytes([byte]) for byte in range(256)] + words))}
     return ss.load_tokenizer(tiktoken.Encoding("words", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}))
-
-
-def assert_same_words(tokenizer, texts):
-    result = NativeEngine(recipe_of(tokenizer, False), tokenizer.vocab_size, cache_bits=4).encode(Texts.of(texts))
-    assert not len(result.unproven)
-    for text, ours, theirs in zip(texts, unflatten(result[:2]), unflatten(tokenizer.encode_flat(texts))):
-        assert list(map(tokenizer.piece, ours.tolist())) == list(map(tokenizer.piece, theirs.tolist())), ascii(text)
 
 
 def awkward_mixes(count):

@@ -201,7 +201,7 @@ class LargePages:
         for start in range(0, self.chunk.num_values, step):
             try:
                 rows = list(islice(texts, step))
-            except (LookupError, TypeError, RecursionError) as error:
+            except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
                 raise pa.ArrowInvalid(f"a page makes no sense: {error!r}") from None
             if len(rows) != min(step, self.chunk.num_values - start):
                 raise pa.ArrowInvalid("a column doesn't have the number of rows that the file gives")

@@ -8,6 +8,10 @@
 #include "arrays.h"
 #include "fuzz.h"
 #include "jsonl.h"
+#include "minhash.h"
+#include "search.h"
+#include "trainer.h"
+#include "words.h"
 
 #define TINY_CACHE_BITS 1
 #define LARGER_CACHE_BITS 8
@@ -121,6 +125,9 @@ static void compare_encoders(const Model *model, const Reference *reference, con
         CHECK(is_same_result(expected, from_empty_cache));
         CHECK(is_same_result(expected, from_full_cache));
     }
+    WordCounts counts = {0};
+    count_words(&counts, fastest, reference, texts, new_block(texts->count)); /* It may refuse the model. */
+    word_counts_free(&counts);
     encoder_free(fastest);
     encoder_free(portable);
     encoder_free(larger);
@@ -291,15 +298,94 @@ static void fuzz_summing(Input *input) {
     CHECK(sum == ids.size / id_size * (uint64_t)UINT32_MAX);
 }
 
+/* Exploring and training */
+
+/* What each code point turns into may be anything, and as long as the limit or longer. */
+static Texts draw_folded(Input *input) {
+    TextList list = {0};
+    for (uint8_t code = 0; code < 0x80; code++) add_text(&list, code % 3 ? (Text){&code, 1} : text_from(" "));
+    Buffer many_words = {0};
+    for (size_t words = 0; words < 33; words++) put(&many_words, text_from("a "));
+    Text longest = slice(text_of(&many_words), 0, draw_below(input, many_words.size));
+    for (size_t code = 0x80; code < 0x380; code++) add_text(&list, code % 2 ? longest : common_character(code % COMMON_CHARACTERS));
+    release(&many_words);
+    return finish_list(input, &list);
+}
+
+static void fuzz_signing(Input *input) {
+    TextList no_spellings = {0};
+    Texts folded = draw_folded(input), texts = draw_texts(input, &no_spellings);
+    int64_t *ends = new_block(texts.count * sizeof(int64_t));
+    Buffer words = {0};
+    if (hash_words(&folded, &texts, one_in(input, 2), &words, ends) == OK && words.size > 0) {
+        CHECK((size_t)ends[texts.count - 1] * sizeof(uint64_t) == words.size);
+        int64_t start = draw_below(input, 9), stop = (int64_t)words.size;
+        Texts document = {{copy_to_block(words.bytes, words.size), words.size}, &start, &stop, 1};
+        uint32_t factors[2 * SIGNATURE_SIZE], portable[SIGNATURE_SIZE], fastest[SIGNATURE_SIZE];
+        for (size_t k = 0; k < COUNT_OF(factors); k++) factors[k] = (uint32_t)k * 2654435761u | 1;
+        Numbers numbers = {factors, COUNT_OF(factors)};
+        CHECK(sign_documents(&document, numbers, false, portable) == OK);
+        CHECK(sign_documents(&document, numbers, fastest_scanner() != &PORTABLE_SCANNER, fastest) == OK);
+        CHECK(memcmp(portable, fastest, sizeof portable) == 0);
+    }
+    release(&words);
+}
+
+static void fuzz_spelling(Input *input) {
+    TextList no_spellings = {0}, id_list = {0};
+    Texts spellings = draw_texts(input, &no_spellings);
+    size_t id_size = one_in(input, 2) ? 2 : 4;
+    uint8_t ids[256] = {0};
+    for (size_t at = 0; at < sizeof ids; at += id_size) ids[at] = draw_below(input, spellings.count + one_in(input, 200));
+    add_text(&id_list, (Text){ids, draw_byte(input)});
+    Texts sequences = finish_list(input, &id_list);
+    Text needle = draw_character(input);
+    Buffer spelled = {0};
+    int64_t end;
+    uint8_t found;
+    if (spell_sequences(&spellings, &sequences, id_size, &spelled, &end) == OK) {
+        CHECK((size_t)end == spelled.size);
+        CHECK(find_spelled(&spellings, &sequences, id_size, needle, &found) == OK || needle.size == 0);
+    }
+    release(&spelled);
+}
+
+/* Each merge must join two tokens that exist by then. */
+static void fuzz_training(Input *input) {
+    TextList no_spellings = {0};
+    WordCounts counts = {0}, more = {0};
+    for (size_t rounds = 1 + draw_below(input, 8); rounds > 0; rounds--) {
+        Texts words = draw_texts(input, &no_spellings);
+        uint64_t times[] = {draw_byte(input), 1, (uint64_t)draw_byte(input) << 24};
+        add_words(rounds % 2 ? &counts : &more, &words, times);
+    }
+    CHECK(move_counts(&counts, &more) == OK);
+    uint8_t byte_ids[256];
+    for (size_t byte = 0; byte < sizeof byte_ids; byte++) byte_ids[byte] = (uint8_t)(byte * 7);
+    Trainer *trainer;
+    if (trainer_new(&counts, (Text){byte_ids, sizeof byte_ids}, draw_below(input, 3), &trainer) == OK) {
+        Buffer merges = {0};
+        for (size_t calls = 0; calls < 2; calls++) CHECK(train_further(trainer, draw_byte(input), &merges) == OK);
+        for (size_t i = 0; i < merges.size / sizeof(uint32_t); i++) CHECK(((uint32_t *)merges.bytes)[i] < 256 + i / 2);
+        release(&merges);
+        trainer_free(trainer);
+    }
+    word_counts_free(&counts);
+    word_counts_free(&more);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     Input input = {{bytes, size}, 0};
-    switch (draw_below(&input, 16)) {
+    switch (draw_below(&input, 20)) {
     case 0: fuzz_summing(&input); break;
     case 1: fuzz_joining(&input); break;
     case 2: fuzz_checking(&input); break;
     case 3:
     case 4:
     case 5: fuzz_json_lines(&input); break;
+    case 6: fuzz_signing(&input); break;
+    case 7: fuzz_spelling(&input); break;
+    case 8: fuzz_training(&input); break;
     default: fuzz_encoding(&input);
     }
     free_blocks();
