@@ -19,6 +19,7 @@ from shardstore.wording import join_names
 from shardstore.write.chat_format import stored_chat_format
 
 _ROLES = "roles.json"
+_ALIASES = "aliases.json"
 
 
 def _default_folder() -> Path:
@@ -29,10 +30,18 @@ def _own_role_spec(source: Any) -> dict[str, Any] | None:
     """Return the role spec of the store or the saved tokenizer at `source`, unless that is nanochat's own."""
     if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_dir():
         return None
-    if (saved := Path(source, _ROLES).expanduser()).is_file() and saved.with_name("aliases.json").is_file():
+    if (saved := Path(source, _ROLES).expanduser()).is_file() and saved.with_name(_ALIASES).is_file():
         return read_role_spec(saved)
     spec = (stored_chat_format(storage_at(source)) or {}).get("role spec")
     return None if spec == NANOCHAT else spec
+
+
+def _saved_aliases(source: Any) -> dict[str, str | None]:
+    """Return the aliases that `save` has left at `source`, if any."""
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    saved = Path(source, _ALIASES).expanduser()
+    return orjson.loads(saved.read_bytes()) if saved.is_file() else {}
 
 
 def _aliases_of(spec: dict[str, Any]) -> dict[str, str | None]:
@@ -161,9 +170,9 @@ class NanochatTokenizer:
 
     def save(self, tokenizer_dir: str | os.PathLike[str]) -> None:
         """Write the files that `get_tokenizer(tokenizer_dir)` loads, with the aliases and any role spec."""
-        folder = Path(tokenizer_dir)
+        folder = Path(tokenizer_dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
-        for name, data in (self.tokenizer.files() | {"aliases.json": orjson.dumps(self.aliases)}).items():
+        for name, data in (self.tokenizer.files() | {_ALIASES: orjson.dumps(self.aliases)}).items():
             (folder / name).write_bytes(data)
         if self._roles:
             (folder / _ROLES).write_bytes(orjson.dumps(self._roles))
@@ -176,9 +185,7 @@ def get_tokenizer(path: Any = None, aliases: Mapping[str, str | None] | None = N
     was built with a role spec supplies them, and its conversations are rendered by that spec.
     """
     source = _default_folder() if path is None else path
-    if aliases is None and isinstance(source, str | os.PathLike) and (saved := Path(source, "aliases.json")).is_file():
-        aliases = orjson.loads(saved.read_bytes())
-    return NanochatTokenizer(source, aliases or {})
+    return NanochatTokenizer(source, _saved_aliases(source) if aliases is None else aliases)
 
 
 def get_token_bytes(device: Any = "cpu", path: Any = None) -> Any:

@@ -81,6 +81,17 @@ def test_aliases_stand_in_for_missing_tokens(tmp_path, monkeypatch):
     assert nanochat.get_token_bytes()[:4].tolist() == [0, 0, 0, 1]
 
 
+def test_aliases_are_saved_and_found_under_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    aliases = {"<|user_start|>": "<human>"}
+    tokenizer = nanochat.get_tokenizer(made.byte_level("<|endoftext|>", "<human>"), aliases)
+    tokenizer.save(tmp_path / "home" / "first")
+    assert nanochat.get_tokenizer("~/first").aliases == aliases
+    tokenizer.save("~/second")
+    assert nanochat.get_tokenizer(tmp_path / "home" / "second").aliases == aliases
+
+
 def test_the_loader_loses_no_token_and_resumes_exactly(store):
     def loader(state=None):
         return nanochat.data_loader_with_state(store.path, 8, 64, "train", device="cpu", resume_state_dict=state)
