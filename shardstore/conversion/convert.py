@@ -118,12 +118,14 @@ def convert(
         flag = "--dedup" if dedup else "--near-dedup"
         warn(f"{flag} compares the sources with one another, and not with the store that they are appended to.")
     splits, left_out = filters.apply(splits, workers, progress)
-    folder = folder_at(address_of(output, storage_options)) if to == "store" else Folder(output)
-    if to != "store":
-        chat_format_of([store.path for store in all_stores])  # It raises if they differ.
-        check_losses(to, all_stores, index, vocab_size, check_flag("allow_loss", allow_loss))
-    with folder.locked(), folder.wrapping_os_errors():
-        if to == "store":
+    if to == "store":
+        folder = folder_at(address_of(output, storage_options))
+        with folder.locked(), folder.wrapping_os_errors():
             return to_store(splits, folder, vocab_size, seed, options, left_out)
+
+    folder = Folder(output)
+    chat_format_of([store.path for store in all_stores])  # It raises if they differ.
+    check_losses(to, all_stores, index, vocab_size, check_flag("allow_loss", allow_loss))
+    with folder.locked(), folder.wrapping_os_errors():
         summary = to_files(splits, folder, to, vocab_size, seed, size, options)
         return dataclasses.replace(summary, counts=dict(left_out))

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from shardstore.conversion import gather
+from shardstore.conversion.export_folder import already_exported, check_not_a_store, draft_folder
 from shardstore.conversion.shuffle import catalog_of
 from shardstore.conversion.sources import Splits
-from shardstore.errors import BuildError, OptionError, warn
+from shardstore.errors import OptionError, warn
 from shardstore.format.foreign import llmc_header
 from shardstore.format.idx import idx_header
 from shardstore.format.index import Index
 from shardstore.format.serialize import json_bytes
-from shardstore.format.stored import is_store
 from shardstore.pipeline.options import BuildOptions
 from shardstore.ranges import offsets_of
 from shardstore.read.store import Store
@@ -72,8 +72,7 @@ def to_files(
     splits: Splits, folder: Folder, to: str, vocab_size: int, seed: int | None, size: int | None, options: BuildOptions
 ) -> Summary:
     """Write each split in the format `to`, and then put the files in the place of any earlier export's."""
-    if is_store(folder.storage):
-        raise BuildError(f"{folder.path} is a store. Export to a folder of its own.")
+    check_not_a_store(folder)
     wide_dtype = "<u4" if to == "llmc" else "<i4"
     dtype = np.dtype("<u2" if vocab_size <= 1 << 16 else wide_dtype)
     patterns = ["data_{}_" + "[0-9]" * 6 + ".bin"] if to == "llmc" else ["{}.bin", "{}.idx"]
@@ -82,11 +81,11 @@ def to_files(
     unfinished = folder.path / ".shardstore-export.json"
     listed_names = read_json(unfinished) or []
     if any(path.name not in listed_names for path in old) and not options.overwrite:
-        raise BuildError(f"{folder.path} already holds {join_names([path.name for path in old])}. Give --overwrite.")
+        raise already_exported(folder, old)
     written = {}
     all_tokens = sum(store.num_tokens for stores in splits.values() for store in stores)
     bar = Bar("Exporting", all_tokens * dtype.itemsize, options.progress)
-    with _draft_folder(folder) as draft, contextlib.closing(bar):
+    with draft_folder(folder) as draft, contextlib.closing(bar):
         for split, stores in splits.items():
             total = sum(store.num_tokens for store in stores)
             shards_before = len(list(draft.glob("*.bin")))
@@ -114,18 +113,6 @@ def to_files(
     if others:
         warn(f"{folder.path} also holds {join_names(others)}, which this export didn't write. Remove what is stale.")
     return Summary(folder.path, written)
-
-
-@contextlib.contextmanager
-def _draft_folder(folder: Folder) -> Iterator[Path]:
-    """Yield an empty folder to write in. Its name is fixed, so that the next export removes what a killed one left."""
-    draft = folder.path / ".shardstore-export"
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    try:
-        yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _documents(

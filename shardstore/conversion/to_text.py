@@ -6,13 +6,12 @@ from typing import Any
 
 import orjson
 
+from shardstore.conversion.export_folder import already_exported, check_not_a_store, draft_folder
 from shardstore.conversion.sources import Splits
-from shardstore.errors import BuildError, OptionError, warn
-from shardstore.format.stored import is_store
+from shardstore.errors import OptionError, warn
 from shardstore.pipeline.options import BuildOptions
 from shardstore.read.store import Store
 from shardstore.read.text import StoredText, warn_of_changes, why_not_text
-from shardstore.wording import join_names
 from shardstore.workers.progress import Bar
 from shardstore.write.folder import Folder
 from shardstore.write.summary import Summary
@@ -50,25 +49,12 @@ def _write_lines(store: Store, file: Any, bar: Bar, tokens_before: int) -> None:
 
 def to_text(splits: Splits, folder: Folder, options: BuildOptions) -> Summary:
     """Write each split as SPLIT.jsonl. A file gets its name only once all are whole."""
-    if is_store(folder.storage):
-        raise BuildError(f"{folder.path} is a store. Export to a folder of its own.")
+    check_not_a_store(folder)
     paths = {name: folder.path / f"{name}.jsonl" for name in splits}
-    if (old := [path.name for path in paths.values() if path.exists()]) and not options.overwrite:
-        raise BuildError(f"{folder.path} already holds {join_names(old)}. Give --overwrite.")
-    drafts = {name: folder.path / f".{name}.jsonl.unfinished" for name in splits}
-    bar = Bar(
-        "Exporting", sum(store.num_tokens for stores in splits.values() for store in stores), options.progress, "tok"
-    )
-    tokens = 0
-    with contextlib.ExitStack() as cleanup, contextlib.closing(bar):
-        for name, stores in splits.items():
-            cleanup.callback(drafts[name].unlink, missing_ok=True)
-            with drafts[name].open("wb") as file:
-                for store in stores:
-                    _write_lines(store, file, bar, tokens)
-                    tokens += store.num_tokens
-        for name, draft in drafts.items():
-            draft.replace(paths[name])
+    old = [path for path in paths.values() if path.exists()]
+    if old and not options.overwrite:
+        raise already_exported(folder, old)
+
     totals = {
         name: {
             "documents": sum(store.num_documents for store in stores),
@@ -76,4 +62,14 @@ def to_text(splits: Splits, folder: Folder, options: BuildOptions) -> Summary:
         }
         for name, stores in splits.items()
     }
+    bar = Bar("Exporting", sum(total["tokens"] for total in totals.values()), options.progress, "tok")
+    tokens_done = 0
+    with draft_folder(folder) as draft, contextlib.closing(bar):
+        for name, stores in splits.items():
+            with (draft / paths[name].name).open("wb") as file:
+                for store in stores:
+                    _write_lines(store, file, bar, tokens_done)
+                    tokens_done += store.num_tokens
+        for path in paths.values():
+            (draft / path.name).replace(path)
     return Summary(folder.path, totals)
