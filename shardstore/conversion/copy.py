@@ -17,7 +17,7 @@ from shardstore.format.metadata import (
 )
 from shardstore.format.seekable import FrameWriter
 from shardstore.format.serialize import checksum
-from shardstore.format.stored import hash_files, read_history, read_if_there, read_index, read_listed
+from shardstore.format.stored import hash_files, matches_checksums, read_history, read_if_there, read_index, read_listed
 from shardstore.format.sums import SUMS
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
@@ -48,13 +48,6 @@ class _Copier:
         self.zstd_sizes = {shard.file("bin"): shard.zstd_size for shard in old.shards()} if old else {}
         self.has_copied = False
 
-    def _is_whole(self, shard: Shard) -> bool:
-        target = self.folder.storage
-        try:
-            return hash_files(target, shard, self.itemsize) == (shard.checksums, target.read(shard.file(SUMS)))
-        except StoreError:  # A frame can't be decoded.
-            return False
-
     def _finished(self, shard: Shard) -> Shard | None:
         """Return the shard as the destination holds it, if an earlier run copied it. Otherwise return None.
 
@@ -69,7 +62,9 @@ class _Copier:
             if target.size_fault(shard.file(extension), shard.size(extension, self.itemsize)):
                 return None
         is_resized = self.zstd_sizes.get(shard.file("bin"), shard.zstd_size) != shard.zstd_size
-        return None if is_resized or (self.mends and not self._is_whole(shard)) else shard
+        if is_resized or (self.mends and not matches_checksums(target, shard, self.itemsize)):
+            return None
+        return shard
 
     def _download(self, shard: Shard, drafts: dict[str, Path], compresses: bool) -> None:
         """Write the shard's files to `drafts`, and raise if one doesn't match its checksum.

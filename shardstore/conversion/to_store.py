@@ -265,7 +265,7 @@ def to_store(
 ) -> Summary:
     """Write the splits as a store in `folder`, which the caller has locked.
 
-    `left_out` counts the documents that --where and --dedup dropped, for the summary.
+    `left_out` counts the documents that the filters dropped, for the summary.
     """
     stores = [store for stores in splits.values() for store in stores]
     index, files, table = _describe(stores, vocab_size)
@@ -285,10 +285,9 @@ def to_store(
     token_bytes = np.zeros(vocab_size, np.int32) if table is None else table
     target = _Target(folder, index, token_bytes, form)
     target = dataclasses.replace(target, request=_request_key(record, stores, target))
-    capacity = max(options.shard_bytes // target.id_size, 1)
     try:
         _begin_or_resume(transaction, files, target.request)
-        with _parts_of(splits, capacity, seed, folder.scratch) as parts:
+        with _parts_of(splits, form.capacity(target.id_size), seed, folder.scratch) as parts:
             copied = _copy_all(parts, stores, target, options)
     except BaseException as error:
         is_damaged = isinstance(error, StoreError) and not isinstance(folder.path, Url)  # and not a bucket out of reach

@@ -52,7 +52,7 @@ class TokenFile:
         if extension == "bin":
             return self.header + self.tokens * id_size
         if extension == "idx":
-            return idx.HEADER.size + 12 * (self.sequences or 0) + 8 * ((self.documents or 0) + 1)
+            return idx.idx_size(self.sequences or 0, self.documents or 0)
         if self.mask is None:
             return 0
         return (self.tokens + 7) // 8 if self.mask.endswith(".mask") else self.tokens

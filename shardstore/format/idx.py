@@ -26,6 +26,11 @@ class Idx(NamedTuple):
         return int(self.offsets[-1]) // self.dtype.itemsize + int(self.lengths[-1]) if len(self.lengths) else 0
 
 
+def idx_size(sequences: int, documents: int) -> int:
+    """Return the file's size in bytes. A sequence has a length and an offset, and a document its first sequence."""
+    return HEADER.size + 12 * sequences + 8 * (documents + 1)
+
+
 def idx_header(dtype: np.dtype, sequences: int, documents: int) -> bytes:
     code = next(code for code, known in DTYPES.items() if known == dtype)
     return HEADER.pack(MAGIC, 1, code, sequences, documents + 1)

@@ -9,6 +9,7 @@ import orjson
 
 from shardstore.errors import StoreError
 from shardstore.format.containers import whose_index
+from shardstore.format.idx import idx_size
 from shardstore.format.serialize import checksum, json_bytes
 from shardstore.format.sums import SUM_SIZE, SUMS, block_count
 from shardstore.wording import join_names
@@ -60,9 +61,8 @@ class Shard:
     checksums: dict[str, str]  # by extension: bin, idx and perhaps mask
     zstd_size: int | None = None  # If it is set, the ids are in a .bin.zst of this size.
     metadata: MetadataFiles | None = field(default=None, compare=False)
-    has: tuple[
-        str, ...
-    ] = ()  # the further files that it surely has: "columns", "origins" and "sums". It may have more.
+    # The further files that it surely has: "columns", "origins" and "sums". It may have more.
+    has: tuple[str, ...] = ()
 
     def record_files(self, *kinds: str) -> None:
         """Add these kinds to `has`, and those of the shard's present metadata files."""
@@ -90,7 +90,7 @@ class Shard:
         if extension == SUMS:
             return SUM_SIZE * sum(block_count(self.raw_size(other, itemsize)) for other in self.checksums)
         if extension == "idx":
-            return 34 + 12 * self.sequences + 8 * (self.documents + 1)
+            return idx_size(self.sequences, self.documents)
         return self.tokens * itemsize if extension == "bin" else (self.tokens + 7) // 8
 
 

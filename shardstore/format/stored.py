@@ -11,7 +11,7 @@ from shardstore.errors import HOW_TO_MEND, StoreError
 from shardstore.format.index import BUILD, INDEX, WORK, Index, Shard, parse_index
 from shardstore.format.seekable import Frames
 from shardstore.format.serialize import checksum
-from shardstore.format.sums import BlockHasher, sums_bytes
+from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.storage.base import Storage
 from shardstore.storage.remote import RemoteStorage
 
@@ -118,3 +118,11 @@ def hash_files(
                 copies[extension].write(data)
         checksums[extension] = file_hasher.hexdigest()
     return checksums, sums_bytes(hashers, checksums)
+
+
+def matches_checksums(storage: Storage, shard: Shard, itemsize: int) -> bool:
+    """Read a shard through, and return whether its files match both their checksums and its .sums."""
+    try:
+        return hash_files(storage, shard, itemsize) == (shard.checksums, storage.read(shard.file(SUMS)))
+    except StoreError:  # A frame can't be decoded.
+        return False

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from shardstore.errors import BuildError, StoreError
+from shardstore.errors import BuildError
 from shardstore.format.index import BUILD, INDEX, METADATA_LIST, WORK, Shard, Split
 from shardstore.format.metadata import metadata_file_faults
 from shardstore.format.serialize import json_bytes
-from shardstore.format.stored import hash_files
+from shardstore.format.stored import matches_checksums
 from shardstore.format.sums import SUMS
 from shardstore.storage.base import Storage
 from shardstore.storage.disk import read_json, sync_folder, write_atomically
@@ -94,10 +94,7 @@ class Folder:
                     return False
             if metadata_file_faults(storage, shard):
                 return False
-            try:
-                if reads and hash_files(storage, shard, itemsize) != (shard.checksums, storage.read(shard.file(SUMS))):
-                    return False
-            except StoreError:  # A frame can't be decoded.
+            if reads and not matches_checksums(storage, shard, itemsize):
                 return False
         return True
 

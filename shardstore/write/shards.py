@@ -35,6 +35,10 @@ class ShardForm(NamedTuple):
     size: int  # the most bytes of ids, before any compression
     compress: str | None
 
+    def capacity(self, id_size: int) -> int:
+        """Return how many tokens fill a shard."""
+        return max(self.size // id_size, 1)
+
 
 class ShardWriter:
     """Writes one split's shards, named LABEL-SPLIT-NUMBER-HASH.bin. Writing the same documents twice is harmless."""
@@ -44,7 +48,7 @@ class ShardWriter:
         self.label = f"{label}-{split_name}"
         self.split_name = split_name
         self.dtype = dtype
-        self.capacity = max(form.size // dtype.itemsize, 1)  # in tokens
+        self.capacity = form.capacity(dtype.itemsize)  # in tokens
         self.compresses = form.compress == "zstd"
         self.split = Split()  # the sealed shards, and their totals
         self.fingerprint = 0  # of all the sequences so far
