@@ -8,7 +8,7 @@ from typing import Any
 from shardstore.errors import OptionError, warn
 from shardstore.format.foreign import TOKEN_FILES
 from shardstore.format.index import INDEX
-from shardstore.inputs.find.names import format_by_name
+from shardstore.inputs.find.names import is_named_table
 from shardstore.inputs.formats.datasets import is_dataset
 from shardstore.inputs.parse.fields import IDS
 from shardstore.pipeline.api import Build
@@ -17,21 +17,17 @@ from shardstore.tokenizer.base import Tokenizer
 from shardstore.write.summary import Summary
 
 
-def _is_named_table(name: str) -> bool:
-    return format_by_name(name) not in (None, "text")
-
-
 def is_table(source: Any) -> bool:
     """Return whether a source is a `datasets` dataset, or tables by their names, and not a store or token files."""
     if not isinstance(source, str | os.PathLike):
         return is_dataset(source)
     name = os.path.expanduser(source)
     if not os.path.isdir(name):
-        return _is_named_table(name) or (name.startswith("hf:") and not name.startswith("hf://"))
+        return is_named_table(name) or (name.startswith("hf:") and not name.startswith("hf://"))
     if Path(name, INDEX).exists():
         return False
     files = glob.glob(glob.escape(name) + "/**/*", recursive=True)
-    has_rows = any(_is_named_table(file) and not file.endswith(".json") for file in files)
+    has_rows = any(is_named_table(file) and not file.endswith(".json") for file in files)
     return has_rows and not any(file.endswith((*TOKEN_FILES, ".bin.zst", ".idx")) for file in files)
 
 

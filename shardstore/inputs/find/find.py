@@ -156,7 +156,11 @@ class _Finder:
             return
         is_code = self.options.format == "source" if self.options.format else is_named_code(name)
         is_code = is_code and not is_named_archive(name)
-        self.found.sources.append(dataclasses.replace(source, validation=self.validation, is_source_file=is_code))
+        self._add_file(source, is_source_file=is_code)
+
+    def _add_file(self, source: Source, *, is_source_file: bool) -> None:
+        source = dataclasses.replace(source, validation=self.validation, is_source_file=is_source_file)
+        self.found.sources.append(source)
 
     def _add_folder(self, folder: str, entries: list[Entry], source_of: Callable[[Entry], Source]) -> None:
         """Add the files that `select` chooses among a folder's entries."""
@@ -177,8 +181,7 @@ class _Finder:
             if entry.is_dataset:
                 self._add_local(os.path.join(folder, entry.path))
                 continue
-            source = dataclasses.replace(source_of(entry), is_source_file=selection.are_source_files)
-            self.found.sources.append(dataclasses.replace(source, validation=self.validation))
+            self._add_file(source_of(entry), is_source_file=selection.are_source_files)
         self.found.validation += map(source_of, selection.validation)
 
     def _add_local(self, path: str) -> None:

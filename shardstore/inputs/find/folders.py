@@ -22,6 +22,7 @@ from shardstore.inputs.find.names import (
     is_hidden,
     is_named_archive,
     is_named_compressed,
+    is_named_table,
     side_files,
     splits_of,
 )
@@ -107,9 +108,8 @@ class Globs:
         return posixpath.basename(path) in map(posixpath.basename, self.include)
 
 
-def _is_table(entry: Entry) -> bool:
-    """Return whether the file is named as a format with fields, such as JSONL, CSV or Parquet."""
-    return format_by_name(entry.path) not in (None, "text")
+def _tables(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if is_named_table(entry.path)]
 
 
 def _is_data(entry: Entry) -> bool:
@@ -194,7 +194,7 @@ class _Selector:
             return self.options.format == "source"
         code = [entry for entry in entries if not _is_data(entry) and not has_side_name(entry.path)]
         code = [entry for entry in code if not is_named_archive(entry.path)]
-        tables = list(filter(_is_table, entries))
+        tables = _tables(entries)
         if code and 2 * _size(tables) > _size(entries):
             raise UnreadableError(
                 f"--include takes both tables ({_names(tables)}) and other files ({_names(code)}). Narrow it to one "
@@ -236,7 +236,7 @@ class _Selector:
     def _warn_of_stray_texts(self, entries: list[Entry]) -> None:
         texts = [entry for entry in entries if format_by_name(entry.path) == "text"]
         is_chosen = self.options.format or self.globs.include
-        if texts and not is_chosen and _size(texts) < _STRAY_TEXT_SHARE * _size(list(filter(_is_table, entries))):
+        if texts and not is_chosen and _size(texts) < _STRAY_TEXT_SHARE * _size(_tables(entries)):
             self.selection.warnings.append(
                 f"Beside its tables, {self.folder} has a little plain text, which is read too: {_names(texts)}. "
                 "If that only describes the data, leave it out with --exclude."

@@ -83,6 +83,11 @@ def format_by_name(path: str) -> str | None:
     return EXTENSIONS.get(extension_of(path))
 
 
+def is_named_table(path: str) -> bool:
+    """Return whether the file is named as a format with fields, such as JSONL, CSV or Parquet."""
+    return format_by_name(path) not in (None, "text")
+
+
 def is_named_code(path: str) -> bool:
     return not is_named_compressed(path) and bool(_CODE.fullmatch(extension_of(path)))
 
@@ -108,7 +113,7 @@ def is_hidden(name: str) -> bool:
 
 def _is_about(name: str) -> bool:
     """Return whether the name is that of a page about the corpus, such as a README or a licence."""
-    return bool(_ABOUT.fullmatch(name) or (format_by_name(name) in (None, "text") and _ABOUT_IN_TEXT.fullmatch(name)))
+    return bool(_ABOUT.fullmatch(name) or (not is_named_table(name) and _ABOUT_IN_TEXT.fullmatch(name)))
 
 
 def has_side_name(path: str) -> bool:
@@ -129,7 +134,7 @@ def side_files(paths: Sequence[str], *, beside_datasets: bool = False) -> set[st
     others = set(paths) - bookkeeping - about
     if not others and not beside_datasets:
         return about if bookkeeping else set()  # metadata.jsonl is the corpus in a folder of images
-    has_tables = beside_datasets or any(format_by_name(path) not in (None, "text") for path in others)
+    has_tables = beside_datasets or any(map(is_named_table, others))
     is_documentation = not has_tables and any(extension_of(path) in (".md", ".rst") for path in others)
     return bookkeeping if is_documentation else bookkeeping | about
 

@@ -11,7 +11,9 @@ from shardstore.texts import Texts
 
 def read_store(context: ReadContext) -> Iterator[RawBatch]:
     """Yield the documents of a store, or of the source's slice of it. Its columns serve as their fields."""
-    options, stored, input_slice = context.options, context.source.dataset, context.source.input_slice
+    options = context.options
+    stored = context.source.dataset
+    input_slice = context.source.input_slice
     if not options.is_text:
         raise UnreadableError("it is a store, which gives plain texts and has no fields for chats, pairs or ids")
     context.tally.read_as.add("store")

@@ -100,7 +100,7 @@ class Survey:
                 self.add(item, (*key, str(name)))
 
     def listed(self) -> str:
-        return join_names([".".join(key) for key in self.fields if key], 30)
+        return join_names([dotted(key) for key in self.fields if key], 30)
 
 
 def choose(wanted: Sequence[str | None], survey: Survey) -> tuple[Key, ...]:
@@ -144,7 +144,7 @@ def _find_text(survey: Survey) -> Key:
     named = list(filter(is_named_text, survey.fields))
     if len(named) == 1:
         return named[0]
-    if chats := [".".join(key) for key, found in survey.fields.items() if _is_chat(key, found)]:
+    if chats := [dotted(key) for key, found in survey.fields.items() if _is_chat(key, found)]:
         advice = f"For its conversations, give --messages-field {chats[0]}; for a plain text, --text-field"
     elif (IDS,) in survey.fields and _only_string(survey) is None:
         advice = f"For its token ids, give --ids-field {IDS}; for a plain text, --text-field"
@@ -159,7 +159,7 @@ def _only_string(survey: Survey) -> Key | None:
     """Return the key of the only string field, or None if there are several or it isn't likely to be the text."""
     strings = [key for key, found in survey.fields.items() if found.is_string]
     candidates = [key for key in strings if len(key) == 1] or strings
-    if len(candidates) != 1 or _ID.fullmatch(".".join(candidates[0])) or _has_rival(candidates[0], survey):
+    if len(candidates) != 1 or _ID.fullmatch(dotted(candidates[0])) or _has_rival(candidates[0], survey):
         return None
     return candidates[0]
 
@@ -188,7 +188,7 @@ def _advice(survey: Survey) -> str:
             "messages, or choose one field with --text-field"
         )
     if lists := [key for key, found in survey.fields.items() if found.is_list and found.size]:
-        largest = ".".join(max(lists, key=lambda key: survey.fields[key].size))
+        largest = dotted(max(lists, key=lambda key: survey.fields[key].size))
         hint = f"If the records are the items of {largest}, give --records-field {largest}"
         return f"Choose one with --text-field. {hint}"
     return "Choose one with --text-field"
@@ -203,7 +203,7 @@ def _is_label(key: Key) -> bool:
 
 
 def _is_chat(key: Key, found: Field) -> bool:
-    return ".".join(key).lower() in _CHAT_NAMES or any(turn <= found.item_names for turn in _TURNS)
+    return dotted(key).lower() in _CHAT_NAMES or any(turn <= found.item_names for turn in _TURNS)
 
 
 def _missing(record: Any, key: Key, depth: int, found: Any) -> RecordError:

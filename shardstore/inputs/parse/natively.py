@@ -56,9 +56,8 @@ class NativeRecords:
             return dataclasses.replace(batch, first=first, texts=batch.texts[record : record + 1])
         assert fields is not None
         first = batch.first.at(batch.first.number + int(fields.lines[record]))
-        return dataclasses.replace(
-            batch, first=first, data=batch.data[fields.line_starts[record] : fields.line_stops[record]]
-        )
+        line = batch.data[fields.line_starts[record] : fields.line_stops[record]]
+        return dataclasses.replace(batch, first=first, data=line)
 
 
 def _other_columns(batch: Lines, fields: _Fields) -> list[list[Any]]:
@@ -67,9 +66,8 @@ def _other_columns(batch: Lines, fields: _Fields) -> list[list[Any]]:
     Each record is parsed without its text, which is nearly all of it: {"id": 7, "text": ""}.
     """
     starts = np.column_stack([fields.line_starts, fields.quote_stops]).ravel()
-    stops = np.column_stack(
-        [fields.quote_starts, np.where(fields.is_odd, fields.quote_stops, fields.line_stops)]
-    ).ravel()
+    record_stops = np.where(fields.is_odd, fields.quote_stops, fields.line_stops)
+    stops = np.column_stack([fields.quote_starts, record_stops]).ravel()
     rest = join_ranges(np.frombuffer(batch.data, np.uint8), starts, stops).tobytes()
     ends = np.cumsum(stops - starts)[1::2].tolist()
     records = [parse_strictly(rest[start:stop]) for start, stop in zip([0, *ends], ends)]
