@@ -23,12 +23,11 @@ from shardstore.tokenizer.base import utf8_size
 from shardstore.tokenizer.engines.isolate import isolated
 from shardstore.tokenizer.engines.reference import LONGEST_IN_PROCESS
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
-from shardstore.tokenizer.structure import is_byte_level, kinds, steps
+from shardstore.tokenizer.structure import SPACE_MARK, is_byte_level, kinds, steps
 
-_SPACE_MARK = "\u2581"
 _ABOUT_SPACES = [
-    {"type": "Prepend", "prepend": _SPACE_MARK},
-    {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE_MARK},
+    {"type": "Prepend", "prepend": SPACE_MARK},
+    {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK},
 ]
 
 
@@ -83,7 +82,7 @@ class TokenOffsets:
     def may_follow_from_sizes(self, text: str) -> bool:
         """Return whether the quick way may be tried on `text`, because the tokenizer should keep all its bytes."""
         if self.is_sentencepiece:
-            return _SPACE_MARK not in text
+            return SPACE_MARK not in text
         return self.is_byte_level and (text.isascii() or unicodedata.is_normalized("NFC", text))
 
     def _maybe_prefixed(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:

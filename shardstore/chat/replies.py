@@ -31,8 +31,12 @@ _CHOICES = [  # tried in this order
     Choice(replies=False, others=True),
 ]
 _NO_MASK = "no loss mask can be derived from the chat template; describe the turns with --roles"
-_NOTES = {"text": notes.LEFT_OUT, "call": notes.LEFT_OUT, "reasoning": notes.REASONING_LEFT_OUT}
-_NOTES["tool"] = notes.TOOL_LEFT_OUT
+_NOTES = {
+    "text": notes.LEFT_OUT,
+    "call": notes.LEFT_OUT,
+    "reasoning": notes.REASONING_LEFT_OUT,
+    "tool": notes.TOOL_LEFT_OUT,
+}
 
 
 class Span(NamedTuple):

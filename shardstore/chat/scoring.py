@@ -18,11 +18,10 @@ import numpy as np
 from shardstore.chat.flags import FLAG
 from shardstore.chat.messages import Rendered
 from shardstore.chat.offsets import TokenOffsets, character_offsets, sums_by_text
-from shardstore.chat.turns import any_of
 from shardstore.errors import RecordError
 from shardstore.ranges import offsets_of
 from shardstore.texts import Texts
-from shardstore.tokenizer.base import Tokenizer, unflatten, utf8_size
+from shardstore.tokenizer.base import Tokenizer, any_of, unflatten, utf8_size
 from shardstore.tokenizer.engines.engine import Engine
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 

@@ -20,7 +20,7 @@ The header and the prefill are the generation prompt. The model is given those, 
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shardstore.chat.messages import REASONING, Message
@@ -39,15 +39,11 @@ from shardstore.chat.probes import (
     calling,
 )
 from shardstore.errors import RecordError
+from shardstore.tokenizer.base import any_of
 
 Render = Callable[[list[Message], bool], str]  # The second argument asks for the generation prompt.
 _CALL = calling({KEY: VALUE}, None)
 _OPEN_TAG = re.compile(r"[<\[][^<>\[\]]*\Z")
-
-
-def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
-    """Return a pattern that matches any of the spellings, and prefers the longest. With none, it never matches."""
-    return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)")
 
 
 def common_start(*texts: str) -> str:

@@ -60,6 +60,11 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
+def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern that matches any of the spellings, and prefers the longest. With none, it never matches."""
+    return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)")
+
+
 class Tokenizer(ABC):
     """A tokenizer with nothing switched on: no framing, padding, truncation or dropout. See `load_tokenizer`."""
 
@@ -196,8 +201,7 @@ class Tokenizer(ABC):
 
 def encode_around(tokenizer: Tokenizer, texts: Sequence[str]) -> Flat:
     """Encode texts with their special tokens parsed, for a library that can't, by encoding the text between those."""
-    spellings = sorted(tokenizer.special_tokens, key=len, reverse=True)
-    pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+    pattern = re.compile(f"({any_of(tokenizer.special_tokens).pattern})")
     rows = []
     for text in texts:
         row: list[int] = []

@@ -85,9 +85,8 @@ def save_compiled(path: Path, contents: Contents) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             file.writelines([hasher.digest(), *chunks])
-        if (
-            load_compiled(path) is None
-        ):  # On a network file system, replacing a file would take it from those who map it.
+        # On a network file system, replacing a file would take it from those who map it.
+        if load_compiled(path) is None:
             draft.replace(path)
         _remove_unused(path.parent)
     except OSError as error:

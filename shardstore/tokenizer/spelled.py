@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from shardstore.texts import Texts
-from shardstore.tokenizer.base import Tokenizer
+from shardstore.tokenizer.base import Tokenizer, any_of
 
 _HEAD = 8  # bytes, which make one integer
 _STEP = 1 << 21  # bytes that are searched at once, so that a huge text needs little memory
@@ -27,7 +27,7 @@ class SpecialSpellings:
 
     def __init__(self, spellings: tuple[str, ...]) -> None:
         encoded = [spelling.encode() for spelling in spellings]
-        self._in_text = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+        self._in_text = any_of(spellings)
         self._in_bytes = re.compile(self._in_text.pattern.encode())
         self._first_characters = {spelling[0] for spelling in spellings}
         self._first_bytes = {spelling[0] for spelling in encoded}

@@ -38,7 +38,8 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # Byte-level vocabularies spell each byte as one visible character.
 BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + i): byte for i, byte in enumerate(_HIDDEN)}
 _SPELLING_OF_BYTE = {byte: character for character, byte in BYTE_OF.items()}
-_FALLBACK = re.compile("<0x[0-9A-F]{2}>")
+SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
+FALLBACK_TOKEN = re.compile("<0x[0-9A-F]{2}>")  # It stands for one byte of a character that has no token.
 
 
 def bytes_of(spelled: str) -> bytes | None:
@@ -170,7 +171,7 @@ def piece_reader(spec: Spec) -> Callable[[str], bytes]:
     implied_space = not (byte_level or spaces or suffix) and bool(prefix or model["type"] == "WordLevel")
 
     def read(token: str) -> bytes:
-        if has_fallback and token.startswith("<0x") and _FALLBACK.fullmatch(token):
+        if has_fallback and token.startswith("<0x") and FALLBACK_TOKEN.fullmatch(token):
             return bytes([int(token[3:5], 16)])
         before = after = b""
         if prefix and token.startswith(prefix) and token != prefix:

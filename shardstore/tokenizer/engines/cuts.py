@@ -17,6 +17,7 @@ from itertools import product
 import numpy as np
 
 from shardstore.native.tables import Kind, Pattern, Splitting
+from shardstore.tokenizer.structure import SPACE_MARK
 
 Pairs = set[tuple[Kind, Kind]]
 
@@ -144,7 +145,7 @@ def apart_from(last_codes: np.ndarray, first_codes: np.ndarray) -> CutRules:
     present = np.flatnonzero(np.bincount(np.concatenate([last_codes, first_codes])))
     kind_by_code = np.zeros(0x110000, np.uint8)
     kind_by_code[present] = [plain_kind(chr(code)) for code in present.tolist()]
-    kind_by_code[ord("\u2581")] = Kind.SPACE
+    kind_by_code[ord(SPACE_MARK)] = Kind.SPACE
     is_joined = np.zeros((16, 16), bool)
     is_joined[kind_by_code[last_codes], kind_by_code[first_codes]] = True
     return CutRules({pair for pair in pairs(ALL, ALL) if not is_joined[pair]})

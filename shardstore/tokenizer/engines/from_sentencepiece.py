@@ -12,15 +12,9 @@ from shardstore.native.tables import Added, Algorithm, Prefix, SpaceRule, WordMo
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import CutRules, apart_from, plain_kind
 from shardstore.tokenizer.engines.oracle import Oracle
-from shardstore.tokenizer.engines.recipe import (
-    SPACE_MARK,
-    AddedTokens,
-    Recipe,
-    UnsupportedError,
-    require_that,
-    with_plain_spaces,
-)
+from shardstore.tokenizer.engines.recipe import AddedTokens, Recipe, UnsupportedError, require_that, with_plain_spaces
 from shardstore.tokenizer.kinds.sentencepiece import SentencePieceTokenizer
+from shardstore.tokenizer.structure import SPACE_MARK
 
 # The numbers of the library's own enums.
 _UNIGRAM, _BPE = 1, 2

@@ -19,9 +19,9 @@ from shardstore.native.tables import (
 from shardstore.texts import Texts
 from shardstore.tokenizer.engines.cuts import CutRules
 from shardstore.tokenizer.engines.oracle import Oracle
+from shardstore.tokenizer.structure import SPACE_MARK
 
 AddedTokens = dict[str, tuple[int, Added]]  # by spelling: the id and the flags
-SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
 
 
 class UnsupportedError(Exception):

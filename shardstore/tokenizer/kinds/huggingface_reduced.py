@@ -11,7 +11,7 @@ import numpy as np
 from shardstore.tokenizer.compiled import Contents
 from shardstore.tokenizer.kinds.huggingface_file import load_spec
 from shardstore.tokenizer.spellings import Spellings, Substrings, find_kept_tokens, kept_tokens, tokens_to_keep
-from shardstore.tokenizer.structure import Spec, is_byte_level, spelled
+from shardstore.tokenizer.structure import SPACE_MARK, Spec, is_byte_level, spelled
 
 _FALLBACK_TOKENS = "".join(f"<0x{byte:02X}>" for byte in range(256))
 
@@ -50,7 +50,7 @@ def _as_spelled(texts: Sequence[str], spec: Spec, normalizer: Any) -> str:
     if is_byte_level(spec):
         return spelled(normalized.encode())
     with_single_spaces = " " + " ".join(normalized.split())  # for those that take any whitespace as a space
-    return (normalized + with_single_spaces).replace(" ", "\u2581")
+    return (normalized + with_single_spaces).replace(" ", SPACE_MARK)
 
 
 def _reduced_model(model: Spec, kept: Contents, substrings: Substrings) -> tuple[Spec, list[int]]:

@@ -19,9 +19,9 @@ from shardstore.tokenizer.engines.cuts import BEFORE_SPACES, CutRules, apart_fro
 from shardstore.tokenizer.engines.from_huggingface.parts import Parts, character_normalizer, settings_of
 from shardstore.tokenizer.engines.kept_model import kept_model
 from shardstore.tokenizer.engines.oracle import Oracle
-from shardstore.tokenizer.engines.recipe import SPACE_MARK, AddedTokens, Recipe, require_that, with_plain_spaces
+from shardstore.tokenizer.engines.recipe import AddedTokens, Recipe, require_that, with_plain_spaces
 from shardstore.tokenizer.spellings import Spellings
-from shardstore.tokenizer.structure import Spec
+from shardstore.tokenizer.structure import FALLBACK_TOKEN, SPACE_MARK, Spec
 
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
@@ -31,7 +31,6 @@ _STRIP_RIGHT = {"type": "Strip", "strip_left": False, "strip_right": True}
 _SPLIT_AT_WHITESPACE = {"type": "WhitespaceSplit"}
 _PREFIXES = {"never": Prefix.NEVER, "always": Prefix.IF_MISSING, "first": Prefix.IF_MISSING_AT_START}
 _UNKNOWN_PENALTY = 10
-_FALLBACK_IN_MERGE = re.compile("<0x[0-9A-F]{2}>")
 _FIRST_OF_EACH_SIZE = [0x80, 0x800, 0x10000]  # the code points from which UTF-8 takes 2, 3 and 4 bytes
 _WHITESPACE = re.compile(r"[^\S ]")
 
@@ -145,7 +144,7 @@ def _bpe(parts: Parts) -> WordModel:
     require_that(SPACE_MARK in vocab, "a space is no token")
     halves = parts.merge_halves()
     require_that("" not in vocab, "a token is empty")
-    require_that(not _FALLBACK_IN_MERGE.search("\n".join(parts.tokenizer.merges)), "a merge takes in a fallback byte")
+    require_that(not FALLBACK_TOKEN.search("\n".join(parts.tokenizer.merges)), "a merge takes in a fallback byte")
     fallback_ids = np.array([vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)], np.uint32)
     tokens = parts.by_id(_in_utf8(Spellings.of(vocab)))
     last_of_left = halves.codes[halves.stops[::2] - 1]
