@@ -16,7 +16,7 @@ from shardstore.inputs.hub import pinned_path
 from shardstore.inputs.raw import READ_BYTES, UnreadableError
 from shardstore.inputs.source import Source
 from shardstore.storage.clients import http_options, keys_of, require_s3fs
-from shardstore.storage.retries import Retries, is_http, note_answer, status_of, with_retries
+from shardstore.storage.retries import Retries, is_http, may_be_of_old_keys, note_answer, with_retries
 from shardstore.storage.secrets import scrubbed, without_secrets
 
 T = TypeVar("T")
@@ -196,7 +196,7 @@ class _Download:
 
     def wait_after(self, error: Exception, retries: Retries) -> None:
         """Wait until it is time for another try. S3's keys may have been renewed, and only a new client sees that."""
-        if self.source.path.startswith("s3://") and status_of(error) in (400, 401, 403):
+        if self.source.path.startswith("s3://") and may_be_of_old_keys(error):
             refused = self.system
             refused.clear_instance_cache()
             self.system, _ = _filesystem(self.source.path)

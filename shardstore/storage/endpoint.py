@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from shardstore.storage.clients import is_s3, keys_of, new_client
-from shardstore.storage.retries import status_of
+from shardstore.storage.retries import may_be_of_old_keys
 from shardstore.storage.url import Url
 
 _endpoints: dict[tuple[Any, ...], "Endpoint"] = {}
@@ -44,7 +44,7 @@ class Endpoint:
 
         A client renews the keys of a role by itself, but reads a credentials file only once.
         """
-        if not is_s3(self._url) or status_of(error) not in (400, 401, 403):
+        if not is_s3(self._url) or not may_be_of_old_keys(error):
             return False
         with self._lock:
             if self._client is refused_client:

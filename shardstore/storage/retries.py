@@ -87,10 +87,19 @@ def status_of(error: BaseException) -> int | None:
     return _reply_behind(error)[0]
 
 
+def _is_wrapped(url: str, error: Exception) -> bool:
+    """Return whether fsspec's HTTP client has raised this in place of another error, so that its type says nothing."""
+    return is_http(url) and error.__cause__ is not None
+
+
+def may_be_of_old_keys(error: Exception) -> bool:
+    """Return whether S3 has refused a request in one of the ways in which it refuses keys that have expired."""
+    return status_of(error) in (400, 401, 403)
+
+
 def is_missing(url: str, error: Exception) -> bool:
     status = status_of(error)
-    is_wrapped = is_http(url) and error.__cause__ is not None
-    return status == 404 if status else isinstance(error, FileNotFoundError) and not is_wrapped
+    return status == 404 if status else isinstance(error, FileNotFoundError) and not _is_wrapped(url, error)
 
 
 def _asked_wait(status: int | None, headers: Any) -> float:
@@ -139,7 +148,7 @@ class Retries:
         """Return what went wrong, and whether another try may help."""
         status, _, reply_error = _reply_behind(error)
         if not status:
-            is_wrapped = is_http(self.url) and error.__cause__ is not None
+            is_wrapped = _is_wrapped(self.url, error)
             is_final = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError) and not is_wrapped
             cause = error.__cause__ or error
             return f"{type(cause).__name__} {cause}", not is_final and "Credentials" not in type(cause).__name__
