@@ -80,8 +80,7 @@ def resumed_mixture(mixture: Mixture, stages: Stages, row: int, starts: Starts) 
     resumed.sources = dict(resumed.sources)
     for name, start in starts.items():
         if start.used:
-            [index], [epoch] = resumed.rows_of_sources(
-                np.array([list(resumed.sources).index(name)]), np.array([start.rows])
-            )
+            number = list(resumed.sources).index(name)
+            [index], [epoch] = resumed.rows_of_sources(np.array([number]), np.array([start.rows]))
             resumed.sources[name] = with_started_row(resumed.sources[name], index, epoch, start.used)
     return resumed

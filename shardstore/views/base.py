@@ -245,9 +245,8 @@ class StoreView(View):
         self.pad_id = self._special_ids.get("pad", self._special_ids.get("eos", 0))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        check_unchanged(
-            self, name, value, ("store", "seq_len", "stride", "window", "tail", "overflow", "start_with_bos")
-        )
+        fixed = ("store", "seq_len", "stride", "window", "tail", "overflow", "start_with_bos")
+        check_unchanged(self, name, value, fixed)
         super().__setattr__(name, value)
 
     def _check_store(self, store: Store) -> None:

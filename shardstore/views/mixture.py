@@ -113,6 +113,11 @@ def _warn_of_framing(sources: Mapping[str, View]) -> None:
         )
 
 
+def _name_key(name: str) -> int:
+    """Return a hash of a source's name. Its order depends on that, and not on its place among the others."""
+    return xxh3_64_intdigest(name.encode())
+
+
 def _in_epochs(indices: np.ndarray, first: int, stop: int, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Pair each index with each epoch of a source of `length` rows, from its draw `first` to its draw `stop`."""
     epochs = np.arange(first // length, -(-stop // length))
@@ -309,18 +314,15 @@ class Mixture(View):
         window_rows = np.array([view.rows_in_window for view in views])[sources]
         epochs, places = np.divmod(drawn, lengths)
         windows, within = np.divmod(places, window_rows)
-        keys = hash64(self.seed, self._name_keys()[sources], epochs)
+        name_keys = np.array(list(map(_name_key, self.sources)), np.uint64)
+        keys = hash64(self.seed, name_keys[sources], epochs)
         indices = permute(windows, lengths // window_rows, keys) * window_rows + within
         for name, course in self.courses.items():
             number = list(self.sources).index(name)
-            key_of = partial(hash64, self.seed, xxh3_64_intdigest(name.encode()))
+            key_of = partial(hash64, self.seed, _name_key(name))
             is_its = sources == number
             indices[is_its], epochs[is_its] = course.rows_drawn(drawn[is_its], key_of)
         return indices, epochs
-
-    def _name_keys(self) -> np.ndarray:
-        """Return a hash of each source's name. Its order depends on that, and not on its place among the others."""
-        return np.array([xxh3_64_intdigest(name.encode()) for name in self.sources], np.uint64)
 
     def _deal(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the source of each position, or in lanes of each slot, and how many that source had before it."""
@@ -357,13 +359,13 @@ class Mixture(View):
         sources, drawn = self._deal(slots)
         located = np.stack([drawn, drawn, sources], 1)
         for name, view, rows in self._by_source(located):
-            key = hash64(self.seed, xxh3_64_intdigest(name.encode()))
+            key = hash64(self.seed, _name_key(name))
             located[rows, :2] = np.stack(self.lanes.rows_of_source(drawn[rows], steps_in_slot[rows], len(view), key), 1)
         return located
 
     def positions_with(self, name: str, indices: np.ndarray, rows: range) -> np.ndarray:
         """Undo `locate`: return those of these `rows` of the stream that are one of the source's `indices`."""
-        view, key_of = self.sources[name], partial(hash64, self.seed, xxh3_64_intdigest(name.encode()))
+        view, key_of = self.sources[name], partial(hash64, self.seed, _name_key(name))
         drawn_before, drawn_after = self.counts(rows.start)[name], self.counts(rows.stop)[name]
         if self.lanes is not None:
             # The blocks that start in an epoch come in any order, and its last one reaches into the next.

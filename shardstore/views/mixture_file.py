@@ -31,7 +31,7 @@ def _table(value: Any, name: str, keys: Collection[str] | None = None) -> dict[s
     return value
 
 
-def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str, Any], options_of_storage: Any) -> View:
+def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str, Any], storage_options: Any) -> View:
     kind = str(_table(entry, f"[sources.{name}]").get("view", "chunks")).lower()
     check_choice(f"The view of {name}", kind, VIEWS)
     view, options = VIEWS[kind]
@@ -42,7 +42,7 @@ def _source(name: str, entry: Any, folder: Path, seq_len: int, shared: dict[str,
     store = open_store(
         path if "://" in path else folder / Path(path).expanduser(),
         entry.get("split"),
-        storage_options=options_of_storage,
+        storage_options=storage_options,
     )
     if entry.get("mute", []) != []:
         store = store.mute(entry["mute"])
@@ -58,10 +58,10 @@ def _in_split(entry: Any, split: str | None) -> Any:
     return {key: value for key, value in entry.items() if key != "mute" or isinstance(value, str)} | {"split": split}
 
 
-def _stages(fields: dict[str, Any], seq_len: int) -> dict[int, Any]:
-    weights = {name: entry["weight"] for name, entry in fields["sources"].items() if "weight" in entry}
+def _stages(settings: dict[str, Any], seq_len: int) -> dict[int, Any]:
+    weights = {name: entry["weight"] for name, entry in settings["sources"].items() if "weight" in entry}
     stages = {0: weights} if weights else {}
-    listed = fields.get("stages", [])
+    listed = settings.get("stages", [])
     for number, stage in enumerate(listed if isinstance(listed, list) else [listed], 1):
         _table(stage, f"Stage {number}", ["from_tokens", "weights"])
         row = parse_count("from_tokens", stage.get("from_tokens", 0), 0) // seq_len

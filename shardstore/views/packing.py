@@ -40,7 +40,7 @@ from shardstore.read.store import Store
 from shardstore.storage.disk import read_json
 from shardstore.storage.mapping import map_file
 
-PACKING_DOCUMENTS = 1 << 16  # documents
+PACKING_DOCUMENTS = 1 << 16  # in a block
 _ABOUT = "plan.json"  # in the folder of a cached packing
 _COUNTS = ("tokens", "split_documents", "truncated_documents", "dropped_documents", "unscored_rows", "dropped_tokens")
 _COUNT_OF_LONG = {"split": "split_documents", "truncate": "truncated_documents", "drop": "dropped_documents"}
@@ -154,10 +154,10 @@ class Packing(NamedTuple):
     stats: dict[str, int]
 
 
-def _folder_for(request: Packer) -> Path:
-    store = request.store
+def _folder_for(packer: Packer) -> Path:
+    store = packer.store
     key: list[Any] = [store.fingerprint, store.num_tokens, store.num_documents]
-    key += [request.length, request.overflow, request.shares_rows, PACKING_DOCUMENTS, *request.breaks]
+    key += [packer.length, packer.overflow, packer.shares_rows, PACKING_DOCUMENTS, *packer.breaks]
     if store.format != "shardstore":  # its fingerprint is of a sample
         key += [(shard.path, os.stat(shard.path).st_mtime_ns) for shard in store.reader.stream.shards]
     return cache_folder() / "packing" / checksum(json_bytes([*key, "with checksums"]))
@@ -196,24 +196,24 @@ def _load(folder: Path) -> Packing | None:
         return None
 
 
-def _write(request: Packer, folder: Path) -> Packing:
-    for block in request.blocks():
+def _write(packer: Packer, folder: Path) -> Packing:
+    for block in packer.blocks():
         for name, column in block._asdict().items():
             with (folder / name).open("ab") as file:
                 file.write(column.astype("<i8").tobytes())
     for name in Columns._fields:
         with (folder / name).open("ab") as file:
             os.fsync(file.fileno())
-    (folder / _ABOUT).write_bytes(json_bytes({"stats": request.stats, "checksums": _checksums(folder)}))
-    return Packing(_map_columns(folder), dict(request.stats))
+    (folder / _ABOUT).write_bytes(json_bytes({"stats": packer.stats, "checksums": _checksums(folder)}))
+    return Packing(_map_columns(folder), dict(packer.stats))
 
 
-def _make(request: Packer, folder: Path) -> Packing:
+def _make(packer: Packer, folder: Path) -> Packing:
     """Pack the store, and cache the result. If several ranks race, the first to finish leaves its copy."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=folder.parent))
     try:
-        made = _write(request, draft)
+        made = _write(packer, draft)
         if shared := _load(folder):
             return shared
         shutil.rmtree(folder, ignore_errors=True)  # a damaged one
@@ -227,14 +227,14 @@ def _make(request: Packer, folder: Path) -> Packing:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def cached_packing(request: Packer) -> Packing:
-    folder = _folder_for(request)
+def cached_packing(packer: Packer) -> Packing:
+    folder = _folder_for(packer)
     try:
-        return _load(folder) or _make(request, folder)
+        return _load(folder) or _make(packer, folder)
     except OSError as error:
         warn(f"Can't cache the packing plan in {folder.parent} ({error.strerror}). Set SHARDSTORE_CACHE.")
         with tempfile.TemporaryDirectory() as temporary:
-            return _write(request, Path(temporary))
+            return _write(packer, Path(temporary))
 
 
 class Plan:
