@@ -1,4 +1,4 @@
-"""Kill builds, converts and copies at random, and check that each resumes to the bytes of a clean run.
+"""Kill each command that writes, at random, and check that each resumes to the bytes of a clean run.
 
     python scripts/kill_and_resume.py --kills 1000 --seed 0
 
@@ -68,17 +68,22 @@ SLOW_IMPORTS = [
     "shardstore.conversion.copy",
     "shardstore.pipeline.api",
     "shardstore.pipeline.task",
+    "shardstore.write.add_column",
     "tokenizers",
 ]
 
 BUILD = "build -o OUT --shard-size 32KB --workers 2 --no-progress"
 CONVERT = "convert -o OUT --shard-size 48KB --workers 1"
+PLAN = "plan text.jsonl -o OUT -t bytes --shard-size 32KB"
+RELEASE_1_STORE = Path(__file__).resolve().parent.parent / "tests/data/version-1/text"
 OLD_STORE = f"{BUILD} old.jsonl -t bytes"
 SOURCES = [
     "train-tokenizer text.jsonl -o bpe.json --vocab-size 300",
     "build text.jsonl -o raw -t bytes --shard-size 48KB --val 0.1 --keep title",
     "build text.jsonl -o packed -t bpe.json --shard-size 48KB --compress zstd",
     "copy raw s3://sources/raw",
+    "train-tokenizer text.jsonl -o wordpiece.json --vocab-size 300 --model wordpiece",
+    "build lines.txt -o lines -t wordpiece.json --sentences --split-on paragraph",
 ]
 
 
@@ -86,8 +91,9 @@ SOURCES = [
 class Scenario:
     name: str
     command: str
-    before: str | None = None  # makes the store that the command finds in its output
+    before: str | None = None  # makes what the command finds in its output. Several are joined by &&.
     suits_buckets: bool = True
+    start: Path | None = None  # a folder whose files the output has at first
 
 
 SCENARIOS = [
@@ -98,15 +104,26 @@ SCENARIOS = [
     Scenario("build pairs", f"{BUILD} old.jsonl -t bytes --prompt-field title --completion-field text"),
     Scenario("build append", f"{BUILD} text.jsonl -t bytes --append --compress zstd", OLD_STORE),
     Scenario("build overwrite", f"{BUILD} text.jsonl -t bpe.json --overwrite", OLD_STORE),
+    Scenario("build from a store", f"{BUILD} packed -t bytes"),
+    Scenario("plan", PLAN),
+    Scenario("run", "run OUT --workers 2", PLAN),
+    Scenario("commit", "commit OUT", f"{PLAN} && run OUT"),
     Scenario("convert", f"{CONVERT} raw --shuffle 0 --compress zstd"),
     Scenario("convert append", f"{CONVERT} raw --append", OLD_STORE),
     Scenario("convert overwrite", f"{CONVERT} packed --overwrite", OLD_STORE),
     Scenario("convert dedup", f"{CONVERT} raw raw --dedup --where tokens>100"),
+    Scenario("convert clean", f"{CONVERT} raw raw --near-dedup --without-overlap items.txt"),
+    Scenario("convert table", f"{CONVERT} ids.jsonl -t bytes"),
+    Scenario("convert to text", "convert raw -o OUT --to jsonl", suits_buckets=False),
     Scenario("convert export", "convert raw -o OUT --to megatron", suits_buckets=False),
     Scenario("copy", "copy raw OUT --compress zstd"),
     Scenario("copy overwrite", "copy packed OUT --compress none --overwrite", OLD_STORE),
     Scenario("copy in place", "copy raw OUT --compress zstd", "copy raw OUT"),
     Scenario("copy download", "copy s3://sources/raw OUT", suits_buckets=False),
+    Scenario("near-duplicates", "near-duplicates OUT --save-as cluster --overwrite", "copy raw OUT"),
+    Scenario("add checksums", "verify OUT --add-checksums", start=RELEASE_1_STORE),
+    Scenario("train-tokenizer", "train-tokenizer text.jsonl -o OUT/ --vocab-size 300 --overwrite", suits_buckets=False),
+    Scenario("mlm", "mlm lines -o OUT --seq-len 32 --pairs sop", suits_buckets=False),
 ]
 
 
@@ -115,7 +132,10 @@ class CheckError(Exception):
 
 
 class FolderOutput:
-    kind, address = "folder", "out"
+    kind = "folder"
+
+    def __init__(self, folder: Path = Path("out")) -> None:
+        self.address = str(folder)
 
     def _paths(self) -> dict[str, Path]:
         return {str(path.relative_to(self.address)): path for path in Path(self.address).rglob("*") if path.is_file()}
@@ -261,9 +281,9 @@ class Case:
         self.output = output
         self.kills = 0
 
-        output.reset({})
-        if scenario.before:
-            run(scenario.before.replace("OUT", output.address))
+        output.reset(FolderOutput(scenario.start).read() if scenario.start else {})
+        for command in scenario.before.split(" && ") if scenario.before else ():
+            run(command.replace("OUT", output.address))
         self.old_files = output.read()
         self.old = output.digests()
         self.clean_run = run(self.command)
@@ -316,6 +336,10 @@ def write_inputs(rng: random.Random) -> None:
     Path("text.jsonl").write_bytes(jsonl(160))
     Path("text.jsonl.zst").write_bytes(zstandard.compress(jsonl(160)))
     Path("old.jsonl").write_bytes(jsonl(30))
+    texts = [json.loads(line)["text"] for line in Path("text.jsonl").read_text().splitlines()]
+    Path("items.txt").write_text(max(texts, key=len))
+    Path("lines.txt").write_text("\n\n".join(text.replace(" e", "\ne") for text in texts))
+    Path("ids.jsonl").write_text("".join(json.dumps({"input_ids": list(text.encode())}) + "\n" for text in texts))
 
 
 def prepare_cases(only: list[str], rng: random.Random) -> list[Case]:

@@ -90,6 +90,8 @@ def _check_numbers(state: State) -> None:
         counts += [mark.number, mark.rows]
         sizes.append(mark.size)
     for course in state.courses.values():
+        seed, last_epoch = course.plain_run or (0, 0)
+        counts += [check_int("A seed", seed, 0) % _TOO_LARGE, last_epoch]
         for append in course.appends:
             counts += [append.documents, append.rows, append.epoch + 1, append.position]
         for leg in course.legs:

@@ -118,14 +118,19 @@ class LargePages:
     def _header_at(self, offset: int) -> tuple[dict[int, Any], int]:
         """Return a page's header, and the offset of its body."""
         stream = _CountingStream(self.file.get_stream(offset, self.file.size() - offset))
-        header = _struct(stream)
+        try:
+            header = _struct(stream)
+        except (OverflowError, RecursionError):
+            header = {}
+        if not all(type(header.get(field)) is int and header[field] >= 0 for field in (_SIZE, _COMPRESSED_SIZE)):
+            raise pa.ArrowInvalid("a page's header makes no sense")
         return header, offset + stream.position
 
     def are_worth_it(self) -> bool:
         """Return whether the column's first page is large, and of a kind that this class reads."""
         chunk = self.chunk
         is_readable = chunk.compression in _CODECS and set(chunk.encodings) <= _ENCODINGS
-        return is_readable and self._header_at(self.start)[0].get(_SIZE, 0) > LARGE_PAGE
+        return is_readable and self._header_at(self.start)[0][_SIZE] > LARGE_PAGE
 
     def _check_sum(self, header: dict[int, Any], offset: int) -> None:
         crc = 0
@@ -201,7 +206,7 @@ class LargePages:
         for start in range(0, self.chunk.num_values, step):
             try:
                 rows = list(islice(texts, step))
-            except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            except (LookupError, TypeError, AttributeError, OverflowError) as error:
                 raise pa.ArrowInvalid(f"a page makes no sense: {error!r}") from None
             if len(rows) != min(step, self.chunk.num_values - start):
                 raise pa.ArrowInvalid("a column doesn't have the number of rows that the file gives")
