@@ -20,7 +20,15 @@ from shardstore.pipeline.options import BuildOptions
 
 FROZEN = DATA / "version-1"
 BUILDS = json.loads((FROZEN / "builds/requests.json").read_text())
-NOT_MADE_BY_USERS = {"Store", "Tokenizer", "NanochatTokenizer", "ShardstoreError", "ShardstoreWarning"}
+NOT_MADE_BY_USERS = {
+    "Server",
+    "Step",
+    "Store",
+    "Tokenizer",
+    "NanochatTokenizer",
+    "ShardstoreError",
+    "ShardstoreWarning",
+}
 
 
 def parameter_facts(name, function):
@@ -55,7 +63,11 @@ def attribute_facts(folder):
     chunks = ss.Chunks(store, 8)
     with ss.Writer(folder, "bytes") as writer:
         writer.add_texts(["a"])
+    with ss.serve(store, port=0, quiet=True) as server:
+        pass
     instances = {
+        "Server": server,
+        "Step": next(ss.Loader(chunks, 2, numpy=True).steps(2)),
         "Store": store,
         "Store.tokens": store.tokens,
         "Tokenizer": lines.tokenizer,
