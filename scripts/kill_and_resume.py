@@ -90,8 +90,8 @@ SOURCES = [
 @dataclass(frozen=True)
 class Scenario:
     name: str
-    command: str
-    before: str | None = None  # makes what the command finds in its output. Several are joined by &&.
+    command: str  # or several, joined by &&
+    before: str | None = None  # makes the store that the command finds in its output
     suits_buckets: bool = True
     start: Path | None = None  # a folder whose files the output has at first
 
@@ -105,15 +105,13 @@ SCENARIOS = [
     Scenario("build append", f"{BUILD} text.jsonl -t bytes --append --compress zstd", OLD_STORE),
     Scenario("build overwrite", f"{BUILD} text.jsonl -t bpe.json --overwrite", OLD_STORE),
     Scenario("build from a store", f"{BUILD} packed -t bytes"),
-    Scenario("plan", PLAN),
-    Scenario("run", "run OUT --workers 2", PLAN),
-    Scenario("commit", "commit OUT", f"{PLAN} && run OUT"),
+    Scenario("plan, run, commit", f"{PLAN} && run OUT --workers 2 && commit OUT"),
     Scenario("convert", f"{CONVERT} raw --shuffle 0 --compress zstd"),
     Scenario("convert append", f"{CONVERT} raw --append", OLD_STORE),
     Scenario("convert overwrite", f"{CONVERT} packed --overwrite", OLD_STORE),
     Scenario("convert dedup", f"{CONVERT} raw raw --dedup --where tokens>100"),
     Scenario("convert clean", f"{CONVERT} raw raw --near-dedup --without-overlap items.txt"),
-    Scenario("convert table", f"{CONVERT} ids.jsonl -t bytes"),
+    Scenario("convert table", "convert ids.jsonl -o OUT -t bytes --shard-size 8KB"),
     Scenario("convert to text", "convert raw -o OUT --to jsonl", suits_buckets=False),
     Scenario("convert export", "convert raw -o OUT --to megatron", suits_buckets=False),
     Scenario("copy", "copy raw OUT --compress zstd"),
@@ -247,7 +245,8 @@ def run_in_child(command: str, kill: Kill | None, steps: Any) -> None:
     counting = threading.RLock()
     sys.stdout = sys.stderr = Path("log.txt").open("w", buffering=1)  # noqa: SIM115 - it lasts as long as the process
     sys.addaudithook(count_step)
-    os._exit(run_shardstore(command.split()))
+    statuses = (run_shardstore(part.split()) for part in command.split("&&"))
+    os._exit(next(filter(None, statuses), 0))
 
 
 def run(command: str, kill: Kill | None = None) -> Run:
@@ -282,8 +281,8 @@ class Case:
         self.kills = 0
 
         output.reset(FolderOutput(scenario.start).read() if scenario.start else {})
-        for command in scenario.before.split(" && ") if scenario.before else ():
-            run(command.replace("OUT", output.address))
+        if scenario.before:
+            run(scenario.before.replace("OUT", output.address))
         self.old_files = output.read()
         self.old = output.digests()
         self.clean_run = run(self.command)
@@ -299,8 +298,9 @@ class Case:
         stores = [store for store in (self.old, self.new) if store.get("index.json") == found.get("index.json")]
         if not stores:
             raise CheckError("index.json is neither the old one nor the new one.")
-        if lost := [name for name, digest in stores[0].items() if "/" in name and found.get(name) != digest]:
-            raise CheckError(f"The store can be opened, but these files are missing or changed: {lost}")
+        losses = [[name for name in store if "/" in name and found.get(name) != store[name]] for store in stores]
+        if all(losses):  # A new column may leave the index as it was, and then either store will do.
+            raise CheckError(f"The store can be opened, but these files are missing or changed: {losses[0]}")
 
     def check_finished(self) -> None:
         found = self.output.digests()
@@ -339,7 +339,7 @@ def write_inputs(rng: random.Random) -> None:
     texts = [json.loads(line)["text"] for line in Path("text.jsonl").read_text().splitlines()]
     Path("items.txt").write_text(max(texts, key=len))
     Path("lines.txt").write_text("\n\n".join(text.replace(" e", "\ne") for text in texts))
-    Path("ids.jsonl").write_text("".join(json.dumps({"input_ids": list(text.encode())}) + "\n" for text in texts))
+    Path("ids.jsonl").write_text("".join(json.dumps({"input_ids": list(text.encode())}) + "\n" for text in texts[:20]))
 
 
 def prepare_cases(only: list[str], rng: random.Random) -> list[Case]:

@@ -62,12 +62,12 @@ def _overlap(arguments: Any) -> None:
         print(f"and {len(pairs) - len(rows):,} more, which --limit or --json lists")
 
 
-def _where_they_differ(sides: list[tuple[Any, int]]) -> list[str]:
+def _where_they_differ(sides: list[tuple[Any, Any, int]]) -> list[str]:
     """Return a few words of two documents, from just before their first difference."""
-    texts = [
-        store.tokenizer.decode(store.documents[number][:_COMPARED_TOKENS], skip_special=True) for store, number in sides
-    ]
-    words = [text.split() for text in texts]
+    words = []
+    for store, spellings, number in sides:
+        ids = store.documents[number][:_COMPARED_TOKENS].astype(int)
+        words.append(b"".join(spellings[ids].views()).decode(errors="ignore").split())
     same = next((place for place, (one, other) in enumerate(zip_longest(*words)) if one != other), 0)
     first = max(same - _BEFORE, 0)
     return [f"{'... ' * (first > 0)}{' '.join(side[first : same + _AFTER]):.100}" for side in words]
@@ -82,20 +82,23 @@ def _sample_pairs(store: Any, other: Any, found: Any, size: int) -> list[dict[st
     from shardstore.read.explore.words import spellings_for_words
 
     spellings = {side: spellings_for_words(side.tokenizer) for side in {store, other}}
+
+    def sides_of(copy: int, original: int) -> list[tuple[Any, Any, int]]:
+        return [(store, spellings[store], copy), (other, spellings[other], original)]
+
     ranked = []
     for place in permute(np.arange(min(len(found.copies), max(size, _RANKED_PAIRS))), len(found.copies), hash64(0)):
         copy, original = int(found.copies[place]), int(found.originals[place])
-        alike = similarity((store, spellings[store], copy), (other, spellings[other], original))
-        ranked.append((alike, copy, original))
+        ranked.append((similarity(*sides_of(copy, original)), copy, original))
     ranked.sort()
 
     pairs = []
     for place in np.linspace(0, len(ranked) - 1, min(size, len(ranked))).round().astype(int):
         alike, copy, original = ranked[place]
-        sides = [(store, copy), (other, original)]
+        sides = sides_of(copy, original)
         described = [
             side.reader.with_origins(np.array([number]))[0] | {"text": text}
-            for (side, number), text in zip(sides, _where_they_differ(sides))
+            for (side, _, number), text in zip(sides, _where_they_differ(sides))
         ]
         pairs.append({"similarity": alike, "copy": described[0], "original": described[1]})
     return pairs

@@ -90,7 +90,7 @@ class Filters:
         if items.runs is None:
             raise InputError(
                 f"No test item has {words} words, so nothing could be left out. Check the items and --text-field, or "
-                "lower --words."
+                "lower --words. In Python, give several files as read_documents(files)."
             )
         return items
 

@@ -9,7 +9,7 @@ import orjson
 from shardstore.checks import check_int
 from shardstore.format.serialize import json_bytes
 from shardstore.order import hash64, permute
-from shardstore.storage.disk import scratch_name, write_atomically
+from shardstore.storage.disk import remove_drafts, scratch_name, write_atomically
 from shardstore.views.masked import PAIR_LABELS, MaskedLM
 from shardstore.write.folder import Folder
 
@@ -32,6 +32,8 @@ def write_samples(view: MaskedLM, output: str, max_samples: int | None, *, legac
     markers = 3 if view.pairs else 2  # CLS, and a SEP after each segment
     with folder.wrapping_os_errors():
         folder.path.mkdir(parents=True, exist_ok=True)
+        remove_drafts(folder.path, "samples.jsonl")
+        remove_drafts(folder.path, "stats.json")
         scratch = scratch_name(folder.path / "samples.jsonl")
         try:
             with scratch.open("wb") as file:

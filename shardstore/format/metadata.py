@@ -48,7 +48,7 @@ def _parse_list(data: bytes, path: str) -> Listed:
         listed = {stem: MetadataFiles(**entry) for stem, entry in fields["shards"].items()}
         for extension in (extension for metadata in listed.values() for extension in metadata.extensions()):
             if not re.fullmatch(r"[0-9a-f]{16}\.\w+", extension):
-                raise ValueError(f"{extension!r:.60} is no name of a detail file")
+                raise ValueError(f"{extension!r:.60} is no name of a metadata file")
         return listed
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise StoreError(f"{path} is damaged: {error}. Restore it. {GOING_ON_WITHOUT}") from None

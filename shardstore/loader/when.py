@@ -71,5 +71,6 @@ def places_of(
             cursor = pace.at(start, pace.step_with(start, row))
             places.append(_Place(cursor, pace, row - cursor.rows))
     if any(start.used for start in order.starts.values()):
-        places = [place for place in places if _still_holds(order, place, document)]
+        number = document % view.backing_stores()[0].num_documents
+        places = [place for place in places if _still_holds(order, place, number)]
     return [_described(order, timeline, place, world_size) for place in places]

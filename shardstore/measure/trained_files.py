@@ -1,5 +1,6 @@
 """Where a trained tokenizer is written, and what it must not replace."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ import orjson
 
 from shardstore.errors import OptionError, TokenizerError
 from shardstore.inputs.source import Source
-from shardstore.storage.disk import write_atomically
+from shardstore.storage.disk import remove_drafts, write_atomically
 from shardstore.tokenizer.kinds.huggingface import HuggingFaceTokenizer
 from shardstore.tokenizer.published.configuration import read_object
 
@@ -75,8 +76,10 @@ def write_tokenizer(path: Path, tokenizer: HuggingFaceTokenizer) -> None:
     markers = {f"{role}_token": spellings[token] for role, token in tokenizer.special_ids.items() if token in spellings}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        remove_drafts(path.parent, glob.escape(path.name))
         write_atomically(path, tokenizer.data)
         if path.name == _NAME:
+            remove_drafts(path.parent, _CONFIG)
             write_atomically(path.with_name(_CONFIG), orjson.dumps(_CLASS | markers, option=orjson.OPT_INDENT_2))
     except OSError as error:
         raise OptionError(f"Can't write {path}: {error.strerror}.") from None

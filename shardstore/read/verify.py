@@ -19,6 +19,8 @@ from shardstore.format.sums import SUMS, BlockHasher, sums_bytes
 from shardstore.format.unrecorded import warn_if_sums_are_lost
 from shardstore.storage.address import storage_at
 from shardstore.storage.base import Storage
+from shardstore.storage.disk import remove_drafts
+from shardstore.storage.local import LocalStorage
 from shardstore.wording import one_line
 
 
@@ -127,6 +129,8 @@ def verify(
         index = with_metadata_files(index, storage)
     except StoreError as error:
         faults.append(str(error))
+    if adds and isinstance(storage, LocalStorage):
+        remove_drafts(storage.root, f"*/*.{SUMS}")
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda shard: _shard_faults(storage, shard, index, adds), index.shards()):
             faults += filter(None, found)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from shardstore.server import batches, documents, overview, tokens
 from shardstore.server.catalog import Catalog
 from shardstore.server.guard import Guard
 from shardstore.server.question import Question
+from shardstore.storage.daemon_pool import DaemonPool
 
 LARGEST_QUESTION = 1 << 18  # bytes
 THREADS, MOST_WAITING = 4, 32
@@ -46,7 +46,7 @@ def _refusal(status: HTTPStatus, message: str) -> web.Response:
 class Viewer:
     def __init__(self, catalog: Catalog, guard: Guard) -> None:
         self.catalog, self.guard = catalog, guard
-        self.pool = ThreadPoolExecutor(THREADS, "shardstore-viewer")
+        self.pool = DaemonPool(THREADS, "shardstore-viewer")  # A wait for a bucket mustn't keep the program alive.
         self._waiting = 0
 
     async def page(self, request: web.Request) -> web.Response:

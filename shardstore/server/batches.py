@@ -74,18 +74,16 @@ def _page_of(track: _Track, row: Batch, at: int, store: Store) -> dict[str, Any]
 
 
 def _linked(catalog: Catalog, view: View, documents: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Name each document as the page of documents does: by its whole split, and its number there."""
-    names = (
-        {(str(store.path), store.split): catalog.name_of(store) for store in view.backing_stores()} if documents else {}
-    )
-    return [
-        {
-            "source": document["source"],
-            "data": names[document["store"], document["split"]],
-            "document": document.get("stored_document", document["document"]),
-        }
-        for document in documents
-    ]
+    """Name each document as the page of documents does. That counts within the whole split, unless it shows a part."""
+    names = {(str(store.path), store.split): catalog.name_of(store) for store in view.backing_stores()}
+    linked = []
+    for document in documents:
+        name = names[document["store"], document["split"]]
+        number = document["document"]
+        if name is None or catalog.split(name).reader.chosen is None:
+            number = document.get("stored_document", number)
+        linked.append({"source": document["source"], "data": name, "document": number})
+    return linked
 
 
 def _steps_to_look_at(loader: Loader) -> int:

@@ -51,6 +51,10 @@ class Served:
                 self._opened = {}
             self._version = version
 
+    def shows(self, store: Store) -> bool:
+        shown = self.split(store.split)
+        return shown is store or shown.reader.chosen is None
+
     def split(self, name: str) -> Store:
         with self._lock:
             if name not in self._opened:
@@ -127,9 +131,9 @@ class Catalog:
         return self.stores[store].split(split)
 
     def name_of(self, store: Store) -> str | None:
-        """Return the name of the whole split that a view's store reads, if that is served."""
+        """Return the name under which a view's store is shown: as itself, or as the whole split that it reads."""
         for name, served in self.stores.items():
             is_there = served.storage.root == store.path and store.split in served.split_names
-            if is_there and (served.has_files or served.split(store.split).reader.chosen is None):
+            if is_there and (served.has_files or served.shows(store)):
                 return f"{name}/{store.split}"
         return None

@@ -51,7 +51,7 @@ async def send_file(catalog: Catalog, request: web.Request) -> web.StreamRespons
         raise web.HTTPNotFound(text="This server has no such store.")
     try:
         if name not in served.file_names:
-            await asyncio.to_thread(served.refresh)
+            await asyncio.wrap_future(request_pool().submit(served.refresh))
         if name not in served.file_names:
             raise FileNotFoundError
         if isinstance(served.storage, RemoteStorage):

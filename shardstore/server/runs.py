@@ -20,6 +20,7 @@ from shardstore.views.mixture import Mixture
 from shardstore.views.packed import Packed, Padded
 from shardstore.views.packing import is_cached
 from shardstore.views.preferences import Preferences
+from shardstore.wording import join_names
 
 VIEWS: dict[str, Any] = {view.__name__: view for view in (Chunks, Packed, Padded, Preferences)}
 SHUFFLES: dict[str, bool | str] = {"full": True, "lanes": "lanes", "blocks": "blocks", "none": False}
@@ -128,9 +129,17 @@ def loader_from_state(catalog: Catalog, path: str | os.PathLike[str], world_size
         raise OptionError(f"The state's global batch of {pace.batch:,} rows can't be shared by {world_size:,} ranks.")
 
     order = {"shuffle": identity.get("shuffle", "lanes" if state.lanes else True), "seed": identity.get("seed") or 0}
-    reasons = ["It is of none of these stores. Name the run's store, or its mixture's file."]
+    reasons = [
+        f"It is of a {identity['view']}. A state can be shown for a mixture's file, or for one of {join_names(VIEWS)}"
+    ]
+    reasons.append("over a whole split of a store that you name.")
     for view in _views_for(catalog, identity, state):
-        place: dict[str, Any] = {"rank": 0, "world_size": world_size, "epochs": None, "appended": "next_epoch"}
+        place: dict[str, Any] = {
+            "rank": 0,
+            "world_size": world_size,
+            "epochs": state.cursor.epoch + 1,
+            "appended": "next_epoch",
+        }
         try:
             loader = Loader(view, pace.batch // world_size, tail=pace.tail, numpy=True, **order, **place)
             loader.load_state_dict(saved)

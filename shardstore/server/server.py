@@ -108,7 +108,6 @@ class Server:
         if self._loop.is_closed():
             return
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._viewer.pool.shutdown(wait=False, cancel_futures=True)
         self._loop.call_soon_threadsafe(self._loop.stop)
         while self._loop.is_running():  # After a Ctrl-C in `wait`, Python before 3.13 takes the thread for ended.
             self._thread.join(0.01)

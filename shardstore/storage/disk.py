@@ -11,6 +11,12 @@ def scratch_name(path: Path) -> Path:
     return path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
 
 
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Remove what killed writers have left of the files that match a glob. Nothing else may be writing those."""
+    for draft in folder.glob(f"{pattern}.{'[0-9a-f]' * 16}.tmp"):
+        draft.unlink(missing_ok=True)
+
+
 def sync_file(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())

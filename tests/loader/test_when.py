@@ -128,7 +128,9 @@ def test_after_appends_and_a_move_into_a_mixture(small, fresh, kind, appends, st
 def test_after_a_change_of_seq_len(small):
     state = state_after(loaded(ss.Chunks(small, 8, window=64), 1), 7)
     with pytest.warns(ss.ShardstoreWarning, match="The steps before 7 had another seq_len"):
-        check(loaded(ss.Chunks(small, 64, window=64), 1, state), range(7, 25), until=25)
+        loader = loaded(ss.Chunks(small, 64, window=64), 1, state)
+        check(loader, range(7, 25), until=25)
+        assert loader.when(-9, until=25) == loader.when(15, until=25) != []
 
 
 def test_it_looks_to_the_end_of_the_run(small):

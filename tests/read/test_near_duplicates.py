@@ -74,6 +74,11 @@ def test_recall_is_datatroves_and_unrelated_documents_stay_apart(tmp_path, share
     assert len(found) / len(copies) == pytest.approx(theirs, abs=0.03)
 
 
+def test_short_texts_match_under_any_framing(tmp_path):
+    bare, framed = store_of(tmp_path / "bare", ["a", "Yes."], bos=False), store_of(tmp_path / "framed", ["Yes."])
+    assert bare.near_duplicates(of=framed).tolist() == [1]
+
+
 def test_the_threshold_decides(tmp_path):
     originals = [prose(seed) for seed in range(100)]
     store = store_of(tmp_path, originals + [edited(text, 0.05) for text in originals])  # a similarity of about 0.63

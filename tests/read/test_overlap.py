@@ -83,7 +83,9 @@ def test_words_are_found_however_they_are_written(tmp_path, tokenizer):
 
 
 @given(
-    st.lists(st.text(st.sampled_from("aB 1.,0-\néß٣½今\u0301\u00ad한\U00020000ﷺ") | st.characters(codec="utf-8"))),
+    st.lists(
+        st.text(st.sampled_from("aB 1.,0-\néß٣½今\u0301\u00ad한\U00020000\U000e0100ﷺ") | st.characters(codec="utf-8"))
+    ),
     st.booleans(),
 )
 def test_the_native_words_equal_their_twin(texts, merges_numbers):

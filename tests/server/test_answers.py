@@ -146,9 +146,15 @@ def test_it_starts_from_a_saved_state(folder, tmp_path, kind):
         assert ask(server, "batch", data="text/train")["step"] == 5
         for step in (1, 6):
             check_batch(server, loader, step, data="text/train")
-    for options, message in [({"state": state}, "none of these stores"), ({"state": folder / "mix.toml"}, "json.dump")]:
+    for options, message in [({"state": state}, "store that you name"), ({"state": folder / "mix.toml"}, "json.dump")]:
         with pytest.raises(ss.StateError, match=message):
             served(folder / "chat", **options)
+
+
+def test_the_batches_of_a_selection_link_to_its_own_numbers(folder):
+    with served(ss.open(folder / "text").select([9, 3, 50])) as server:
+        answer = ask(server, "batch", data="text/train", view="Padded", shuffle="none", row=2)
+    assert answer["documents"] == [{"source": None, "data": "text/train", "document": 2}]
 
 
 def test_a_trillion_tokens(tmp_path, monkeypatch):

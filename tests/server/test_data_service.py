@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-from support.helpers import COMMAND, contents, documents, free_port, store_of, write
+from support.helpers import COMMAND, contents, documents, free_port, run_python, store_of, write
 from support.serving import ask, request, running
 
 import shardstore as ss
@@ -43,6 +43,13 @@ def test_it_passes_on_a_compressed_store_in_a_bucket(folder, bucket):
         assert batches(ss.open(address)) == batches(ss.open(folder / "text"))
         assert ss.open(address).select("language == 'a'").num_documents == 61
         assert request(address, "/index.json", headers={"Range": "bytes=99999999-"}).status == 416
+
+
+@pytest.mark.slow
+def test_a_program_ends_although_the_server_is_still_reading_a_bucket(server):
+    assert run_python(
+        "import sys, shardstore; shardstore.serve(sys.argv[1], port=0).close()", server.store_urls["text"]
+    )
 
 
 def test_it_follows_an_append(tmp_path):

@@ -8,6 +8,7 @@
 #define FNV_PRIME UINT64_C(0x100000001B3)
 #define STRETCH 4096      /* bytes of text that are read between two checks for room */
 #define LONGEST_FOLDED 64 /* bytes that one code point may turn into */
+#define FIRST_IGNORED 0xE0000
 
 /* Where we stand in a text. It stays in registers. */
 typedef struct {
@@ -44,6 +45,7 @@ static inline size_t take_number(Reader *reader, Text text, size_t at) {
 
 static inline Status take_character(Reader *reader, const Texts *folded, Text character, uint32_t code,
                                     bool merges_numbers) {
+    if (code >= FIRST_IGNORED) return OK;
     bool stands_alone = code >= folded->count;
     if (!stands_alone) TRY(text_at(folded, code, &character));
     if (character.size > LONGEST_FOLDED) return BAD_ARGUMENT;

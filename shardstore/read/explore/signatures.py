@@ -102,7 +102,8 @@ def _keys_in(spellings: Texts, band_width: int, block: Block) -> np.ndarray:
     short = np.flatnonzero(np.diff(edges) < RUN_WORDS)
     byte_edges = np.append(sequences.starts, sequences.stops[-1:])[block.sequence_offsets]
     texts = Texts(sequences.data, byte_edges[short], byte_edges[short + 1])
-    keys[short] = hash64(np.fromiter(map(xxh3_64_intdigest, texts.views()), np.uint64)[:, None], np.arange(bands))
+    hashes = (xxh3_64_intdigest(bytes(text).strip()) for text in texts.views())  # A BOS or an EOS is a space.
+    keys[short] = hash64(np.fromiter(hashes, np.uint64)[:, None], np.arange(bands))
     return keys
 
 

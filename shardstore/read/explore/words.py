@@ -23,6 +23,7 @@ from shardstore.texts import Texts
 from shardstore.tokenizer.base import Tokenizer
 
 _FOLDED_CODES = 0x20000  # Nearly all later characters are Chinese ones.
+_FIRST_IGNORED = 0xE0000  # From here on they are invisible tags, variation selectors, or for private use.
 _WITHOUT_SPACES = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf"  # Thai, Lao, Burmese, Khmer and Tai
     "\u3005-\u312f\u31a0-\u31ff\u3400-\u9fff\ua000-\ua4cf\ua980-\ua9df\uf900-\ufaff]"  # Chinese, Japanese, Yi, Javanese
@@ -53,6 +54,8 @@ def folded(character: str) -> str:
     >>> [folded(character) for character in "É,ß٣今"]
     ['e', ' ', 'ss', '3', ' 今 ']
     """
+    if ord(character) >= _FIRST_IGNORED:
+        return ""
     if ord(character) >= _FOLDED_CODES:
         return f" {character} "
     parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
