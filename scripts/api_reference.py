@@ -31,22 +31,18 @@ LINE_WIDTH = 100
 INTERNAL = {
     "CausalView": "rows_before_append with_breaks",
     "Chunks": "with_started_row",
-    "Loader": "batch_sampler dataset steps_into_run",
-    "Mixture": "counts courses in_lanes lanes resumed rows_of_sources saved_stages source_locked_to_ranks with_sources",
-    "Store": "as_stored reader",
-    "Tokenizer": "all_pieces cut_points encode_flat files library tool_template with_special_ids",
+    "Loader": "batch_sampler dataset end_of_run onlooker steps_into_run",
+    "Mixture": """counts courses in_lanes lanes positions_with resumed rows_of_sources saved_stages
+        source_locked_to_ranks with_sources""",
+    "Store": "as_stored near_copies reader",
+    "Tokenizer": """all_pieces compiled compiled_path cut_points encode_flat encode_reduced files library to_compile
+        tool_template with_special_ids""",
     "View": """FIELDS backing_stores count_scored_targets fields_known_from has_windows locate may_read_in_background
-        read_located row_readers rows_in_window spans take_located watch_sampler with_fields with_same_transforms
-        without_transforms""",
+        read_located row_readers rows_in_window rows_with_document spans take_located watch_sampler with_fields
+        with_same_transforms without_transforms""",
 }
-MADE_BY_THE_LIBRARY = {
-    "NanochatTokenizer",
-    "Step",
-    "Store",
-    "Summary",
-    "Tokenizer",
-    "View",
-}  # so no constructor is shown
+# No constructor is shown for these.
+MADE_BY_THE_LIBRARY = {"NanochatTokenizer", "Server", "Step", "Store", "Summary", "Tokenizer", "View"}
 
 # The first word of a name's module decides its section. A name from any other module goes under the last heading.
 SECTIONS = {
