@@ -50,6 +50,7 @@ SECTIONS = {
     "Reading a store": ("read",),
     "Views": ("views", "adapters"),
     "Loading batches": ("loader",),
+    "Serving": ("server",),
     "Tokenizers": ("tokenizer",),
     "Measuring": ("measure",),
     "nanochat": ("nanochat",),
