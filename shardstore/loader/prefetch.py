@@ -177,7 +177,7 @@ class RankReader:
             while stretch is not None:
                 first_rows, *other_rows = self._cut(stretch.rows, self.block_steps)
                 ready = [self._block(stretch.group, first_rows)]
-                if not has_yielded:  # Nothing may delay the first step, or fail in its name.
+                if not has_yielded or not self.is_fetched:  # Nothing may delay the first step, or fail in its name.
                     yield ready.pop()
                     has_yielded = True
                 # The next stretch starts once this one has begun to arrive, so that the two don't share the network.

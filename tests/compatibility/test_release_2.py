@@ -96,12 +96,12 @@ def test_a_store_with_every_feature_opens_whole(expected, name):
         assert described(store) | {"labels": labels.tolist()} == frozen
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_distributed_checkpoint_of_a_staged_mixture_resumes(expected):
     import torch.distributed.checkpoint
 
     loader = loader_of("mixture with stages")
-    torch.distributed.checkpoint.load({"loader": loader}, checkpoint_id="checkpoint", no_dist=True)
+    torch.distributed.checkpoint.load({"loader": loader}, checkpoint_id="checkpoint")
     assert loader.state_dict() == MORE["checkpoint"]["state"]
     assert next_batches(loader) == MORE["checkpoint"]["next"]
 

@@ -99,13 +99,13 @@ def test_optimizer_steps_go_on_with_their_numbers(expected):
     assert next(loader.steps({0: 2, 64: 6})).number == 3
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_distributed_checkpoint_resumes(expected):
     import torch.distributed.checkpoint
 
     whole, bare = loader_of("appended in a mixture"), loader_of("appended now")
     parts = {"whole": whole.checkpointable(), "bare": bare}
-    torch.distributed.checkpoint.load(parts, checkpoint_id="checkpoint", no_dist=True)
+    torch.distributed.checkpoint.load(parts, checkpoint_id="checkpoint")
     assert next_batches(whole) == expected["loaders"]["appended in a mixture"]["next"]
     assert next_batches(bare) == expected["loaders"]["appended now"]["next"]
 
