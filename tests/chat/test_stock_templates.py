@@ -99,7 +99,9 @@ def test_the_mask_agrees_with_the_generation_tags_of_trls_training_templates(nam
             assert "the chat template refuses" in ours, case
             continue
         form, _ = reference(name, stock.CASES[case])
-        theirs = tokenizer.apply_chat_template(form, tools=stock.tools_for(form), return_assistant_tokens_mask=True)
+        theirs = tokenizer.apply_chat_template(
+            form, tools=stock.tools_for(form), return_dict=True, return_assistant_tokens_mask=True
+        )
         assert ours.ids == theirs["input_ids"], case
         pairs = list(zip(ours.ids, ours.mask, theirs["assistant_masks"]))
         only_ours = tokenizer.decode([token for token, our, their in pairs if our and not their])
