@@ -218,7 +218,7 @@ def slowdowns(names: list[str], runs: int) -> list[dict]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="of each measurement")
+    parser.add_argument("--runs", type=int, default=1, help="of each measurement")
     parser.add_argument("--measure", nargs=2, metavar=("READER", "CONDITION"), help="make just this one, once")
     parser.add_argument("--write-litdata", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

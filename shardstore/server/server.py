@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self
@@ -101,7 +102,8 @@ class Server:
 
     def wait(self) -> None:
         """Block until the server is closed, or until Ctrl-C."""
-        self._thread.join()
+        while not self._loop.is_closed():
+            time.sleep(0.2)  # A wait on a lock misses Ctrl-C, once some libraries have been imported.
 
     def close(self) -> None:
         """Stop the server, and free its port."""
@@ -109,8 +111,7 @@ class Server:
             return
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
-        while self._loop.is_running():  # After a Ctrl-C in `wait`, Python before 3.13 takes the thread for ended.
-            self._thread.join(0.01)
+        self._thread.join()
         self._loop.close()
 
     def __enter__(self) -> Self:
