@@ -35,7 +35,7 @@ _FOREGROUND_BLOCK_BYTES = 1 << 19  # On the trainer's own thread, it is quicker 
 _GROUP_ROWS = 1 << 14
 _GROUP_TOKENS = 1 << 24
 _FETCHED_ROWS = 1024  # in a group whose rows may each need a request
-_GROWTH = 4  # from one group to the next
+_GROWTH = 2  # from one group to the next. Any faster, and an early group outlasts the steps before it.
 
 
 class Block(NamedTuple):
