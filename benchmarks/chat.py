@@ -57,7 +57,7 @@ def beside_datasets(name: str, repeats: int) -> dict:
     ours += ["--messages-field", "messages", "--chat-template", template]
     runs = {"shardstore": partial(run, ours), "datasets": partial(run, [sys.executable, __file__, "--peer", template])}
     seconds = {name: result["seconds"] for name, result in in_turns(runs, repeats, same_ids=False).items()}
-    return {"template": name, **seconds, "times as fast": seconds["datasets"] / seconds["shardstore"], "target": 6}
+    return {"template": name, **seconds, "times as fast": seconds["datasets"] / seconds["shardstore"]}
 
 
 def main() -> None:

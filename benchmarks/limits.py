@@ -9,9 +9,9 @@ import subprocess
 import sys
 import time
 
-from common import HERE, report, run, total_memory
+from common import report, run, total_memory
 from corpus import DATA
-from write import OUT, TOKENIZERS, build, build_command, compile_tokenizer, cpu_seconds, first_build, prepare
+from write import OUT, TOKENIZERS, build, build_command, compile_tokenizer, cpu_seconds, first_build, prepare, web_files
 
 HUGE = DATA / "huge.jsonl"
 
@@ -89,7 +89,7 @@ def on_processes(tokenizer: str) -> dict:
     """Build 1 GB on five worker processes. Watch the parent's CPU time, and the memory that no worker shares."""
     import psutil
 
-    subprocess.run([sys.executable, HERE / "web.py"], check=True)
+    files = web_files(8)
     compile_tokenizer(tokenizer)
     own_bytes, parent_seconds = [0], [0.0]
 
@@ -102,7 +102,7 @@ def on_processes(tokenizer: str) -> dict:
             time.sleep(0.05)
         parent_seconds.append(sum(parent.cpu_times()[:2]))
 
-    command = [*build_command(tokenizer, DATA / "web"), "--workers", 5]
+    command = [*build_command(tokenizer, *files), "--workers", 5]
     seconds = cpu_seconds(lambda: run(command, {}, watch))
     return {
         "tokenizer": tokenizer,
