@@ -111,6 +111,8 @@ class RankReader:
         self.block_bytes = BLOCK_BYTES if is_in_background else _FOREGROUND_BLOCK_BYTES
         self.rank = rank
         self.is_fetched = any(store.reader.stream.is_fetched for store in view.backing_stores())
+        # On the trainer's thread, the next stretch must be asked for first, or it wouldn't arrive during the steps.
+        self.hands_over_first = is_in_background and not self.is_fetched
         self._set_block_steps(step_bytes=8 * batch_size * view.seq_len * len(view.fields))
 
     def _set_block_steps(self, step_bytes: int) -> None:
@@ -177,7 +179,7 @@ class RankReader:
             while stretch is not None:
                 first_rows, *other_rows = self._cut(stretch.rows, self.block_steps)
                 ready = [self._block(stretch.group, first_rows)]
-                if not has_yielded or not self.is_fetched:  # Nothing may delay the first step, or fail in its name.
+                if not has_yielded or self.hands_over_first:  # Nothing may delay the first step, or fail in its name.
                     yield ready.pop()
                     has_yielded = True
                 # The next stretch starts once this one has begun to arrive, so that the two don't share the network.

@@ -86,6 +86,7 @@ def views(store, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*past the last whole step")  # A seek may go beyond the run.
 @given(
     st.integers(0, 5),
     st.sampled_from([True, False, "lanes"]),
@@ -230,11 +231,11 @@ def firsts(loader, steps=None):
 
 @pytest.fixture
 def stalled():
-    """A Loader that has handed out five steps, and whose reader is stuck in the next ones."""
+    """A Loader that has handed out its first three blocks, and whose reader is stuck in the next ones."""
     view = OptedIn()
-    view.stalls_at = 5
+    view.stalls_at = 7
     loader = ss.Loader(view, 1, shuffle=False, numpy=True)
-    assert firsts(loader, 5) == list(range(5))
+    assert firsts(loader, 7) == list(range(7))
     yield loader
     view.stalls_at = Noting.stalls_at
 
@@ -244,13 +245,13 @@ def test_ctrl_c_ends_a_stalled_wait_and_loses_no_batch(stalled):
     with pytest.raises(KeyboardInterrupt):
         next(iter(stalled))
     stalled.view.stalls_at = Noting.stalls_at
-    assert firsts(stalled) == list(range(5, 1000))
+    assert firsts(stalled) == list(range(7, 1000))
 
 
 def test_a_stalled_loader_can_be_pickled_and_moved(stalled):
     copy = pickle.loads(pickle.dumps(stalled))
     copy.view.stalls_at = Noting.stalls_at
-    assert firsts(copy) == list(range(5, 1000))
+    assert firsts(copy) == list(range(7, 1000))
     stalled.seek(1)
     assert firsts(stalled, 1) == [1]
 
@@ -271,7 +272,7 @@ def test_a_fork_goes_on_from_any_step_with_a_reader_of_its_own(stalled, store):
         with open(read_end, "rb") as pipe:
             return pickle.load(pipe)
 
-    assert rest_in_a_fork(lambda: firsts(stalled)) == list(range(5, 1000))
+    assert rest_in_a_fork(lambda: firsts(stalled)) == list(range(7, 1000))
     view = ss.Chunks(ss.open(store.path), 8, fields=["input_ids", "position_ids"])
     best_fit = nanochat.tokenizing_distributed_data_loader_bos_bestfit(store, 1, 8, "train", device="cpu")
     for rows in ((batch["input_ids"] for batch in ss.Loader(view, 1)), (inputs for inputs, _ in best_fit)):

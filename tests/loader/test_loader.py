@@ -197,7 +197,7 @@ def test_coming_reads_are_announced_while_pages_come_from_the_disk(store, monkey
     monkeypatch.setattr(mapped.resource, "getrusage", lambda who: faults)
     batches = iter(ss.Loader(ss.Chunks(ss.open(store.path), 8), 2, shuffle=False, numpy=True, background=False))
     numbers(batches, 2)
-    assert set(announced) == set(range(0, 21 * 16, 8))  # these two steps, the rest of their block, and the next block
+    assert set(announced) == set(range(0, 7 * 16, 8))  # these two steps, the rest of their block, and the next block
     for has_faulted in (False, True):
         numbers(batches, 100)
         announced.clear()
