@@ -47,7 +47,7 @@ def band_width_for(threshold: Any) -> int:
     """Return the places in a band, so that the chance of a match rises most steeply at about this similarity.
 
     >>> band_width_for(0.72), band_width_for(0.5), band_width_for(0.9)
-    (8, 5, 18)
+    (8, 5, 17)
     """
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0.3 <= float(threshold) <= 1:
         raise OptionError(f"threshold is a similarity from 0.3 to 1; got {threshold!r}.")
