@@ -179,7 +179,8 @@ class RankReader:
             while stretch is not None:
                 first_rows, *other_rows = self._cut(stretch.rows, self.block_steps)
                 ready = [self._block(stretch.group, first_rows)]
-                if not has_yielded or self.hands_over_first:  # Nothing may delay the first step, or fail in its name.
+                is_first_step = not has_yielded  # Nothing may delay that, or fail in its name.
+                if is_first_step or self.hands_over_first:
                     yield ready.pop()
                     has_yielded = True
                 # The next stretch starts once this one has begun to arrive, so that the two don't share the network.

@@ -203,8 +203,9 @@ class EpochOrder(RowOrder):
             end = pace.after(start, pace.steps_from(start.position))
             key = hash64(self.seed, start.epoch)
             positions = course.positions_of(pace.length, start.epoch, indices, self._unshuffled, key)
-            rows = start.rows + positions - start.position
-            found.append(rows[(start.rows <= rows) & (rows < min(end.rows, stop))])
+            rows = start.rows + positions - start.position  # counted from the run's start, not the epoch's
+            is_in_reach = (start.rows <= rows) & (rows < min(end.rows, stop))
+            found.append(rows[is_in_reach])
             start = end.in_next_epoch()
         return np.concatenate(found)
 

@@ -38,7 +38,8 @@ def _share_and_row(offset: int, batch: int, world_size: int) -> tuple[int, int]:
 def _still_holds(order: RowOrder, place: _Place, document: int) -> bool:
     """After a change of `seq_len`, one row lacks the tokens that shorter rows have had."""
     located = order.locate(place.cursor, np.array([place.offset]), place.pace.length)
-    return any(found["document"] == document for found in documents_of_rows(order.view, located, with_origins=False)[0])
+    documents_in_row = documents_of_rows(order.view, located, with_origins=False)[0]
+    return any(found["document"] == document for found in documents_in_row)
 
 
 def _described(order: RowOrder, timeline: Timeline, place: _Place, world_size: int) -> dict[str, Any]:
